@@ -170,11 +170,14 @@ def test_the_shipped_data_is_small():
     assert sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) < 10_000_000
 
 
-def test_a_cuda_newer_than_the_data_is_refused_without_reading(index, cudalock):
+def test_a_cuda_newer_than_the_data_is_passed_over_without_reading(index, cudalock):
     index.publish(unknown_torch("9.0.0", cuda="19.0"))
+    index.publish(wheel("torch", "2.8.0"))
     result = cudalock("resolve", "torch", "--gpu", "A100", *HOST, "--json")
-    assert result.codes() == ["driver-too-old"]
+    assert result.pins == {"torch": "2.8.0"}
     assert "reading" not in result.err
+    pinned = cudalock("resolve", "torch==9.0.0", "--gpu", "A100", *HOST, "--json")
+    assert pinned.codes() == ["driver-too-old"]
 
 
 def test_somebodys_own_build_does_not_borrow_pypis_facts(cudalock, tmp_path):

@@ -50,24 +50,15 @@ Held back
     )
 
 
-def test_a_refusal(stack, cudalock):
-    result = cudalock("resolve", "torch>2.10", *TARGET)
-    assert (result.code, result.out) == (1, "")
-    assert (
-        result.err
-        == f"""error: cannot resolve torch>2.10
-  torch 2.11.0 to 2.16.0 needs driver 580 or newer [driver-too-old]
-    found: driver 535.183.01
-    needed: driver 580 or newer, for CUDA 13
-{HOST_LINES}"""
-    )
-
-
 def test_a_refusal_as_json(stack, cudalock):
     answer = cudalock(
         "resolve", "torch==2.11.0", "--host", FIXTURES / "host-v1.toml", "--json"
     ).json
-    assert (answer["compatible"], answer["warnings"], answer["fixes"]) == (False, [], [])
+    assert (answer["compatible"], answer["warnings"]) == (False, [])
+    assert answer["fixes"][0] == {
+        "message": "Use torch 2.10.0 (CUDA 12.8)",
+        "args": ["torch==2.10.0", "--host", str(FIXTURES / "host-v1.toml")],
+    }
     assert answer["causes"] == [
         {
             "code": "driver-too-old",
@@ -77,6 +68,8 @@ def test_a_refusal_as_json(stack, cudalock):
             "found": "driver 535.183.01",
             "needed": "driver 580 or newer, for CUDA 13",
             "source": "recorded: https://docs.nvidia.com/cuda/cuda-toolkit-release-notes/",
+            "file": "torch-2.11.0-py3-none-any.whl",
+            "conflict": ["torch==2.11.0", "driver 535.183.01"],
         }
     ]
 

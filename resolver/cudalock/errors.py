@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cudalock.model.causes import Cause
+from cudalock.model.causes import Cause, Fix
 
 
 class CudalockError(Exception):
@@ -26,9 +26,11 @@ class Incompatible(CudalockError):
         causes: Sequence[Cause],
         *,
         warnings: Sequence[Cause] = (),
+        fixes: Sequence[Fix] = (),
         hints: Sequence[str] = (),
     ) -> None:
         super().__init__(message, hints=hints)
+        self.fixes = tuple(fixes)
         self.causes = tuple(causes)
         self.warnings = tuple(warnings)
 

@@ -1,12 +1,14 @@
 """Reading the files that users write, and writing files whole or not at all."""
 
+import json
 import os
 import re
+import sys
 import tempfile
 import tomllib
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from cudalock.errors import BadInput
 from cudalock.urls import without_credentials
 
 MAX_TOML_BYTES = 16 << 20
+MAX_PASTE_BYTES = 4 << 20
 
 
 def cache_dir() -> Path:
@@ -52,6 +55,21 @@ def read_toml(path: Path) -> dict[str, Any]:
         line = text.split("\n")[int(number[1]) - 1] if number else ""
         quoted = f": {without_credentials(line)[:80]!r}" if line else ""
         raise BadInput(f"{path} is not valid TOML: {error}{quoted}") from error
+
+
+def read_paste(name: str) -> str:
+    """Copied output, from a file or with `-` from standard input. Raises `BadInput`."""
+    try:
+        with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
+            data = file.read(MAX_PASTE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {name}: {error.strerror}") from error
+    if len(data) > MAX_PASTE_BYTES:
+        raise BadInput(
+            f"the text is larger than the limit of {MAX_PASTE_BYTES >> 20} MiB",
+            hints=["give only the part that matters, as with `tail`"],
+        )
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def check_writable(path: Path) -> None:

@@ -55,11 +55,16 @@ def ceiling(host: Host) -> CudaVersion | None:
     return host.driver_cuda or (driver_ceiling(host.driver) if host.driver else None)
 
 
+def where_to_get(soname: str, host: Host) -> str:
+    """NVIDIA's wheel, or the distro's command, or nothing."""
+    wheels = " or ".join(provider.package for provider in providers_of(soname).values())
+    return f"{wheels} has it" if wheels else how_to_install(soname, host.distro)
+
+
 def missing_library(soname: str, host: Host) -> Cause:
     """For a soname that no package in the lock has, and that the host lacks or may lack."""
     where = "which neither the lock nor the host has" if host.libraries else "from the host"
-    wheels = " or ".join(provider.package for provider in providers_of(soname).values())
-    cure = f"{wheels} has it" if wheels else how_to_install(soname, host.distro)
+    cure = where_to_get(soname, host)
     return Cause(
         Code.MISSING_LIBRARY,
         f"needs {soname}{',' if host.libraries else ''} {where}{f' ({cure})' if cure else ''}",

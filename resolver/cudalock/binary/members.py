@@ -1,7 +1,9 @@
 """Reading one native library out of a wheel, in bounded memory."""
 
+import io
 import shutil
 import tempfile
+from contextlib import ExitStack
 from typing import IO, Protocol
 
 from cudalock.binary.elf import (
@@ -38,12 +40,15 @@ def read_member(wheel: Archive, path: str) -> tuple[NativeLibrary, set[str]] | N
     """
     if wheel.size(path) > MAX_LIBRARY_BYTES:
         raise MalformedBinary(f"{path} is over the limit of {MAX_LIBRARY_BYTES >> 30} GiB")
-    # The tables lie at both ends of a deflated member, so all of it has to be inflated.
-    with wheel.open(path) as member, tempfile.TemporaryFile() as file:
+    with wheel.open(path) as member, ExitStack() as stack:
         if member.read(len(MAGIC)) != MAGIC:
             return None
-        file.write(MAGIC)
-        shutil.copyfileobj(member, file, 1 << 20)
+        file = member
+        # The tables lie at both ends of a deflated member, so all of it has to be inflated.
+        if not isinstance(getattr(member, "raw", None), io.FileIO):
+            file = stack.enter_context(tempfile.TemporaryFile())
+            file.write(MAGIC)
+            shutil.copyfileobj(member, file, 1 << 20)
         elf = read_library(file, _is_of_interest)
         fatbin = read_fatbin(file, *elf.fatbin) if elf.fatbin else Fatbin()
         numpy1 = _built_on_numpy1(file, elf)

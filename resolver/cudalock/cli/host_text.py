@@ -40,7 +40,14 @@ def host_table(host: Host) -> list[str]:
 
 
 def host_summary(host: Host) -> list[str]:
-    """A line for each origin."""
+    return ["Host", *(f"  {part}" for part in _by_origin(host))]
+
+
+def host_line(host: Host) -> str:
+    return f"host: {'; '.join(_by_origin(host))}"
+
+
+def _by_origin(host: Host) -> list[str]:
     groups: dict[str, list[str]] = {"given": [], "detected": [], "unknown": []}
     for fact, value, origin in _facts(host):
         if origin == "unknown":
@@ -50,10 +57,7 @@ def host_summary(host: Host) -> list[str]:
         else:
             text = f"{_LABELS[fact]} {value}" if fact in ("driver", "glibc", "python") else value
         groups[origin].append(text)
-    return [
-        "Host",
-        *(f"  {origin}: {', '.join(texts)}" for origin, texts in groups.items() if texts),
-    ]
+    return [f"{origin}: {', '.join(texts)}" for origin, texts in groups.items() if texts]
 
 
 def _facts(host: Host) -> list[tuple[str, str, str]]:

@@ -17,7 +17,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options, leftovers = parser.parse_known_args(arguments)
     # argparse stops collecting positionals at the first flag, but people put them anywhere.
-    if options.command == "resolve" and not any(word.startswith("-") for word in leftovers):
+    if options.command in ("resolve", "explain") and not any(
+        word.startswith("-") for word in leftovers
+    ):
         options.requirements += leftovers
     elif leftovers:
         parser.error(f"unrecognized arguments: {' '.join(w.rpartition('@')[2] for w in leftovers)}")
@@ -25,9 +27,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from cudalock.cli.output import Output
     from cudalock.errors import CudalockError, NoAnswer
 
-    output = Output(as_json=options.json)
+    output = Output(options)
     try:
-        command = importlib.import_module(f"cudalock.cli.{options.command}")
+        name = "doctor_log" if getattr(options, "log", None) is not None else options.command
+        command = importlib.import_module(f"cudalock.cli.{name}")
         return int(command.run(options, output))
     except CudalockError as error:
         return output.fail(error)
@@ -56,12 +59,16 @@ def _parser() -> argparse.ArgumentParser:
 
     host = command("host", "show what this machine is")
     host.add_argument("-o", "--output", type=Path, metavar="FILE", help="save it as a host file")
+    host.add_argument(
+        "--from",
+        dest="paste",
+        metavar="FILE",
+        help="read the output of nvidia-smi or torch's collect_env instead; - is standard input",
+    )
     _add_host_flags(host)
 
     resolve = command("resolve", "choose packages that run on a host, and write a lock")
-    resolve.add_argument(
-        "requirements", nargs="+", metavar="REQ", help="a requirement, or a wheel's path or URL"
-    )
+    _add_requirements(resolve)
     resolve.add_argument(
         "-o",
         "--output",
@@ -71,17 +78,7 @@ def _parser() -> argparse.ArgumentParser:
         help="pylock.toml (the default) or pylock.NAME.toml",
     )
     _add_host_flags(resolve)
-    choices = resolve.add_argument_group("choices")
-    choices.add_argument("--cuda", metavar="VERSION", help="12.8, 12, or cpu")
-    choices.add_argument("--exclude-newer", metavar="DATE", help="ignore files uploaded later")
-    choices.add_argument("--no-build", action="store_true", help="use wheels only")
-    choices.add_argument(
-        "--allow",
-        action="append",
-        default=[],
-        metavar="CODE[:PACKAGE]",
-        help="turn a cause of refusal into a warning",
-    )
+    _add_choices(resolve)
     resolve.add_argument(
         "--validate",
         action="store_true",
@@ -106,7 +103,48 @@ def _parser() -> argparse.ArgumentParser:
     subject.add_argument("--prefix", type=Path, metavar="DIR", help="an existing environment")
     _add_time_limit(validate)
     _add_index_flags(validate)
+
+    explain = command("explain", "say whether requirements work on a host, and if not what would")
+    _add_requirements(explain)
+    _add_host_flags(explain)
+    _add_choices(explain)
+    _add_index_flags(explain)
+
+    doctor = command("doctor", "find what is wrong with an environment, or behind an error message")
+    patient = doctor.add_mutually_exclusive_group()
+    patient.add_argument(
+        "--prefix",
+        type=Path,
+        metavar="DIR",
+        help="a Python environment or a libtorch; default: .venv, or else the active environment",
+    )
+    patient.add_argument("--log", metavar="FILE", help="a pasted error; - is standard input")
+    doctor.set_defaults(requirements=[])
+    _add_time_limit(doctor)
+    _add_host_flags(doctor)
+    _add_choices(doctor)
+    _add_index_flags(doctor)
     return parser
+
+
+def _add_requirements(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "requirements", nargs="+", metavar="REQ", help="a requirement, or a wheel's path or URL"
+    )
+
+
+def _add_choices(parser: argparse.ArgumentParser) -> None:
+    choices = parser.add_argument_group("choices")
+    choices.add_argument("--cuda", metavar="VERSION", help="12.8, 12, or cpu")
+    choices.add_argument("--exclude-newer", metavar="DATE", help="ignore files uploaded later")
+    choices.add_argument("--no-build", action="store_true", help="use wheels only")
+    choices.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="CODE[:PACKAGE]",
+        help="turn a cause of refusal into a warning",
+    )
 
 
 def _add_time_limit(parser: argparse.ArgumentParser) -> None:

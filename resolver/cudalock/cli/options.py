@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from cudalock.errors import BadInput
 from cudalock.host.hostfile import load_host_file, parse_facts
 from cudalock.host.target import describe_host
-from cudalock.model.host import Host
+from cudalock.model.host import Facts, Host
 
 if TYPE_CHECKING:
     from cudalock.sources.settings import Settings
@@ -15,7 +15,7 @@ _MAX_TIME_LIMIT = 86_400
 _FLAGS = {key: key for key in ("driver", "distro", "glibc", "python", "platform")} | {"gpus": "gpu"}
 
 
-def target_host(options: Namespace) -> Host:
+def target_host(options: Namespace, *beneath: Facts) -> Host:
     if len(options.host) > 1:
         raise BadInput(
             "only one --host file can be given",
@@ -24,6 +24,7 @@ def target_host(options: Namespace) -> Host:
     given = {key: getattr(options, flag) for key, flag in _FLAGS.items()}
     flags = {key: value for key, value in given.items() if value is not None}
     layers = [
+        *beneath,
         *map(load_host_file, options.host),
         parse_facts(flags, lambda key: f"--{_FLAGS[key]}"),
     ]

@@ -3,21 +3,24 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from cudalock.cli.host_text import host_summary
+from cudalock.binary.demangle import readable
+from cudalock.cli.arguments import fix_arguments, fix_command
+from cudalock.cli.findings import cause_json, cause_lines, wrapped
+from cudalock.cli.host_text import host_line
 from cudalock.errors import CudalockError, Incompatible
-from cudalock.model.causes import Cause
+from cudalock.model.causes import Cause, Fix
 from cudalock.model.host import Host
 from cudalock.urls import without_credentials
 
-_MAX_CAUSES_SHOWN = 6
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def _safe(text: str) -> str:
@@ -26,8 +29,9 @@ def _safe(text: str) -> str:
 
 
 class Output:
-    def __init__(self, *, as_json: bool) -> None:
-        self.as_json = as_json
+    def __init__(self, options: Namespace) -> None:
+        self._options = options
+        self.as_json: bool = options.json
         self.host: Host | None = None
         """The host that causes are about, which is described after a refusal."""
         self._stdout = Console(soft_wrap=True)
@@ -35,6 +39,15 @@ class Output:
 
     def line(self, text: str, style: str = "") -> None:
         self._stdout.print(Text(_safe(text), style))
+
+    def prose(self, text: str, style: str = "") -> None:
+        for line in wrapped(text):
+            self.line(line, style)
+
+    def sections(self, lines: Iterable[str]) -> None:
+        """Lines that are not indented are headings."""
+        for line in lines:
+            self.line(line, "" if line.startswith(" ") else "bold")
 
     def note(self, text: str, label: str = "", style: str = "") -> None:
         self._stderr.print(Text.assemble((f"{label}: " if label else "", style), _safe(text)))
@@ -51,50 +64,68 @@ class Output:
         with self._stderr.status(Text(text)) as status:
             yield lambda now: status.update(Text(_safe(now)))
 
-    def findings(self, causes: Iterable[Cause], warnings: Iterable[Cause]) -> dict[str, Any]:
+    def findings(
+        self, causes: Iterable[Cause], warnings: Iterable[Cause], fixes: Iterable[Fix] = ()
+    ) -> dict[str, Any]:
         """The keys that every verdict has."""
         host = self.host.name if self.host else ""
 
-        def describe(cause: Cause) -> dict[str, str]:
-            fields = {"code": cause.code, "package": cause.package, "host": host}
-            fields |= {"message": cause.message, "found": cause.found, "needed": cause.needed}
-            return {key: _safe(text) for key, text in {**fields, "source": cause.source}.items()}
+        def describe(cause: Cause) -> dict[str, Any]:
+            fields = cause_json(cause, host).items()
+            return {key: _safe(value) if isinstance(value, str) else value for key, value in fields}
 
         return {
             "causes": list(map(describe, causes)),
             "warnings": list(map(describe, warnings)),
-            "fixes": [],
+            "fixes": [
+                {"message": _safe(fix.message)}
+                | ({"args": fix_arguments(fix, self._options)} if fix.requirements else {})
+                for fix in fixes
+            ],
         }
 
-    def causes(self, causes: Iterable[Cause]) -> None:
-        causes = list(causes)
-        for cause in causes[:_MAX_CAUSES_SHOWN]:
-            self.note(f"  {cause.message} [{cause.code}]")
-            for label, text in (("found", cause.found), ("needed", cause.needed)):
-                if text and text not in cause.message:
-                    self.note(f"    {label}: " + text.replace("\n", "\n      "))
-        if more := causes[_MAX_CAUSES_SHOWN:]:
-            self.note(f"  and {len(more)} more, which --json lists")
+    def causes(self, causes: Sequence[Cause]) -> None:
+        for line in cause_lines(causes):
+            self.note(line)
 
     def warnings(self, warnings: Iterable[Cause]) -> None:
         for warning in warnings:
-            self.note(f"{warning.message} [{warning.code}]", "warning", "yellow")
+            self.note(readable(f"{warning.message} [{warning.code}]"), "warning", "yellow")
             if warning.found and warning.found not in warning.message:
-                self.note(f"  found: {warning.found}")
+                self.note(readable(f"  found: {warning.found}"))
+
+    def warning_lines(self, warnings: Iterable[Cause]) -> Iterator[str]:
+        for warning in warnings:
+            found = "" if warning.found in warning.message else f"\nfound: {warning.found}"
+            yield from wrapped(readable(f"warning: {warning.message} [{warning.code}]{found}"))
+
+    def fix_lines(self, fixes: Iterable[Fix]) -> Iterator[str]:
+        """A command stays on one line, so that it can be pasted."""
+        for fix in fixes:
+            yield from wrapped(f"fix: {fix.message}")
+            if fix.requirements:
+                yield f"  {fix_command(fix, self._options)}"
+
+    def refusal_lines(self, refusal: Incompatible) -> Iterator[str]:
+        yield from cause_lines(refusal.causes)
+        if self.host:
+            yield from wrapped(host_line(self.host))
+        yield from self.warning_lines(refusal.warnings)
+        for hint in refusal.hints:
+            yield from wrapped(f"hint: {hint}")
+        yield from self.fix_lines(refusal.fixes)
 
     def fail(self, error: CudalockError) -> int:
         refusal = error if isinstance(error, Incompatible) else None
-        causes, warnings = (refusal.causes, refusal.warnings) if refusal else ((), ())
         if self.as_json:
-            verdict = {"compatible": False if refusal else None, **self.findings(causes, warnings)}
+            parts = (refusal.causes, refusal.warnings, refusal.fixes) if refusal else ((), (), ())
+            verdict = {"compatible": False if refusal else None, **self.findings(*parts)}
             self.json(
                 {**verdict, "error": _safe(str(error)), "hints": list(map(_safe, error.hints))}
             )
         self.note(str(error), "error", "bold red")
-        self.causes(causes)
-        for line in host_summary(self.host) if refusal and self.host else ():
+        for line in self.refusal_lines(refusal) if refusal else ():
             self.note(line)
-        self.warnings(warnings)
-        for hint in error.hints:
+        for hint in () if refusal else error.hints:
             self.note(hint, "hint", "cyan")
         return error.exit_code

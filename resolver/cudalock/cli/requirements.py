@@ -1,16 +1,43 @@
-"""Requirements as they are typed on a command line."""
+"""Requirements and choices as they are typed on a command line."""
 
 import re
+from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from cudalock.errors import BadInput
-from cudalock.urls import filename, path_url
+from cudalock.model.causes import Allowances
+from cudalock.model.request import CudaChoice, Request, parse_cutoff
+from cudalock.urls import filename, path_url, without_credentials
+
+T = TypeVar("T")
 
 _ARCHIVE = re.compile(r"(?P<place>.+\.(?:whl|tar\.gz|zip)(?:[?#][^\s\[]*)?)(?P<extras>\[[^\]]*\])?")
 _NAMED = re.compile(r"[\w.-]+\s*(\[[^\]]*\])?\s*@")
 _ECOSYSTEM = re.compile(r"(conda|cargo|nuget|julia|maven|native):")
+
+
+def parse_request(options: Namespace) -> Request:
+    """Raises `BadInput`."""
+
+    def parsed(flag: str, parse: Callable[[Any], T], value: object) -> T:
+        try:
+            return parse(value)
+        except ValueError as error:
+            raise BadInput(f"{flag}: {error}") from error
+
+    cuda, cutoff = options.cuda, options.exclude_newer
+    return Request(
+        requirements=tuple(map(parse_requirement, options.requirements)),
+        texts=tuple(without_credentials(text.strip()) for text in options.requirements),
+        cuda=None if cuda is None else parsed("--cuda", CudaChoice.parse, cuda),
+        exclude_newer=None if cutoff is None else parsed("--exclude-newer", parse_cutoff, cutoff),
+        allow=parsed("--allow", Allowances.parse, options.allow),
+        no_build=options.no_build,
+    )
 
 
 def parse_requirement(text: str) -> Requirement:

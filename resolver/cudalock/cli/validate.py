@@ -9,7 +9,8 @@ from cudalock.cli.host_text import host_json
 from cudalock.cli.options import check_time_limit, index_settings
 from cudalock.cli.output import Output
 from cudalock.environment.install import create
-from cudalock.environment.validate import Outcome, Stage, Validation, validate
+from cudalock.environment.stages import Stage
+from cudalock.environment.validate import Outcome, Validation, validate
 from cudalock.errors import BadInput, Incompatible
 from cudalock.files import scratch_folder
 from cudalock.host.target import describe_host
@@ -19,8 +20,8 @@ from cudalock.uv import Uv, python_in
 
 NOT_PROVED = 3
 
-_EXIT_CODES = {Outcome.PASSED: 0, Outcome.FAILED: 1, Outcome.NO_GPU: NOT_PROVED}
-_COMPATIBLE = {Outcome.PASSED: True, Outcome.FAILED: False, Outcome.NO_GPU: None}
+EXIT_CODES = {Outcome.PASSED: 0, Outcome.FAILED: 1, Outcome.NO_GPU: NOT_PROVED}
+COMPATIBLE = {Outcome.PASSED: True, Outcome.FAILED: False, Outcome.NO_GPU: None}
 _MAX_CHECKS_NAMED = 6
 
 
@@ -37,7 +38,7 @@ def run(options: Namespace, output: Output) -> int:
         result = _validate_prefix(options.prefix, host, options, output)
     if output.as_json:
         verdict = output.findings(result.causes, result.warnings)
-        compatible = _COMPATIBLE[result.outcome]
+        compatible = COMPATIBLE[result.outcome]
         output.json(
             {"compatible": compatible, **verdict, **as_json(result), "host": host_json(host)}
         )
@@ -45,7 +46,7 @@ def run(options: Namespace, output: Output) -> int:
         show(result, output)
         output.causes(result.causes)
         output.warnings(result.warnings)
-    return _EXIT_CODES[result.outcome]
+    return EXIT_CODES[result.outcome]
 
 
 def _validate_prefix(prefix: Path, host: Host, options: Namespace, output: Output) -> Validation:
@@ -70,12 +71,16 @@ def show(result: Validation, output: Output) -> None:
         names = " and ".join(each.variables)
         output.line(f"With your {names}" if names else "With clean variables", "bold")
         for stage in each.stages:
-            output.line(f"  {stage.name:<7} {stage.status:<8} {_detail(stage)}".rstrip())
+            output.line(stage_line(stage))
     if result.not_exercised:
         output.line("Not exercised", "bold")
         for item in result.not_exercised:
             output.line(f"  {item}")
     output.line(_conclusion(result), "bold")
+
+
+def stage_line(stage: Stage) -> str:
+    return f"  {stage.name:<7} {stage.status:<8} {_detail(stage)}".rstrip()
 
 
 def _detail(stage: Stage) -> str:

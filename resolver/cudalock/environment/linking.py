@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from importlib.metadata import Distribution
 from pathlib import Path
 
 from cudalock.binary.elf import Library, MalformedBinary, read_library
@@ -36,8 +37,8 @@ class Chain:
 
 
 class Installed:
-    def __init__(self, prefix: Path) -> None:
-        self.distributions = distributions(prefix)
+    def __init__(self, found: Mapping[str, Distribution]) -> None:
+        self.distributions = found
         self.files = {name: recorded_files(each) for name, each in self.distributions.items()}
         self._read = cache(_read)  # Many chains pass through the same libraries.
 
@@ -46,7 +47,7 @@ class Installed:
 
     def owner(self, file: str) -> str:
         """The package that installed a file, or an empty string."""
-        inside = file.rpartition(f"site-packages{os.sep}")[2].replace(os.sep, "/")
+        inside = file.rpartition(f"-packages{os.sep}")[2].replace(os.sep, "/")
         return next((package for package, paths in self.files.items() if inside in paths), "")
 
     def modules(self, package: str) -> list[str]:
@@ -119,7 +120,7 @@ def install_hook(prefix: Path, loading: Mapping[str, Loading]) -> None:
     """Make the loader find what packages need from other wheels, if any needs the help."""
     if not loading:
         return
-    installed = Installed(prefix.absolute())
+    installed = Installed(distributions(prefix.absolute()))
     chains = [chain for chain in installed.chains(loading) if chain.preloads]
     if not chains:
         return

@@ -1,6 +1,7 @@
 """What to load, import and run in an environment, worked out from its installed files."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import Distribution
 
@@ -35,11 +36,23 @@ class Plan:
     """For each package that is imported or has a library that must load, its public modules."""
     imports: list[str]
     not_exercised: list[str]
+    import_first: bool = False
+    """Whether to import a package before loading its libraries, since it may prepare for them."""
+    without_gpu: str = "the lock was not made for a GPU"
+    """What to say of the GPU stages, unless `use_gpu`."""
 
 
 def make_plan(environment: Installed, receipt: Receipt | None) -> Plan:
+    if not receipt:
+        return plan_for(environment, top_level(environment.distributions), {}, use_gpu=True)
+    known = {name: Loading.from_table(table) for name, table in receipt.loading.items()}
+    return plan_for(environment, receipt.requested, known, receipt.use_gpu)
+
+
+def plan_for(
+    environment: Installed, requested: Sequence[str], known: Mapping[str, Loading], use_gpu: bool
+) -> Plan:
     installed = environment.distributions
-    requested = receipt.requested if receipt else _top_level(installed)
     # A package that has been uninstalled since is still imported, so that it fails.
     headline = list(dict.fromkeys([*(name for name in family() if name in installed), *requested]))
     frameworks = [name for name in KERNEL_PROBES if name in installed]
@@ -50,8 +63,7 @@ def make_plan(environment: Installed, receipt: Receipt | None) -> Plan:
         for name in family()
         if name in installed
     }
-    for name, table in receipt.loading.items() if receipt else ():
-        loading[name] = Loading.from_table(table)
+    loading |= known
     modules = {
         name: environment.modules(name) if name in installed else [name.replace("-", "_")]
         for name in (*headline, *loading)
@@ -80,7 +92,7 @@ def make_plan(environment: Installed, receipt: Receipt | None) -> Plan:
     if others := len(set(installed) - set(headline)):
         not_exercised.append(f"{others} dependencies, except as the requested packages use them")
     return Plan(
-        use_gpu=receipt.use_gpu if receipt else True,
+        use_gpu=use_gpu,
         frameworks=frameworks,
         libraries=list(environment.chains(loading)),
         provided=provided,
@@ -97,6 +109,6 @@ def _requires(distribution: Distribution | None) -> set[str]:
     return {canonicalize_name(name[0]) for name in names if name}
 
 
-def _top_level(installed: dict[str, Distribution]) -> list[str]:
+def top_level(installed: Mapping[str, Distribution]) -> list[str]:
     needed = {name for distribution in installed.values() for name in _requires(distribution)}
     return sorted(set(installed) - needed - _INSTALLERS)

@@ -6,6 +6,8 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from importlib import metadata
 from pathlib import Path
@@ -51,15 +53,30 @@ def read_receipt(prefix: Path) -> Receipt | None:
 
 def distributions(prefix: Path) -> dict[str, metadata.Distribution]:
     folders = [*prefix.glob("lib/python*/site-packages"), *prefix.glob("Lib/site-packages")]
-    found = metadata.distributions(path=list(map(str, folders)))
-    return {canonicalize_name(each.name): each for each in found if each.read_text("RECORD")}
+    return {
+        name: each for name, each in distributions_in(folders).items() if each.read_text("RECORD")
+    }
+
+
+def distributions_in(folders: Iterable[Path]) -> dict[str, metadata.Distribution]:
+    """The first of each name, as an import would find them."""
+    found: dict[str, metadata.Distribution] = {}
+    for each in metadata.distributions(path=list(map(str, folders))):
+        with suppress(UnicodeError, FileNotFoundError):  # What a broken uninstall leaves behind.
+            if "Name" in each.metadata:
+                found.setdefault(canonicalize_name(each.name), each)
+    return found
 
 
 def recorded_files(distribution: metadata.Distribution) -> list[str]:
     """`Distribution.files` leaves out those that have gone missing, which are the ones to find."""
-    return [
-        row[0] for row in csv.reader((distribution.read_text("RECORD") or "").splitlines()) if row
-    ]
+    if record := distribution.read_text("RECORD"):
+        return [row[0] for row in csv.reader(record.splitlines()) if row]
+    # conda and distros may install an egg-info, which names only the top folders.
+    site = Path(str(distribution.locate_file("")))
+    folders = filter(str.isidentifier, (distribution.read_text("top_level.txt") or "").split())
+    paths = (path for folder in folders for path in (site / folder).rglob("*.*"))
+    return sorted(path.relative_to(site).as_posix() for path in paths)
 
 
 def check_replaceable(prefix: Path) -> None:

@@ -7,6 +7,7 @@ from cudalock.environment.install import create
 from cudalock.environment.validate import Validation, validate
 from cudalock.errors import BadInput, Incompatible, NoAnswer
 from cudalock.files import scratch_folder
+from cudalock.host.target import stand_in
 from cudalock.lock.lockfile import DEFAULT_PATH, read_lock
 from cudalock.lock.write import write_lock
 from cudalock.model.causes import Cause
@@ -28,13 +29,16 @@ class Trial:
 
 
 def resolve_by_trial(
-    request: Request, target: Host, here: Host, repository: Repository, uv: Uv, time_limit: float
+    request: Request,
+    resolution: Resolution,
+    target: Host,
+    here: Host,
+    repository: Repository,
+    uv: Uv,
+    time_limit: float,
 ) -> Trial:
     """Raises `Incompatible`, `BadInput` or `NoAnswer`."""
-    if (target.driver, target.gpus) != (here.driver, here.gpus):
-        # What this machine's GPU does says nothing of the target's.
-        here = replace(here, gpus=(), driver_problem=None)
-    resolution = resolve(request, target, repository)
+    here = stand_in(here, target)
     for round_number in range(1, MAX_ROUNDS + 1):
         result = _try(request, resolution, target, here, uv, time_limit, repository.report)
         allowed = tuple(c for c in result.causes if request.allow.covers(c.code, c.package))

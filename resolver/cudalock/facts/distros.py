@@ -22,6 +22,7 @@ _OTHER_NAMES = {
     "oracle": "ol",
     "popos": "pop",
     "redhat": "rhel",
+    "suse": "sles",
     "ubi": "rhel",
 }
 
@@ -31,6 +32,8 @@ _MANAGERS = {
     "zypper": ("opensuse-leap", "opensuse-tumbleweed", "sles"),
     "pacman": ("arch",),
 }
+USUAL = ("ubuntu", "rocky")
+"""The distros to suggest."""
 _BEFORE_DNF = re.compile(r"(centos|ol|rhel):7\b|amzn:2$")
 
 
@@ -43,6 +46,12 @@ class Distro:
     glibc: Version
     glibcxx: Version
     cxxabi: Version
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether it is worth moving to, which CentOS and Ubuntu's interim releases are not."""
+        is_interim = self.id == "ubuntu" and not re.fullmatch(r"\d[02468]\.04", self.version)
+        return self.id != "centos" and not is_interim
 
     def __str__(self) -> str:
         return f"{self.id}:{self.version}" if self.version else self.id
@@ -68,11 +77,11 @@ def find_distro(text: str) -> Distro:
 
     Raises `ValueError`, with the nearest names, when it is unknown.
     """
-    lowered = text.lower()
+    lowered = re.sub(r" sp(?=\d)", ".", text.lower())
     number = re.search(r"\d+(?:\.\d+)*", lowered)
     parts = number[0].split(".") if number else []
     words = re.findall(r"[a-z]+", lowered[: number.start() if number else None])
-    name = re.sub("enterprise|gnu|linux", "", "".join(words))
+    name = re.sub("enterprise|gnu|linux|release|server", "", "".join(words))
     name = _OTHER_NAMES.get(name, name)
     family = [distro for distro in distros() if distro.id.replace("-", "") == name]
     # The longest version first: a point release falls back on its series.
@@ -89,13 +98,23 @@ def find_distro(text: str) -> Distro:
     raise ValueError(f"unknown distro {text!r}: {question}Its glibc version also works (--glibc)")
 
 
+def oldest_with(fact: str, version: Version) -> list[Distro]:
+    """The first release of each usual distro to have that `glibc`, `glibcxx` or `cxxabi`."""
+    having = [each for each in distros() if each.is_lasting and getattr(each, fact) >= version]
+    firsts = (next((each for each in having if each.id == name), None) for name in USUAL)
+    return list(filter(None, firsts))
+
+
+def package_manager(distro: str | None) -> str | None:
+    name = (distro or "").partition(":")[0]
+    return next((manager for manager, ids in _MANAGERS.items() if name in ids), None)
+
+
 def how_to_install(soname: str, distro: str | None) -> str:
     """The command that installs a library on a distro, or that finds its package; or nothing."""
     rows = [row for row in read_rows("distro-libraries.csv") if fnmatchcase(soname, row["soname"])]
     packages = {row["manager"]: row["package"] for row in rows}
-    name = (distro or "").partition(":")[0]
-    manager = next((manager for manager, ids in _MANAGERS.items() if name in ids), None)
-    if manager is None:
+    if (manager := package_manager(distro)) is None:
         return ", ".join(f"{each}: {packages[each]}" for each in _MANAGERS if each in packages)
     package = packages.get(manager)
     if manager == "apt":

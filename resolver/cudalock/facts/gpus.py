@@ -48,6 +48,30 @@ def find_gpu(text: str) -> Gpu:
     raise ValueError(f"unknown GPU {text!r}: {_choices(nearest)}")
 
 
+def guess_gpu(printed: str) -> Gpu:
+    """For a name that a driver printed, and perhaps cut short with dots.
+
+    Its capability is unknown unless every GPU that it could be has the same one.
+    """
+    if not printed.endswith("..."):
+        try:
+            return Gpu(printed, find_gpu(printed).capability)
+        except ValueError:
+            return Gpu(printed, None)
+    stem = printed.removesuffix("...")
+    key = _squash(_NOISE.sub(" ", stem.lower()))
+    # Once a number has ended, as in A100-SXM, it cannot go on to be an A1000.
+    has_ended = not stem[-1:].isdigit() or not _squash(stem).endswith(key)
+    start = re.compile(key + (r"(?!\d)" if has_ended and key[-1:].isdigit() else ""))
+    longer = (gpus for name, gpus in _names()[1].items() if key and start.match(name))
+    capabilities = {gpu.capability for gpus in longer for gpu in gpus}
+    if len(capabilities) == 1:
+        return Gpu(printed, capabilities.pop())
+    # What was cut may be a suffix that the table leaves out, such as SXM2-16GB.
+    whole = re.sub(r"[ -]\w*$", "", stem)
+    return Gpu(printed, None if capabilities else guess_gpu(whole).capability)
+
+
 def _choices(gpus: list[Gpu]) -> str:
     names = ", ".join(f"{gpu.name} ({gpu.capability})" for gpu in gpus)
     question = f"did you mean {names}? " if gpus else ""

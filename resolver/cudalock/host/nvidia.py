@@ -10,9 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cudalock.facts.gpus import find_gpu
+from cudalock.facts.gpus import guess_gpu
 from cudalock.model.cuda import Capability, CudaVersion, DriverVersion
 from cudalock.model.host import Gpu
+
+STUB = "the libcuda that loads is a toolkit's stub, not the driver's library"
 
 _TIME_LIMIT = 60
 _WSL_LIBRARIES = "usr/lib/wsl/lib"
@@ -21,7 +23,7 @@ _WSL_LIBRARIES = "usr/lib/wsl/lib"
 _STUB_LIBRARY = 34
 _MISMATCH = "the NVIDIA kernel module and its libraries are different versions"
 _CUDA_PROBLEMS = {
-    _STUB_LIBRARY: "the libcuda that loads is a toolkit's stub, not the driver's library",
+    _STUB_LIBRARY: STUB,
     802: "the NVIDIA system is not ready (CUDA error 802), as when the fabric manager is down",
     803: f"{_MISMATCH} (CUDA error 803)",
     804: "a forward-compatibility libcuda loads, and this GPU cannot use it (CUDA error 804)",
@@ -113,9 +115,7 @@ def _run(command: list[str], environment: dict[str, str] | None = None) -> tuple
 def _gpu(name: str, capability: str) -> Gpu:
     with suppress(ValueError):
         return Gpu(name, Capability.parse(capability))
-    with suppress(ValueError):
-        return Gpu(name, find_gpu(name).capability)
-    return Gpu(name, None)
+    return guess_gpu(name)
 
 
 def _driver(text: str) -> DriverVersion | None:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from packaging import tags
 from packaging.markers import Marker
@@ -10,9 +10,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.errors import BadInput
-from cudalock.model.host import Host
+from cudalock.model.host import Host, Python
 
 ASSUMED_GLIBC = Version("2.28")
+PYTHONS = tuple(map(Python, range(8, 16)))
+"""Those that a fix may move to."""
 _ASSUMED_MACOS = (14, 0)
 _LATEST_PATCH = 99
 _LEGACY_MANYLINUX = {"manylinux2014": 17, "manylinux2010": 12, "manylinux1": 5}
@@ -53,11 +55,12 @@ def glibc_floor(filename: str) -> Version | None:
 class Interpreter:
     """The target's Python. Nothing here looks at the interpreter that is running."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, *, any_version: bool = False) -> None:
         if host.platform not in PLATFORMS:
             hint = f"--platform takes {', '.join(PLATFORMS)}"
             raise BadInput(f"cannot resolve for platform {host.platform}", hints=[hint])
         self._host = host
+        self._any_version = any_version
         self._platform = PLATFORMS[host.platform]
         self._ranks: dict[str, int | None] = {}
         patch = host.python.patch
@@ -73,7 +76,7 @@ class Interpreter:
         )
 
     def satisfies(self, requires_python: SpecifierSet) -> bool:
-        return requires_python.contains(self.version, prereleases=True)
+        return self._any_version or requires_python.contains(self.version, prereleases=True)
 
     def surely_satisfies(self, requires_python: SpecifierSet) -> bool:
         """False where no patch number was given and the series' first release is excluded."""
@@ -123,15 +126,10 @@ class Interpreter:
 
     @cached_property
     def _tags(self) -> dict[tuple[str, str, str], int]:
-        python = self._host.python
-        version, name = (3, python.minor), f"cp3{python.minor}"
-        abi = name + ("t" if python.free_threaded else "m" if python.minor < 8 else "")
-        platforms = self._platform_tags()
-        supported = [
-            *tags.cpython_tags(version, [abi], platforms),
-            *tags.compatible_tags(version, name, platforms),
-        ]
-        ordered = dict.fromkeys((tag.interpreter, tag.abi, tag.platform) for tag in supported)
+        supported = _supported(self._host.python, platforms := tuple(self._platform_tags()))
+        if self._any_version:
+            supported = [*supported, *(t for other in PYTHONS for t in _own_tags(other, platforms))]
+        ordered = dict.fromkeys(supported)
         return {tag: rank for rank, tag in enumerate(ordered)}
 
     def _platform_tags(self) -> list[str]:
@@ -148,6 +146,22 @@ class Interpreter:
                 names.append(f"manylinux_2_{minor}")
                 names += [name for name, alias in _LEGACY_MANYLINUX.items() if alias == minor]
         return [f"{name}_{machine}" for name in (*names, "linux")]
+
+
+@cache
+def _supported(python: Python, platforms: tuple[str, ...]) -> list[tuple[str, str, str]]:
+    version, name = (3, python.minor), f"cp3{python.minor}"
+    abi = name + ("t" if python.free_threaded else "m" if python.minor < 8 else "")
+    supported = [
+        *tags.cpython_tags(version, [abi], platforms),
+        *tags.compatible_tags(version, name, platforms),
+    ]
+    return [(tag.interpreter, tag.abi, tag.platform) for tag in supported]
+
+
+def _own_tags(python: Python, platforms: tuple[str, ...]) -> list[tuple[str, str, str]]:
+    name = f"cp3{python.minor}"
+    return [(name, abi, platform) for abi in (name, "abi3") for platform in platforms]
 
 
 def _tag_of(filename: str) -> str:

@@ -7,7 +7,9 @@ import socket
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import distro
 from packaging import tags
@@ -42,15 +44,16 @@ def detect_system() -> dict[str, object]:
     facts: dict[str, object] = {"libraries": tuple(sorted(libraries)) or None, **_libc()}
     if distro.id():
         facts["distro"] = ":".join(filter(None, (distro.id(), distro.version())))
-    if path := libraries.get("libstdc++.so.6"):
-        try:
-            with path.open("rb") as file:
-                versions = read_library(file).defined_versions
-        except (OSError, MalformedBinary):
-            return facts
-        facts["glibcxx"] = highest_version(versions, "GLIBCXX")
-        facts["cxxabi"] = highest_version(versions, "CXXABI")
-    return facts
+    return facts | libstdcxx_facts(libraries)
+
+
+def libstdcxx_facts(libraries: Mapping[str, Path]) -> dict[str, Any]:
+    try:
+        with libraries["libstdc++.so.6"].open("rb") as file:
+            versions = read_library(file).defined_versions
+    except (KeyError, OSError, MalformedBinary):
+        return {}
+    return {fact: highest_version(versions, fact.upper()) for fact in ("glibcxx", "cxxabi")}
 
 
 def visible_libraries() -> dict[str, Path]:

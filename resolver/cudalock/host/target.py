@@ -26,6 +26,18 @@ def describe_host(layers: Sequence[Facts] = ()) -> Host:
     return host
 
 
+def only(facts: Facts, name: str) -> Facts:
+    """A layer for a machine of which nothing else is known, so that nothing is detected."""
+    return {**dict.fromkeys((*_SYSTEM, *_DRIVER, "gpus")), "name": name, **facts}
+
+
+def stand_in(here: Host, target: Host) -> Host:
+    """This machine, less a GPU whose behaviour would say nothing of the target's."""
+    if (target.driver, target.gpus) == (here.driver, here.gpus):
+        return here
+    return replace(here, gpus=(), driver_problem=None)
+
+
 def overlay(host: Host, facts: Facts) -> Host:
     """Apply `facts`, and forget what they show to be about some other machine."""
 

@@ -25,6 +25,11 @@ class Code(StrEnum):
     CPU_BUILD = "cpu-build"
     EXECUTABLE_STACK = "executable-stack"
     BROKEN_RELEASE = "broken-release"
+    CUDA_NOT_LINKED = "cuda-not-linked"
+    SPLIT_PACKAGE = "split-package"
+    TOOLCHAIN_TOO_OLD = "toolchain-too-old"
+    MISSING_TOOLCHAIN = "missing-toolchain"
+    FILE_CONFLICT = "file-conflict"
     NO_BUILD = "no-build"
     VERSION_CONFLICT = "version-conflict"
     VALIDATION_FAILED = "validation-failed"
@@ -69,10 +74,32 @@ class Cause:
     found: str = ""
     needed: str = ""
     source: str = ""
+    file: str = ""
+    """The wheel or library that has the need."""
+    conflict: tuple[str, ...] = ()
+    """The fewest requirements and host facts that bring it about."""
+    check: str = ""
+    """How to tell it from the other possible causes of the same message."""
+    rank: int = 0
+    """Its place among those, from 1 for the likeliest."""
 
     @property
     def message(self) -> str:
         return " ".join(filter(None, (self.package, self.version, self.problem)))
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A request that has been solved, or with no `requirements` something to do by hand."""
+
+    message: str
+    requirements: tuple[str, ...] = ()
+    flags: tuple[tuple[str, str | None], ...] = ()
+    """The flags that it changes, by their names in `argparse`. None leaves one out."""
+
+    @classmethod
+    def saying(cls, step: str) -> Self:
+        return cls(step[:1].upper() + step[1:])
 
 
 class Finding(NamedTuple):

@@ -67,6 +67,12 @@ class Request:
     allow: Allowances = field(default_factory=Allowances)
     no_build: bool = False
     observed: tuple[Observation, ...] = ()
+    near: tuple[Requirement, ...] = ()
+    """For these packages, the release closest to the specifier is preferred to the newest."""
+    any_python: bool = False
+    """Whether builds for other Pythons count too, which shows if the Python is to blame."""
+    no_compile: bool = False
+    """Whether to rule out the sdists of projects that publish native wheels."""
 
 
 def parse_timestamp(text: str) -> datetime:

@@ -12,6 +12,8 @@ _TORCH = re.compile(
 )
 _CUDA_RUNTIME = re.compile(r"(__)?cuda[A-Z]")
 
+STRING_ABIS = {True: "the C++11 string ABI", False: "the old C++ string ABI"}
+
 
 def is_torchs(symbol: str) -> bool:
     return bool(_TORCH.match(symbol))

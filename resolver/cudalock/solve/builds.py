@@ -22,8 +22,9 @@ class Builds:
         self.python_names = cache(self._python_names)
 
     def is_known(self, release: Release) -> bool:
-        """Whether judging it needs no reading."""
-        return release.name != "torch" or self._shipped(release) is not None
+        """Whether judging it needs no download."""
+        is_at_hand = release.name != "torch" or release.file.is_installed
+        return is_at_hand or self._shipped(release) is not None
 
     def build(self, release: Release) -> TorchBuild | None:
         """The facts of a torch release: shipped, or else read now."""
@@ -66,6 +67,8 @@ class Builds:
         return frozenset(self._readings.torch_names(release.file))
 
     def _shipped(self, release: Release) -> TorchBuild | None:
+        if release.file.is_installed:
+            return None
         if release.version.local:
             return torch.recorded_build(release.version, self._host.platform)
         # PyPI takes no wheel tagged plain `linux`, so such a one is somebody's own build.

@@ -1,5 +1,7 @@
 """The `Universe` of a real request: the indexes, seen from the target host."""
 
+import math
+import time
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -19,10 +21,11 @@ from cudalock.model.causes import Cause, Code, Verdict
 from cudalock.model.host import Host
 from cudalock.model.request import Request
 from cudalock.solve.builds import Builds
+from cudalock.solve.complete import SearchLimit
 from cudalock.solve.evidence import Evidence
 from cudalock.solve.gpu import GpuConstraints
 from cudalock.solve.graph import Candidate, Key, Requirement, Solution
-from cudalock.solve.releases import FilePolicy, Release, group_releases
+from cudalock.solve.releases import FilePolicy, Release, distance_from, group_releases
 from cudalock.solve.relevance import relevant
 from cudalock.solve.supplies import Supplies
 from cudalock.solve.ties import Ties
@@ -30,8 +33,8 @@ from cudalock.solve.undeclared import Undeclared
 from cudalock.sources.cache import Once
 from cudalock.sources.metadata import BadMetadata, Metadata
 from cudalock.sources.readings import Readings
-from cudalock.sources.repository import Repository
 from cudalock.sources.simple import DistFile, version_text
+from cudalock.sources.source import Source
 
 _UNUSABLE = Key("<unusable>")
 _LONGEST_LOOKAHEAD = 16
@@ -39,10 +42,15 @@ _MARKER_ERRORS = (UndefinedComparison, UndefinedEnvironmentName)
 
 
 class Catalog:
-    def __init__(self, request: Request, host: Host, repository: Repository) -> None:
+    def __init__(
+        self, request: Request, host: Host, repository: Source, deadline: float = math.inf
+    ) -> None:
+        """Past `deadline`, on the monotonic clock, any search raises `SearchLimit`."""
         self._host = host
+        self._deadline = deadline
+        self._near = {str(canonicalize_name(each.name)): each.specifier for each in request.near}
         self._repository = repository
-        self.interpreter = Interpreter(host)
+        self.interpreter = Interpreter(host, any_version=request.any_python)
         readings = Readings(repository)
         self.builds = Builds(host, readings)
         self.gpu = GpuConstraints(request, host, self.builds)
@@ -55,7 +63,9 @@ class Catalog:
             request, host, self.builds, self.evidence, readings, self._can_meet
         )
         self.unlocked: set[Release] = set()
-        self._policy = FilePolicy(host, self.interpreter, request.exclude_newer, request.no_build)
+        self._policy = FilePolicy(
+            host, self.interpreter, request.exclude_newer, request.no_build, request.no_compile
+        )
         self._projects: Once[list[Release] | None] = Once()
         self._by_url: dict[str, Release] = {}
         self._declared: dict[Candidate, list[Requirement]] = {}
@@ -76,7 +86,7 @@ class Catalog:
         """Its releases on the indexes, newest first, or None if no index has heard of it."""
 
         def load() -> list[Release] | None:
-            files = self._repository.indexes.files(name)
+            files = self._repository.files(name)
             return None if files is None else group_releases(name, files, self._policy)
 
         if name in self._overridden or name == _UNUSABLE.name:
@@ -154,6 +164,8 @@ class Catalog:
 
     def _preferred(self, name: str, requirements: Sequence[Requirement]) -> Iterator[Release]:
         named = self.named(name, requirements)
+        if name in self._near:
+            named = iter(sorted(named, key=distance_from(self._near[name], self.releases(name))))
         if name not in family():
             return named
         groups = groupby(named, key=lambda release: release.version.public)
@@ -163,6 +175,8 @@ class Catalog:
         return self._repository.metadata(release.file, self._host.python)
 
     def dependencies(self, candidate: Candidate) -> Iterator[Requirement]:
+        if time.monotonic() > self._deadline:
+            raise SearchLimit("the search ran out of time")
         release, extra = candidate
         if extra:
             yield Requirement(Key(release.name), release, only=release)

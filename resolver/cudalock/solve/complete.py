@@ -37,9 +37,12 @@ class Failure:
     """No solution has all of these as they are now pinned."""
     dead_ends: dict[DeadEnd, None] = field(default_factory=dict)
     """The leaves of the proof, in the order found."""
+    asked: set[str] = field(default_factory=set)
+    """The requested packages that the proof rests on."""
 
     def absorb(self, other: "Failure") -> None:
         self.culprits |= other.culprits
+        self.asked |= other.asked
         if len(self.dead_ends) < _MAX_DEAD_ENDS:
             self.dead_ends |= other.dead_ends
 
@@ -75,7 +78,7 @@ class _Search:
             self._add(root, None)
         stuck = {self._dead_end(key): None for key in self._edges if self._is_stuck(key)}
         if stuck:
-            return Failure(dead_ends=stuck)
+            return Failure(dead_ends=stuck, asked={end.key.name for end in stuck})
         # A generator yields where it would recurse, so that depth is not limited by the stack.
         stack = [self._decide()]
         outcome: Solution | Failure | None = None
@@ -110,6 +113,7 @@ class _Search:
                 return outcome
             failure.absorb(outcome)
         failure.culprits = (failure.culprits | self._blame(key)) - {key}
+        failure.asked |= self._asked(key)
         return self._learn(failure)
 
     def _require(self, candidate: Candidate, added: list[Key]) -> Failure | None:
@@ -122,7 +126,8 @@ class _Search:
             if pinned and requirement.accepts(pinned.release):
                 continue
             if self._is_stuck(key):
-                return self._learn(Failure(self._blame(key), {self._dead_end(key): None}))
+                ends = {self._dead_end(key): None}
+                return self._learn(Failure(self._blame(key), ends, self._asked(key)))
             if pinned:
                 return Failure({candidate.key, key}, {self._dead_end(key, clash=True): None})
         return None
@@ -153,6 +158,9 @@ class _Search:
             if requirement.condition and any(map(requirement.objection, left)):
                 culprits.add(origin)
         return {culprit for culprit in culprits if culprit}
+
+    def _asked(self, key: Key) -> set[str]:
+        return {key.name for _, origin in self._edges[key] if origin is None}
 
     def _add(self, requirement: Requirement, origin: Key | None) -> None:
         self._order.see(requirement)

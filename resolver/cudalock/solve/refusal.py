@@ -7,10 +7,11 @@ from itertools import combinations
 from packaging.version import Version
 
 from cudalock.model.causes import Cause, Code
+from cudalock.model.ranges import version_ranges
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.complete import DeadEnd
 from cudalock.solve.graph import Requirement
-from cudalock.solve.releases import Release, version_ranges
+from cudalock.solve.releases import Release
 
 
 def causes_of(dead_ends: Iterable[DeadEnd], catalog: Catalog) -> list[Cause]:
@@ -18,16 +19,17 @@ def causes_of(dead_ends: Iterable[DeadEnd], catalog: Catalog) -> list[Cause]:
     # A clash is only the choice made at the time; an empty set of releases is a fact.
     ends = [end for end in ends if not end.clash] or ends
     causes: list[Cause] = []
-    conflicts: dict[tuple[str, ...], Cause] = {}
+    conflicts: dict[tuple[str, ...], list[Sequence[Requirement]]] = {}
     for end in ends:
-        found = _causes(end, catalog)
-        if found[0].code is Code.VERSION_CONFLICT:
-            # Older releases repeat the newest one's conflict with other numbers.
-            parents = (r.parent.name if r.parent else "" for r in end.requirements)
-            conflicts.setdefault((end.key.name, *parents), found[0])
-        else:
+        if found := _causes(end, catalog):
             causes += found
-    return [*dict.fromkeys(conflicts.values()), *_fold(causes, catalog)]
+        else:
+            # Older releases repeat the newest one's conflict with other numbers.
+            involved = _disagreeing(end, catalog)
+            parents = (r.parent.name if r.parent else "" for r in involved)
+            conflicts.setdefault((end.key.name, *parents), []).append(involved)
+    folded = (_version_conflict(group, catalog) for group in conflicts.values())
+    return [*dict.fromkeys(folded), *_fold(causes, catalog)]
 
 
 def demand(requirement: Requirement) -> str:
@@ -37,6 +39,7 @@ def demand(requirement: Requirement) -> str:
 
 
 def _causes(end: DeadEnd, catalog: Catalog) -> list[Cause]:
+    """Nothing, where declared requirements merely disagree."""
     name, requirements = end.key.name, end.requirements
     if requirements[-1].unmet:
         return [requirements[-1].unmet]
@@ -54,19 +57,39 @@ def _causes(end: DeadEnd, catalog: Catalog) -> list[Cause]:
     for requirement in requirements:
         if not requirement.optional and not catalog.named_by(requirement):
             return [_nothing_published(requirement, catalog.releases(name))]
+    return []
+
+
+def _disagreeing(end: DeadEnd, catalog: Catalog) -> Sequence[Requirement]:
+    name, requirements = end.key.name, end.requirements
     pairs = (pair for pair in combinations(requirements, 2) if not any(catalog.named(name, pair)))
-    involved = next(pairs, [r for r in requirements if r.specifier or r.only] or requirements)
-    demands = list(dict.fromkeys(map(demand, involved)))
-    return [
-        Cause(
-            Code.VERSION_CONFLICT,
-            f"cannot meet every requirement: {', but '.join(demands)}",
-            package=name,
-            found=demands[0],
-            needed=demands[-1],
-            source="declared: package metadata",
-        )
-    ]
+    return next(pairs, [r for r in requirements if r.specifier or r.only] or requirements)
+
+
+def _version_conflict(group: Sequence[Sequence[Requirement]], catalog: Catalog) -> Cause:
+    """Each entry of `group` has requirements from the same packages, in the same order."""
+    sides = zip(*group, strict=True)
+    demands = list(dict.fromkeys(_folded_demand(side, catalog) for side in sides))
+    files = [r.parent.file.name for r in group[0] if r.parent]
+    return Cause(
+        Code.VERSION_CONFLICT,
+        f"cannot meet every requirement: {', but '.join(demands)}",
+        package=group[0][0].key.name,
+        found=demands[0],
+        needed=demands[-1],
+        source=f"declared: {files[-1]}" if files else "declared: your request",
+        file=files[-1] if files else "",
+    )
+
+
+def _folded_demand(side: Sequence[Requirement], catalog: Catalog) -> str:
+    asked = {r.parent.version: str(r) for r in side if r.parent}
+    if not (parent := side[0].parent) or len(asked) == 1:
+        return demand(side[0])
+    published = [release.version for release in catalog.releases(parent.name)]
+    oldest, newest = asked[min(asked)], asked[max(asked)]
+    what = newest if oldest == newest else f"from {oldest} to {newest}"
+    return f"{parent.name} {version_ranges(set(asked), published)} requires {what}"
 
 
 def _nothing_published(requirement: Requirement, releases: Sequence[Release]) -> Cause:
@@ -96,8 +119,12 @@ def _fold(causes: Sequence[Cause], catalog: Catalog) -> list[Cause]:
         # It adds nothing if another problem rules out these releases and more.
         if versions and any(key[1] == other[1] and versions < covers[other] for other in covers):
             continue
+        releases = catalog.releases(first.package) if versions else ()
+        if first.code is not Code.NO_BUILD:
+            files = (r.file.name for r in releases if str(r.version) == first.version)
+            first = replace(first, file=next(files, ""))
         if len(versions) > 1:
-            published = [release.version for release in catalog.releases(first.package)]
+            published = [release.version for release in releases]
             same = all(cause.needed == first.needed for cause in rest)
             first = replace(
                 first,

@@ -1,12 +1,13 @@
 """A project's releases, each with the one file that suits the target best."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from cudalock.facts.torch import family
@@ -16,8 +17,6 @@ from cudalock.model.host import Host
 from cudalock.sources.metadata import python_specifier
 from cudalock.sources.simple import DistFile, version_text
 
-_MAX_RANGES = 3
-
 
 @dataclass(frozen=True)
 class FilePolicy:
@@ -25,6 +24,7 @@ class FilePolicy:
     interpreter: Interpreter
     exclude_newer: datetime | None
     no_build: bool
+    no_compile: bool = False
 
 
 class Release:
@@ -60,7 +60,7 @@ class Release:
     def on_request(self) -> bool:
         return self.direct or self.file.yanked is not None
 
-    def cause(self, code: Code, problem: str, **details: str) -> Cause:
+    def cause(self, code: Code, problem: str, **details: Any) -> Cause:
         return Cause(code, problem, self.name, str(self.version), **details)
 
     @cached_property
@@ -82,6 +82,9 @@ class Release:
             sibling.version >= self.version and sibling.has_native_wheel
             for sibling in self._siblings
         ):
+            if self._policy.no_compile:
+                problem = f"has no wheel for Python {self._policy.host.python} on this host"
+                return Verdict((self.cause(Code.NO_BUILD, problem),))
             verdict |= self._last_resort("has no wheel for this host and must be compiled")
         return verdict
 
@@ -175,17 +178,28 @@ def group_releases(name: str, files: Iterable[DistFile], policy: FilePolicy) -> 
     return releases
 
 
-def version_ranges(versions: set[Version], published: Sequence[Version]) -> str:
-    """Runs of consecutive releases: `1.13.0 to 2.0.1, 2.8.0`. Each variant has its own runs."""
-    runs: list[list[Version]] = []
-    for label in sorted({version.local or "" for version in versions}):
-        inside = False
-        for version in sorted(v for v in published if (v.local or "") == label):
-            if version in versions:
-                if not inside:
-                    runs.append([])
-                runs[-1].append(version)
-            inside = version in versions or (inside and version.is_prerelease)
-    shown = sorted(sorted(runs, key=max)[-_MAX_RANGES:])
-    texts = [str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in shown]
-    return ", ".join(texts) + (" and older" if len(runs) > _MAX_RANGES else "")
+def distance_from(
+    specifier: SpecifierSet, releases: Sequence[Release]
+) -> Callable[[Release], tuple[bool, int, int]]:
+    """A sort key: those that match, then by how many minor series lie between.
+
+    Within another series it is level, so that a stable sort keeps the latest patch first.
+    """
+    bounds = {
+        tuple(map(int, re.findall(r"\d+", re.sub(r"^\d+!|[+a-z].*", "", each.version))))
+        for each in specifier
+    }
+    numbers = sorted(bounds | {release.version.release for release in releases})
+    steps = {number: step for step, number in enumerate(numbers)}
+    series = {each: step for step, each in enumerate(sorted({(*n, 0)[:2] for n in numbers}))}
+
+    def distance(own: tuple[int, ...], bound: tuple[int, ...]) -> tuple[int, int]:
+        apart = abs(series[(*own, 0)[:2]] - series[(*bound, 0)[:2]])
+        return apart, 0 if apart else abs(steps[own] - steps[bound])
+
+    def key(release: Release) -> tuple[bool, int, int]:
+        if specifier.contains(release.version, prereleases=True):
+            return False, 0, 0
+        return True, *min(distance(release.version.release, bound) for bound in bounds)
+
+    return key

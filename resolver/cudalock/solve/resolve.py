@@ -1,5 +1,7 @@
 """From a request and a host to the exact files to install."""
 
+import math
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -7,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.errors import BadInput, CudalockError, Incompatible, NoAnswer
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Cause
 from cudalock.model.host import Host
 from cudalock.model.needs import Loading, Needs
 from cudalock.model.request import Request
@@ -17,7 +19,7 @@ from cudalock.solve.graph import Solution
 from cudalock.solve.newest import HeldBack, headline_names, held_back
 from cudalock.solve.refusal import causes_of
 from cudalock.solve.releases import Release
-from cudalock.solve.rounds import best_solution
+from cudalock.solve.rounds import any_solution, best_solution
 from cudalock.solve.warnings import index_warnings, solution_warnings
 from cudalock.sources.http import CONNECTIONS
 from cudalock.sources.repository import Repository
@@ -37,6 +39,10 @@ class Pin:
     needs: Needs | None
     loading: Loading
 
+    def __str__(self) -> str:
+        cuda = self.needs.cuda if self.needs else None
+        return f"{self.name} {self.version}" + (f" (CUDA {cuda})" if cuda else "")
+
 
 @dataclass(frozen=True)
 class Resolution:
@@ -49,9 +55,37 @@ class Resolution:
     warnings: tuple[Cause, ...]
 
 
-def resolve(request: Request, host: Host, repository: Repository) -> Resolution:
-    """Raises `Incompatible`, `BadInput` or `NoAnswer`."""
-    catalog = Catalog(request, host, repository)
+class Unresolvable(Incompatible):
+    """No choice of releases meets the request."""
+
+    def __init__(
+        self, message: str, failure: Failure, catalog: Catalog, warnings: Sequence[Cause]
+    ) -> None:
+        super().__init__(message, causes_of(list(failure.dead_ends), catalog), warnings=warnings)
+        self.asked = frozenset(failure.asked)
+        """The requested packages that are enough to bring this about."""
+        self.stuck = frozenset(end.key.name for end in failure.dead_ends)
+        """The packages that had no release left."""
+        self.yanked = frozenset(
+            end.key.name
+            for end in failure.dead_ends
+            if any(release.on_request for release in catalog.named(end.key.name, end.requirements))
+        )
+        """Those of them that a pin on a yanked release might help."""
+
+
+def check(request: Request, host: Host, repository: Repository, deadline: float) -> None:
+    """Raises what `resolve` would, without the work of finding the best solution."""
+    catalog = Catalog(request, host, repository, deadline)
+    if isinstance(failure := any_solution(catalog), Failure):
+        raise _refusal(failure, request, catalog, repository)
+
+
+def resolve(
+    request: Request, host: Host, repository: Repository, deadline: float = math.inf
+) -> Resolution:
+    """Raises `Unresolvable`, `BadInput` or `NoAnswer`."""
+    catalog = Catalog(request, host, repository, deadline)
     _check_names(catalog, repository)
     solution = best_solution(catalog)
     if isinstance(solution, Failure):
@@ -85,19 +119,14 @@ def _check_names(catalog: Catalog, repository: Repository) -> None:
 def _refusal(
     failure: Failure, request: Request, catalog: Catalog, repository: Repository
 ) -> CudalockError:
-    ends = list(failure.dead_ends)
     warnings = index_warnings(repository.indexes)
-    for end in ends:
+    for end in failure.dead_ends:
         wants_variant = any("+" in str(requirement.specifier) for requirement in end.requirements)
         reason = repository.indexes.torch_index_failures.get(end.key.name)
         if reason and (wants_variant or (request.cuda and not request.cuda.is_cpu)):
             return NoAnswer(f"that build of {end.key.name} would be on PyTorch's index: {reason}")
-    causes = causes_of(ends, catalog)
-    hints = []
-    if request.exclude_newer and any(cause.code is Code.NO_BUILD for cause in causes):
-        hints.append("--exclude-newer hides later uploads")
     asked = ", ".join(request.texts or map(str, request.requirements))
-    return Incompatible(f"cannot resolve {asked}", causes, warnings=warnings, hints=hints)
+    return Unresolvable(f"cannot resolve {asked}", failure, catalog, warnings)
 
 
 def _pin(release: Release, solution: Solution, catalog: Catalog, repository: Repository) -> Pin:

@@ -17,9 +17,7 @@ _NOT_A_WHEEL = Cause(Code.NOT_CHECKED, "cannot be read")
 
 def best_solution(catalog: Catalog) -> Solution | Failure:
     """Meet every firm need, then steer clear of as many doubts as a free choice allows."""
-    order = Order()
-    for name in nvidia.provider_names():  # torch pins these, so they wait even for torch.
-        order.postpone(name, steps=2)
+    order = _first_order()
     solution = _settle(catalog, order, [])
     if isinstance(solution, Failure):
         return solution
@@ -40,7 +38,21 @@ def best_solution(catalog: Catalog) -> Solution | Failure:
     return solution
 
 
-def _settle(catalog: Catalog, order: Order, limits: list[Requirement]) -> Solution | Failure:
+def any_solution(catalog: Catalog) -> Solution | Failure:
+    """Meet every firm need, and no more."""
+    return _settle(catalog, _first_order(), [], improve=False)
+
+
+def _first_order() -> Order:
+    order = Order()
+    for name in nvidia.provider_names():  # torch pins these, so they wait even for torch.
+        order.postpone(name, steps=2)
+    return order
+
+
+def _settle(
+    catalog: Catalog, order: Order, limits: list[Requirement], *, improve: bool = True
+) -> Solution | Failure:
     """Each round reads a release or finds a source for a library, so the rounds end."""
     roots = [*catalog.roots, *limits]
     while True:
@@ -48,6 +60,8 @@ def _settle(catalog: Catalog, order: Order, limits: list[Requirement]) -> Soluti
         if isinstance(outcome, Failure):
             return outcome
         solution = _confirmed(catalog, outcome, order)
+        if solution and not improve:
+            return solution
         if solution and (better := improved(catalog, solution, order, limits)) is not solution:
             solution = _confirmed(catalog, better, order)
         if solution:

@@ -10,9 +10,10 @@ from packaging.version import Version
 from cudalock.facts import nvidia, torch
 from cudalock.model import names, sonames, symbols
 from cudalock.model.causes import Code, Finding
+from cudalock.model.ranges import version_ranges
 from cudalock.solve.builds import Builds
 from cudalock.solve.footprint import Footprint, Part
-from cudalock.solve.releases import Release, version_ranges
+from cudalock.solve.releases import Release
 
 # With fewer, a library barely touches torch's C++ classes.
 _MANY_CXX_SYMBOLS = 20
@@ -75,13 +76,12 @@ class TorchChecks:
     def strings(self, framework: Release) -> Finding | None:
         if not (part := self._failing(lambda part: self._has_other_strings(part, framework))):
             return None
-        labels = {True: "the C++11 string ABI", False: "the old C++ string ABI"}
         own = bool(symbols.string_abi(part.torch_symbols))
         return self._finding(
             Code.CXX_ABI,
-            f"needs a torch built with {labels[own]}",
+            f"needs a torch built with {symbols.STRING_ABIS[own]}",
             part,
-            found=f"{framework}, built with {labels[not own]}",
+            found=f"{framework}, built with {symbols.STRING_ABIS[not own]}",
         )
 
     def python_names(self, framework: Release) -> Finding | None:

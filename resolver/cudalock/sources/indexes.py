@@ -31,6 +31,7 @@ class Indexes:
         self._find_links = [without_credentials(url) for url in settings.find_links]
         self._torch_index = without_credentials(settings.torch_index or "")
         self._links: Once[list[DistFile]] = Once()
+        self._projects: Once[list[DistFile] | None] = Once()
         self.torch_index_failures: dict[str, str] = {}
         """Why PyTorch's index was not used, by project."""
 
@@ -44,6 +45,9 @@ class Indexes:
         Only the first index that has the project is used, so that a public package cannot
         stand in for a private one. Raises `NoAnswer`.
         """
+        return self._projects.get(name, lambda: self._files(name))
+
+    def _files(self, name: str) -> list[DistFile] | None:
         found = None
         for index in sorted([*self._extras, *self._main], key=lambda url: self._rank(url, name)):
             found = self._page(f"{index}/{name}/", index)

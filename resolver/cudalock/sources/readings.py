@@ -6,7 +6,7 @@ from typing import Any
 from packaging.version import Version
 
 from cudalock.binary.contents import read_contents
-from cudalock.binary.members import read_member
+from cudalock.binary.members import Archive, read_member
 from cudalock.binary.torch_names import read_names
 from cudalock.binary.torch_wheel import Stamp, read_build, read_stamp
 from cudalock.facts.packages import library_roles
@@ -14,9 +14,8 @@ from cudalock.model.contents import Contents
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.needs import TorchBuild
 from cudalock.model.sonames import is_library_file
-from cudalock.sources.archives import Wheel, open_wheel
-from cudalock.sources.repository import Repository
 from cudalock.sources.simple import DistFile
+from cudalock.sources.source import Source
 
 # Raise it when a reader changes what it returns, so that cached readings are made again.
 _READERS = 2
@@ -26,13 +25,13 @@ _WORTH_REPORTING = 20 << 20
 class Readings:
     """Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails."""
 
-    def __init__(self, repository: Repository) -> None:
+    def __init__(self, repository: Source) -> None:
         self._repository = repository
 
     def stamp(self, file: DistFile, package: str) -> Stamp | None:
         """The CUDA version that a wheel of the torch family says it was built with."""
 
-        def read(wheel: Wheel) -> str:
+        def read(wheel: Archive) -> str:
             stamp = read_stamp(wheel, package)
             return str(stamp.cuda or "cpu") if stamp else "unknown"
 
@@ -44,7 +43,7 @@ class Readings:
     def library_files(self, file: DistFile) -> list[str]:
         """The paths of its native libraries, from its directory alone."""
 
-        def read(wheel: Wheel) -> list[str]:
+        def read(wheel: Archive) -> list[str]:
             return list(filter(is_library_file, wheel.names()))
 
         return list(self._read("library-files", file, read, costly=False))
@@ -52,7 +51,7 @@ class Readings:
     def contents(self, file: DistFile, package: str, version: Version) -> Contents:
         lazy = library_roles(package, version).lazy
 
-        def read(wheel: Wheel) -> dict[str, Any]:
+        def read(wheel: Archive) -> dict[str, Any]:
             def report(path: str) -> None:
                 if wheel.size(path) > _WORTH_REPORTING:
                     self._repository.report(f"reading {path} in {file.name}")
@@ -69,7 +68,7 @@ class Readings:
     def exports(self, file: DistFile) -> set[str]:
         """The symbols of libtorch or the CUDA runtime that its libraries define."""
 
-        def read(wheel: Wheel) -> list[str]:
+        def read(wheel: Archive) -> list[str]:
             members = (read_member(wheel, path) for path in filter(is_library_file, wheel.names()))
             return sorted({name for member in members if member for name in member[1]})
 
@@ -78,7 +77,7 @@ class Readings:
     def torch_build(self, file: DistFile, cuda: CudaVersion | None) -> tuple[TorchBuild, list[str]]:
         """Its facts and exports. This reads its libraries, which is most of the wheel."""
 
-        def read(wheel: Wheel) -> list[Any]:
+        def read(wheel: Archive) -> list[Any]:
             def report(library: str) -> None:
                 self._repository.report(f"reading {library} in {file.name}")
 
@@ -91,7 +90,7 @@ class Readings:
     def torch_names(self, file: DistFile) -> list[str]:
         """Its modules and the names in them, as `model.names` lists those."""
 
-        def read(wheel: Wheel) -> list[str]:
+        def read(wheel: Archive) -> list[str]:
             self._repository.report(f"reading the modules of {file.name}")
             return sorted(read_names(wheel))
 
@@ -99,10 +98,10 @@ class Readings:
         return names
 
     def _read(
-        self, kind: str, file: DistFile, read: Callable[[Wheel], Any], *, costly: bool = True
+        self, kind: str, file: DistFile, read: Callable[[Archive], Any], *, costly: bool = True
     ) -> Any:
         def compute() -> Any:
-            with open_wheel(self._repository.http, file) as wheel:
+            with self._repository.open(file) as wheel:
                 return read(wheel)
 
         return self._repository.remember(kind, file, compute, costly=costly)

@@ -5,13 +5,14 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import IO, Any, Self
 
 import requests
 
 from cudalock.binary.elf import MalformedBinary
+from cudalock.binary.members import Archive
 from cudalock.errors import BadInput, NoAnswer
 from cudalock.model.host import Python
 from cudalock.sources.archives import DamagedArchive, open_wheel
@@ -50,6 +51,12 @@ class Repository:
         """Do in the background what may be needed soon. A failure surfaces only if it is."""
         with suppress(RuntimeError):  # The pool has shut down.
             self._pool.submit(work)
+
+    def files(self, name: str) -> list[DistFile] | None:
+        return self.indexes.files(name)
+
+    def open(self, file: DistFile) -> AbstractContextManager[Archive]:
+        return open_wheel(self.http, file)
 
     def direct_file(self, url: str) -> DistFile:
         """The file that a requirement's URL names. Raises `BadInput`."""

@@ -13,6 +13,7 @@ from pypi_simple import Link, UnsupportedRepoVersionError, parse_links_stream
 from cudalock.model.request import parse_timestamp
 from cudalock.urls import filename
 
+INSTALLED = "installed:"
 ACCEPT = (
     "application/vnd.pypi.simple.v1+json, "
     "application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
@@ -38,6 +39,11 @@ class DistFile:
     @property
     def is_wheel(self) -> bool:
         return self.name.endswith(".whl")
+
+    @property
+    def is_installed(self) -> bool:
+        """Whether it stands for a package on disk, which may be anybody's build."""
+        return self.url.startswith(INSTALLED)
 
     @property
     def uploaded(self) -> datetime | None:

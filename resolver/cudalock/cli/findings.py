@@ -1,0 +1,77 @@
+"""Causes and fixes, as lines of text and as JSON."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from cudalock.binary.demangle import MANGLED, demangle, readable
+from cudalock.model.causes import Cause
+
+WIDTH = 80
+_MAX_CAUSES_SHOWN = 8
+_MAX_DETAIL = 1000
+
+
+def wrapped(text: str, indent: str = "") -> list[str]:
+    """Paths and names stay whole, so that they can be copied."""
+    rest = indent + "  "
+    return [
+        line
+        for number, paragraph in enumerate(text.split("\n"))
+        for line in textwrap.wrap(
+            paragraph,
+            WIDTH,
+            initial_indent=rest if number else indent,
+            subsequent_indent=rest,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    ]
+
+
+def cause_lines(causes: Sequence[Cause]) -> Iterator[str]:
+    shown: set[str] = set()
+    for conflict, group in groupby(causes[:_MAX_CAUSES_SHOWN], key=lambda cause: cause.conflict):
+        if conflict[1:]:
+            yield from wrapped(f"conflict: {' + '.join(conflict)}")
+        for cause in group:
+            odds = "less likely: " if cause.rank > 1 else ""
+            yield from wrapped(readable(f"{odds}{cause.message} [{cause.code}]"), "  ")
+            for detail in _details(cause, shown):
+                yield from wrapped(detail, "    ")
+    if more := causes[_MAX_CAUSES_SHOWN:]:
+        yield f"  and {len(more)} more, which --json lists"
+
+
+def _details(cause: Cause, shown: set[str]) -> Iterator[str]:
+    """Whatever has not been said already."""
+    said = " ".join([cause.message, *cause.conflict])
+    facts = [
+        readable(f"{label}: {text[:_MAX_DETAIL]}")
+        for label, text in (("found", cause.found), ("needed", cause.needed))
+        if text not in said
+    ]
+    yield from ["; ".join(facts)] if len("; ".join(facts)) <= WIDTH - 4 else facts
+    if cause.check:
+        yield f"so if: {cause.check}"
+    # Shipped facts may have been read from the same release's wheel for another Python.
+    release = "-".join(cause.file.split("-")[:2]) if cause.file.endswith(".whl") else cause.file
+    by = f"by: {cause.file}" if release not in cause.source + said else ""
+    for line in (by, cause.source if ":" in cause.source else ""):
+        if (value := line.partition(": ")[2]) not in shown:
+            shown.add(value)
+            yield line
+
+
+def cause_json(cause: Cause, host: str) -> dict[str, Any]:
+    always = {"code": cause.code, "package": cause.package, "host": host, "message": cause.message}
+    always |= {"found": cause.found, "needed": cause.needed, "source": cause.source}
+    optional = {
+        "file": cause.file,
+        "conflict": list(cause.conflict),
+        "symbols": list(map(demangle, MANGLED.findall(f"{cause.found} {cause.needed}"))),
+        "rank": cause.rank,
+        "check": cause.check,
+    }
+    return always | {key: value for key, value in optional.items() if value}

@@ -1,0 +1,149 @@
+"""Weighing what reading an environment predicts against what loading it shows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from cudalock.doctor.loading import Loaded, load
+from cudalock.doctor.patient import Patient
+from cudalock.doctor.reading import Reading
+from cudalock.environment.plan import top_level
+from cudalock.environment.prefix import read_receipt
+from cudalock.environment.stages import Run
+from cudalock.environment.validate import Outcome
+from cudalock.facts import nvidia
+from cudalock.facts.symptoms import driver_cure
+from cudalock.facts.torch import family
+from cudalock.host.system import libstdcxx_facts
+from cudalock.host.target import stand_in
+from cudalock.model.causes import Cause, Code, Finding, Fix
+from cudalock.model.host import Host
+from cudalock.model.request import CudaChoice, Request
+
+_OF_THE_SYSTEM = (Code.GLIBC_TOO_OLD, Code.LIBSTDCXX_TOO_OLD, Code.EXECUTABLE_STACK)
+_OF_THE_GPU = (Code.DRIVER_TOO_OLD, Code.GPU_UNSUPPORTED)
+
+
+@dataclass(frozen=True)
+class Examination:
+    outcome: Outcome
+    causes: tuple[Cause, ...]
+    warnings: tuple[Cause, ...]
+    actions: tuple[Fix, ...]
+    """What to do by hand."""
+    is_of_packages: bool
+    """Whether any cause lies in what is installed."""
+    request: Request
+    """With the choices that the environment was judged by."""
+    requested: tuple[str, ...]
+    stack: tuple[str, ...]
+    """The packages that use torch or CUDA."""
+    run: Run
+    not_exercised: tuple[str, ...]
+
+
+def examine(
+    patient: Patient,
+    request: Request,
+    host: Host,
+    here: Host,
+    time_limit: float,
+    report: Callable[[str], None],
+) -> Examination:
+    """`host` is the machine to judge it for, and `here` the one to load it on."""
+    receipt = read_receipt(patient.prefix)
+    wanted = receipt.requested if receipt else top_level(patient.installed.distributions)
+    requested = [name for name in wanted if name in patient.packages]
+    use_gpu = not request.cuda.is_cpu if request.cuda else not receipt or receipt.use_gpu
+    has_target = bool(host.gpus or host.driver_problem or (host.driver and not host.lacks_gpu))
+    if not use_gpu or not (has_target or request.cuda):
+        request = replace(request, cuda=CudaChoice())
+    report("reading the installed libraries")
+    reading = Reading(patient, requested, request, _with_conda(host, patient))
+    predicted = reading.findings()
+    use_gpu = use_gpu and reading.has_cuda
+    loaded = load(patient, reading, stand_in(here, host), use_gpu, time_limit, report)
+
+    findings = list(_weighed(predicted, loaded, same_system=host.glibc == here.glibc))
+    observed = [(c, fix) for c, fix in loaded.failures if not _is_explained(c, findings)]
+    # A package of plain Python may fail to import for reasons that have nothing to do with GPUs.
+    findings += (
+        Finding(
+            cause,
+            cause.code is not Code.VALIDATION_FAILED or cause.package not in reading.importers,
+        )
+        for cause, _ in observed
+    )
+    findings += (Finding(cause, True) for cause, _ in loaded.outside)
+    causes = [c for c, firm in findings if firm and not request.allow.covers(c.code, c.package)]
+    rest = [cause for cause, _ in findings if cause not in causes]
+
+    actions = [fix for cause, fix in (*loaded.outside, *observed) if fix and cause in causes]
+    outside = {cause for cause, _ in loaded.outside}
+    broken = [c for c in causes if c.code is Code.DRIVER_BROKEN]
+    actions += (
+        Fix.saying(driver_cure(host.driver_problem or "")) for c in broken[:1] if c not in outside
+    )
+    if causes:
+        outcome = Outcome.FAILED
+    elif use_gpu and loaded.run.lacked_gpu and (not has_target or host.gpus == here.gpus):
+        outcome = Outcome.NO_GPU
+    else:
+        outcome = Outcome.PASSED
+    return Examination(
+        outcome,
+        tuple(causes),
+        tuple(cause for cause in rest if cause.code is not Code.NOT_CHECKED),
+        tuple(dict.fromkeys(actions)),
+        any(cause not in outside and cause not in broken for cause in causes),
+        request,
+        tuple(requested),
+        (*reading.compiled, *reading.importers),
+        loaded.run,
+        (*(c.message for c in rest if c.code is Code.NOT_CHECKED), *loaded.not_exercised),
+    )
+
+
+def _with_conda(host: Host, patient: Patient) -> Host:
+    """A conda environment's programs look in its own lib folder first."""
+    own = patient.conda_libraries
+    libraries = host.libraries and (*host.libraries, *own)
+    return replace(host, libraries=libraries, **libstdcxx_facts(own))
+
+
+def _weighed(predicted: list[Finding], loaded: Loaded, *, same_system: bool) -> Iterator[Finding]:
+    """What was seen to work outranks a rule, and what was seen to fail confirms a doubt."""
+    stages = {stage.name: stage.status for stage in loaded.run.stages}
+    loads = same_system and "failed" not in (stages["link"], stages["import"])
+    computes = stages["kernel"] == "passed"
+    has_stub = any(cause.code is Code.DRIVER_BROKEN for cause, _ in loaded.outside)
+    # A host that is too old for torch is too old for what goes with it, which is no news.
+    of_torch = {cause.code for cause, firm in predicted if firm and cause.package == "torch"}
+    for cause, firm in sorted(predicted, key=lambda each: each.cause.package not in ("", "torch")):
+        if cause.package in family() and cause.package != "torch" and cause.code in of_torch:
+            continue
+        if (loads and cause.code in _OF_THE_SYSTEM) or (
+            has_stub and cause.code is Code.DRIVER_BROKEN
+        ):
+            continue
+        is_torchs = cause.package in ("", "torch", *nvidia.provider_names())
+        if computes and is_torchs and cause.code in _OF_THE_GPU:
+            continue
+        if computes and is_torchs and cause.code in (Code.VERSION_CONFLICT, Code.MISSING_LIBRARY):
+            firm = False
+        failed = ((failure.package, failure.code) for failure, _ in loaded.failures)
+        yield Finding(cause, firm or (cause.package, cause.code) in failed)
+
+
+def _is_explained(failure: Cause, findings: list[Finding]) -> bool:
+    """Whether reading has named its cause, which it does more exactly."""
+    return any(
+        cause.package == failure.package
+        or (cause.code is failure.code and (cause.package in ("", "torch") or not failure.package))
+        or (cause.code is Code.MISSING_LIBRARY and cause.needed and cause.needed in failure.found)
+        for cause, firm in findings
+        if firm
+        # A fault that shows only on the GPU does not stop a library from loading.
+        if cause.code not in _OF_THE_GPU
+        or "kernel stage" in failure.problem
+        or cause.code is failure.code
+    )

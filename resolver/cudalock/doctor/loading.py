@@ -1,0 +1,114 @@
+"""Loading an environment in child processes, and putting what fails down to its cause."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from cudalock.doctor import shadows
+from cudalock.doctor.patient import Patient, users_variables
+from cudalock.doctor.reading import Reading
+from cudalock.environment.linking import Chain
+from cudalock.environment.plan import Plan, plan_for
+from cudalock.environment.stages import FROM_ELSEWHERE, Run, Runner, driver_alone
+from cudalock.facts import nvidia
+from cudalock.host.nvidia import STUB
+from cudalock.host.system import visible_libraries
+from cudalock.logs.recognise import recognise
+from cudalock.model.causes import Cause, Code, Fix
+from cudalock.model.host import Host
+
+_LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
+
+
+@dataclass
+class Loaded:
+    run: Run
+    not_exercised: list[str]
+    outside: list[tuple[Cause, Fix]] = field(default_factory=list)
+    """Faults of the machine or its variables, which no other choice of packages would cure."""
+    failures: list[tuple[Cause, Fix | None]] = field(default_factory=list)
+    """The rest of what failed."""
+
+
+def load(
+    patient: Patient,
+    reading: Reading,
+    here: Host,
+    use_gpu: bool,
+    time_limit: float,
+    report: Callable[[str], None],
+) -> Loaded:
+    reason = "no GPU was asked for" if reading.has_cuda else "nothing here is built for CUDA"
+    plan = replace(_plan(patient, reading, use_gpu), import_first=True, without_gpu=reason)
+    runner = Runner(patient.installed, plan, here, patient.interpreter, time_limit, report)
+    variables = users_variables()
+    with tempfile.TemporaryDirectory(prefix="cudalock-trace-") as scratch:
+        run = runner.run((), variables | shadows.tracing(Path(scratch)))
+        files = shadows.loaded(Path(scratch))
+    stack = sorted({*reading.compiled, *nvidia.provider_names()} & set(patient.packages))
+    loaded = Loaded(run, [*plan.not_exercised, *runner.unloaded])
+    loaded.outside += shadows.shadows(patient, stack, files)
+    stub = _stub(runner, variables) if use_gpu and reading.has_cuda else None
+    loaded.outside += filter(None, [stub])
+    failures = [c for c in run.causes() if not (stub and c.code is Code.DRIVER_BROKEN)]
+    if names := [name for name in _LOADER_VARIABLES if os.environ.get(name) and failures]:
+        with driver_alone() as driver:
+            without = {name: value for name, value in variables.items() if name not in names}
+            anyway = {cause.found for cause in runner.run((), without | driver).causes()}
+        theirs = [cause for cause in failures if cause.found not in anyway]
+        # A library that is found only through those variables makes everything fail without.
+        if theirs and (loaded.outside or not anyway):
+            failures = [cause for cause in failures if cause not in theirs]
+            loaded.outside = loaded.outside or [_blame_variables(names, theirs[0])]
+    shadowed = [os.path.basename(cause.found) for cause, _ in loaded.outside]
+    for failure in failures:
+        if not any(name in failure.found for name in shadowed):
+            loaded.failures.append(_recognised(failure, patient, here))
+    return loaded
+
+
+def _plan(patient: Patient, reading: Reading, use_gpu: bool) -> Plan:
+    if patient.python:
+        imported = [*reading.compiled, *reading.importers]
+        return plan_for(patient.installed, imported, reading.loading, use_gpu)
+    paths = patient.packages["torch"].paths
+    chains = [
+        Chain("torch", name, str(paths[f"torch/lib/{name}"]), links_torch=True)
+        for name in ("libtorch.so", "libtorch_cpu.so", "libtorch_cuda.so")
+        if f"torch/lib/{name}" in paths
+    ]
+    return Plan(use_gpu, [], chains, [], {"torch": []}, [], ["libtorch's kernels"])
+
+
+def _stub(runner: Runner, variables: dict[str, str]) -> tuple[Cause, Fix] | None:
+    """Detection lets a stub pass on a machine with no GPU, where it is usual for building."""
+    if not (path := visible_libraries().get("libcuda.so.1")):
+        return None
+    answers = (check.failure or "" for check in runner.probe(variables, "driver"))
+    if not any(
+        "CUDA error 34" in answer or "undefined symbol: cuInit" in answer for answer in answers
+    ):
+        return None
+    cause = Cause(Code.DRIVER_BROKEN, STUB, found=str(path), source="observed: cuInit")
+    return cause, Fix(f"Take {path.parent} off the loader's path: a stub is only for linking")
+
+
+def _blame_variables(names: list[str], failure: Cause) -> tuple[Cause, Fix]:
+    setting = " and ".join(names)
+    problem = f"your {setting} brings in a library that breaks the environment"
+    cause = Cause(Code.SHADOWED_LIBRARY, problem, found=failure.found, source="observed")
+    return cause, Fix(f"Unset {setting}: everything loads without")
+
+
+def _recognised(failure: Cause, patient: Patient, here: Host) -> tuple[Cause, Fix | None]:
+    package = patient.packages.get(failure.package)
+    failure = replace(failure, version=str(package.metadata.version) if package else "")
+    found = recognise(failure.found, here)
+    if not found.causes or FROM_ELSEWHERE in failure.found:
+        return failure, None
+    likeliest = found.causes[0]
+    problem = f"fails: {likeliest.problem}" if failure.package else likeliest.problem
+    cause = replace(failure, problem=problem, needed=likeliest.needed, file=likeliest.file)
+    return cause, next(iter(found.fixes), None)

@@ -1,0 +1,187 @@
+"""What is in a folder: a Python environment, however it was made, or an unpacked libtorch."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib.metadata import Distribution
+from pathlib import Path
+from typing import IO
+
+from packaging.version import InvalidVersion, Version
+
+from cudalock.binary.elf import MalformedBinary, read_library
+from cudalock.environment.linking import Installed
+from cudalock.environment.prefix import distributions_in
+from cudalock.errors import BadInput, Incompatible
+from cudalock.host.system import bare_host
+from cudalock.logs.recognise import recognise
+from cudalock.model.host import Python
+from cudalock.model.sonames import is_library_file
+from cudalock.sources.metadata import BadMetadata, Metadata, headers
+from cudalock.uv import python_in
+
+_PATH_LISTS = ("LD_LIBRARY_PATH", "PYTHONPATH")
+_ASK = """import json, sys, sysconfig
+threads = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+print("\\n" + json.dumps(["%d.%d.%d" % sys.version_info[:3] + threads, sys.path[1:]]))"""
+
+
+@dataclass(frozen=True)
+class Package:
+    """Its files can be read as if they were still a wheel."""
+
+    metadata: Metadata
+    paths: Mapping[str, Path]
+    """By their names in a wheel. Some may be gone."""
+    is_foreign: bool = False
+    """Whether conda or a distro installed it, so that its Python metadata is not kept true."""
+    origin: str = ""
+    """The URL that it was installed from, if not an index."""
+
+    def names(self) -> list[str]:
+        return [name for name, path in self.paths.items() if os.path.isfile(path)]
+
+    def size(self, name: str) -> int:
+        return self.paths[name].stat().st_size
+
+    def open(self, name: str) -> IO[bytes]:
+        return self.paths[name].open("rb")
+
+    @property
+    def libraries(self) -> dict[str, Path]:
+        return {name: path for name, path in self.paths.items() if is_library_file(name)}
+
+
+@dataclass(frozen=True)
+class Patient:
+    prefix: Path
+    interpreter: Path
+    python: Python | None
+    """None for a libtorch, which is loaded by cudalock's own interpreter."""
+    packages: Mapping[str, Package]
+    installed: Installed
+    conda_libraries: Mapping[str, Path] = field(default_factory=dict)
+
+
+def users_variables() -> dict[str, str]:
+    """For a child that runs in another folder, and must leave nothing behind."""
+    variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "CUDA_CACHE_DISABLE": "1"}
+    for name in filter(variables.get, _PATH_LISTS):
+        entries = variables[name].split(os.pathsep)
+        # The loader expands an entry such as $ORIGIN itself.
+        variables[name] = os.pathsep.join(e if "$" in e else os.path.abspath(e) for e in entries)
+    return variables
+
+
+def default_prefix() -> Path:
+    active = (os.environ.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX"))
+    return Path(".venv" if os.path.exists(".venv") else next(filter(None, active), ".venv"))
+
+
+def find_patient(prefix: Path, time_limit: float) -> Patient:
+    """Raises `BadInput`, or `Incompatible` if its Python cannot start."""
+    root = prefix.absolute()
+    for interpreter in (python_in(root), root / "bin/python3", root / "python.exe"):
+        if interpreter.is_file():
+            return _environment(prefix, interpreter, time_limit)
+    for folder in (root / "lib", root / "libtorch/lib", root):
+        if any(folder.glob("libtorch*.so")):
+            return Patient(
+                prefix, Path(sys.executable), None, {"torch": _libtorch(folder)}, Installed({})
+            )
+    if python_in(root).is_symlink():
+        raise BadInput(
+            f"the Python of {prefix} is gone: {os.path.realpath(python_in(root))}",
+            hints=["make the environment again"],
+        )
+    problem = (
+        "is neither a Python environment nor a libtorch" if root.exists() else "does not exist"
+    )
+    raise BadInput(f"{prefix} {problem}", hints=["name one with --prefix, or an error with --log"])
+
+
+def _environment(prefix: Path, interpreter: Path, time_limit: float) -> Patient:
+    python, folders = _ask(interpreter, time_limit)
+    installed = Installed(distributions_in(folders))
+    packages = {}
+    for name, distribution in installed.distributions.items():
+        with suppress(BadMetadata):  # No installer would count it either.
+            packages[name] = _package(distribution, installed.files[name])
+    is_conda = (prefix / "conda-meta").is_dir()
+    shared = {path.name: path for path in prefix.absolute().glob("lib/*.so*") if is_conda}
+    return Patient(prefix, interpreter, python, packages, installed, shared)
+
+
+def _ask(interpreter: Path, time_limit: float) -> tuple[Python, list[Path]]:
+    """Only the interpreter knows where its imports look: user site, .pth files, PYTHONPATH."""
+    variables = users_variables()
+    variables.pop("PYTHONSAFEPATH", None)
+    try:
+        done = subprocess.run(
+            [interpreter, "-c", _ASK],
+            cwd=interpreter.parent,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=time_limit,
+            check=True,
+        )
+        version, folders = json.loads(done.stdout.rstrip().rpartition("\n")[2])
+        return Python.parse(version), list(map(Path, folders))
+    except subprocess.CalledProcessError as error:
+        found = recognise(error.stderr, bare_host())
+        if found.causes:
+            raise Incompatible(
+                f"{interpreter} does not start", found.causes, fixes=found.fixes
+            ) from error
+        raise BadInput(f"{interpreter} does not start: {error.stderr.strip()[-300:]}") from error
+    except (subprocess.TimeoutExpired, OSError, ValueError) as error:
+        reason = "it hangs" if isinstance(error, subprocess.TimeoutExpired) else error
+        raise BadInput(f"cannot use {interpreter}: {reason}") from error
+
+
+def _package(distribution: Distribution, files: list[str]) -> Package:
+    text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+    metadata = Metadata.parse(headers(text.encode()))
+    site = Path(str(distribution.locate_file("")))
+    paths = {name: site / name for name in files if not name.endswith(".pyc")}
+    if metadata.name == "torch":  # conda's are links to its libtorch package, and not recorded.
+        paths |= {f"torch/lib/{path.name}": path for path in site.glob("torch/lib/*.so*")}
+    is_wheel = distribution.read_text("RECORD") and "conda" not in (
+        distribution.read_text("INSTALLER") or ""
+    )
+    origin = ""
+    with suppress(ValueError, KeyError, TypeError):
+        origin = str(json.loads(distribution.read_text("direct_url.json") or "")["url"])
+    return Package(metadata, paths, not is_wheel, origin if is_wheel else "")
+
+
+def _libtorch(folder: Path) -> Package:
+    paths = {f"torch/lib/{path.name}": path for path in folder.glob("*.so*")}
+    version = Version("0")
+    with suppress(OSError, InvalidVersion):
+        version = Version((folder.parent / "build-version").read_text(errors="replace"))
+    if (stamp := folder.parent / "version.py").is_file():  # It is a torch wheel's own folder.
+        paths["torch/version.py"] = stamp
+    elif not version.local and (variant := _variant(folder)):
+        version = Version(f"{version}+{variant}")
+    return Package(Metadata.parse(f"Name: torch\nVersion: {version}\n"), paths)
+
+
+def _variant(folder: Path) -> str:
+    """From the CUDA runtime that it links against, whose name may show only the major."""
+    if not (cuda := sorted(folder.glob("lib*_cuda*.so"))):
+        return "cpu"
+    for path in cuda:
+        with suppress(OSError, MalformedBinary), path.open("rb") as file:
+            needed = " ".join(read_library(file).needed)
+            if runtime := re.search(r"libcudart[-\w]*\.so\.(\d+)(?:\.(\d))?", needed):
+                return f"cu{runtime[1]}{runtime[2] or 0}"
+    return ""

@@ -1,0 +1,150 @@
+"""What the solver's rules say of the packages that are installed."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from packaging.requirements import Requirement as Declared
+
+from cudalock.binary.elf import MalformedBinary
+from cudalock.doctor.patient import Patient
+from cudalock.doctor.source import InstalledSource
+from cudalock.facts import nvidia
+from cudalock.facts.torch import family
+from cudalock.model.causes import Cause, Code, Finding
+from cudalock.model.host import Host
+from cudalock.model.needs import Loading
+from cudalock.model.request import Request
+from cudalock.solve.catalog import Catalog
+from cudalock.solve.graph import Candidate, Key, Requirement, Solution
+
+
+class Reading:
+    def __init__(
+        self, patient: Patient, requested: Sequence[str], request: Request, host: Host
+    ) -> None:
+        self._packages = patient.packages
+        request = replace(request, requirements=tuple(map(Declared, requested)), exclude_newer=None)
+        self._catalog = catalog = Catalog(request, host, InstalledSource(patient.packages, host))
+        self._releases = {n: r for n in patient.packages for r in catalog.releases(n)}
+        self._declared: list[Requirement] = []
+        self._damage: list[Finding] = []
+        self._check_torch()
+        self._solution = self._as_solution()
+        catalog.evidence.learn(catalog.relevant(self._solution))
+        self._footprints = {r.name: each for r, each in catalog.evidence.footprints.items()}
+        self.compiled = [
+            name
+            for name in self._releases
+            if name in family() or (name in self._footprints and self._is_gpu_code(name))
+        ]
+        """The packages with libraries that use torch or CUDA."""
+        self.importers = [
+            name
+            for name, footprint in self._footprints.items()
+            if name not in self.compiled
+            if footprint.contents.torch_names or footprint.contents.likely_torch_names
+        ]
+        """Those that use torch from Python alone."""
+
+    @property
+    def has_cuda(self) -> bool:
+        return any(map(self._catalog.undeclared.cuda_majors, self._releases.values()))
+
+    @property
+    def loading(self) -> dict[str, Loading]:
+        """Without libraries that are opened by name, which a package may know where to find."""
+        footprints = {n: self._footprints[n] for n in self.compiled if n in self._footprints}
+        return {name: Loading(each.loading.libraries) for name, each in footprints.items()}
+
+    def findings(self) -> list[Finding]:
+        catalog, solution = self._catalog, self._solution
+        found = [*self._damage, *self._lost_files()]
+        for release in self._releases.values():
+            verdict = catalog.verdict(release)
+            found += (Finding(cause, True) for cause in verdict.causes)
+            if catalog.gpu.use_gpu or release.name != "torch":
+                found += (Finding(cause, False) for cause in verdict.warnings)
+        found += (
+            Finding(finding.cause, catalog.ties.binds(tie, finding))
+            for tie, finding in catalog.ties.broken(solution)
+        )
+        found += self._unmet()
+        found += (Finding(cause, False) for cause in catalog.supplies.warnings(solution))
+        return [Finding(self._reworded(cause), firm) for cause, firm in dict.fromkeys(found)]
+
+    def _is_gpu_code(self, name: str) -> bool:
+        footprint = self._footprints[name]
+        parts = (*footprint.required, *footprint.back_ends)
+        return any(part.links_torch or part.runtime or part.kernels for part in parts)
+
+    def _check_torch(self) -> None:
+        """Every rule about torch reads its libraries, so a damaged one is taken out first."""
+        try:
+            if release := self._releases.get("torch"):
+                self._catalog.builds.build(release)
+        except MalformedBinary as error:
+            cause = self._releases.pop("torch").cause(
+                Code.MISSING_LIBRARY, "has a library that is damaged or cut short", found=str(error)
+            )
+            self._damage.append(Finding(cause, True))
+
+    def _as_solution(self) -> Solution:
+        pins = {Key(name): Candidate(release) for name, release in self._releases.items()}
+        requirements: dict[Key, list[Requirement]] = {key: [] for key in pins}
+        pending = list(pins.values())
+        for candidate in pending:
+            for need in self._catalog.dependencies(candidate):
+                if need.condition or need.unmet:
+                    continue
+                self._declared.append(need)
+                if release := self._releases.get(need.key.name):
+                    requirements.setdefault(need.key, []).append(need)
+                    if need.key not in pins:
+                        pins[need.key] = Candidate(release, need.key.extra)
+                        pending.append(pins[need.key])
+        return Solution(pins, requirements)
+
+    def _unmet(self) -> Iterator[Finding]:
+        """Declared requirements within the GPU stack. The rest is for `pip check`."""
+        stack = {*self.compiled, *nvidia.provider_names()}
+        for need in self._declared:
+            parent, name = need.parent, need.key.name
+            assert parent
+            is_about_stack = name == "torch" or (parent.name in stack and name in {*stack, "numpy"})
+            release = self._releases.get(name)
+            if not is_about_stack or not release or need.names(release):
+                continue
+            if not (self._packages[parent.name].is_foreign or self._packages[name].is_foreign):
+                cause = parent.cause(
+                    Code.VERSION_CONFLICT,
+                    f"requires {need}",
+                    found=str(release),
+                    needed=str(need),
+                    source=f"declared: {parent.file.name}",
+                )
+                yield Finding(cause, True)
+
+    def _lost_files(self) -> Iterator[Finding]:
+        """Uninstalling one of two wheels that share paths, as NVIDIA's do, deletes the other's."""
+        for name in sorted({*self.compiled, *nvidia.provider_names()} & set(self._releases)):
+            package = self._packages[name]
+            gone = [file for file, path in package.libraries.items() if not os.path.exists(path)]
+            if gone and not package.is_foreign:
+                more = f" and {len(gone) - 1} more libraries" if gone[1:] else ""
+                cause = self._releases[name].cause(
+                    Code.MISSING_LIBRARY,
+                    f"has lost {gone[0]}{more}",
+                    needed=os.path.basename(gone[0]),
+                    source="declared: its RECORD",
+                )
+                yield Finding(cause, True)
+
+    def _reworded(self, cause: Cause) -> Cause:
+        """There is neither a wheel nor a lock here, and a libtorch may not give its version."""
+        source = cause.source
+        for release in self._releases.values():
+            source = source.replace(release.file.name, f"the installed {release.name}")
+        version = "" if cause.version.partition("+")[0] == "0" else cause.version
+        problem = cause.problem.replace("the lock", "the environment")
+        return replace(cause, problem=problem, source=source, version=version)

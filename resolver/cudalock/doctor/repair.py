@@ -1,0 +1,85 @@
+"""The request that would replace a faulty environment, with as little changed as possible."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from packaging.requirements import Requirement
+
+from cudalock.doctor.examine import Examination
+from cudalock.doctor.patient import Package, Patient
+from cudalock.errors import BadInput, Incompatible, NoAnswer
+from cudalock.explain.refusal import resolve_or_explain
+from cudalock.facts.torch import family
+from cudalock.model.causes import Code, Fix
+from cudalock.model.host import Host
+from cudalock.sources.repository import Repository
+from cudalock.urls import local_path
+
+_MAX_OTHERS = 20
+
+
+@dataclass(frozen=True)
+class Repair:
+    fixes: tuple[Fix, ...] = ()
+    hints: tuple[str, ...] = ()
+
+
+def repair(patient: Patient, found: Examination, host: Host, repository: Repository) -> Repair:
+    """The verdict stands without an index, so a failure to reach one is only a hint."""
+    names = _names(patient, found)
+    flags: dict[str, str | None] = {"python": host.python.series} if patient.python else {}
+    if found.request.cuda and found.request.cuda.is_cpu:
+        flags["cuda"] = "cpu"
+    host = replace(host, python=replace(host.python, patch=None)) if patient.python else host
+    hints = []
+    if any(c.source == "observed" and c.code is not Code.MISSING_LIBRARY for c in found.causes):
+        hints.append("only loading shows that fault, so add --validate to `cudalock resolve`")
+    unsolved = f"`cudalock resolve {' '.join(names)}` picks releases that work together"
+    try:
+        texts = {n: text for n in names for text in _pin(n, patient.packages[n], repository)}
+        if left := [
+            name for name in dict.fromkeys([*names, *found.requested]) if name not in texts
+        ]:
+            more = f" and {len(left) - 3} more" if left[3:] else ""
+            hints.append(f"the fixes leave out {', '.join(left[:3])}{more}")
+        if not texts:
+            return Repair(hints=(f"no index has these packages; {unsolved}",))
+        pins = tuple(texts.values())
+        requirements = tuple(map(Requirement, pins))
+        request = replace(found.request, requirements=requirements, texts=pins, no_compile=True)
+        resolve_or_explain(request, host, repository)
+        fixes: tuple[Fix, ...] = (Fix("Lock these afresh, and install in a new --prefix", pins),)
+    except Incompatible as refusal:
+        fixes = refusal.fixes
+        hints += refusal.hints if fixes else [*refusal.hints, unsolved]
+    except (BadInput, NoAnswer) as error:
+        return Repair(hints=(f"no repair was solved: {error}", unsolved))
+    merged = (replace(fix, flags=tuple((flags | dict(fix.flags)).items())) for fix in fixes)
+    return Repair(tuple(merged), tuple(hints))
+
+
+def _names(patient: Patient, found: Examination) -> list[str]:
+    """What the user would have asked for. Of a crowded environment, only the GPU stack."""
+    others = [name for name in found.requested if name not in found.stack]
+    others = [name for name in others if not patient.packages[name].is_foreign]
+    has_numpy_fault = any(cause.code is Code.NUMPY_ABI for cause in found.causes)
+    names = [
+        *family(),
+        *(name for name in found.requested if name in found.stack),
+        *(others if len(others) <= _MAX_OTHERS else ()),
+        *(cause.package for cause in found.causes if cause.package in found.stack),
+        *(["numpy"] if has_numpy_fault else ()),
+    ]
+    return [name for name in dict.fromkeys(names) if name in patient.packages]
+
+
+def _pin(name: str, package: Package, repository: Repository) -> Iterator[str]:
+    """Nothing for a package that can no longer be had, or comes from a folder or repository."""
+    version = package.metadata.version
+    path = local_path(package.origin)
+    if package.origin.endswith(".whl") and (not path or path.is_file()):
+        yield f"{name} @ {package.origin}"
+    elif (not package.origin or package.origin.endswith(".whl")) and repository.files(name):
+        # conda's builds add their own suffixes, and a libtorch may not give its version.
+        number = version.base_version if package.is_foreign else version.public
+        yield f"{name}=={number}" if any(version.release) else name

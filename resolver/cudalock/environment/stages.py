@@ -1,0 +1,156 @@
+"""The four stages, under one set of variables: link, import, driver and kernel."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+
+from cudalock.environment.linking import Installed
+from cudalock.environment.plan import KERNEL_PROBES, Plan
+from cudalock.environment.probing import Check, run_probe
+from cudalock.host.system import bare_host, library_path
+from cudalock.logs.recognise import recognise
+from cudalock.model.causes import Cause, Code
+from cudalock.model.host import Host
+
+_DRIVER_FILES = ("libcuda.so*", "libnvidia-*.so*", "libdxcore.so*")
+_NO_GPU = "there is no GPU to run on"
+_NO_DRIVER = "libcuda.so.1: cannot open shared object file"
+FROM_ELSEWHERE = "in place of the environment's copy"
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    checks: tuple[Check, ...] = ()
+    skipped: str = ""
+    """Why it was not run."""
+
+    @property
+    def status(self) -> str:
+        if self.skipped:
+            return "skipped"
+        return "failed" if any(check.failure for check in self.checks) else "passed"
+
+
+@dataclass(frozen=True)
+class Run:
+    variables: tuple[str, ...]
+    """The influential variables that were set. Empty for the clean run."""
+    stages: tuple[Stage, ...]
+
+    @property
+    def lacked_gpu(self) -> bool:
+        return any(stage.skipped == _NO_GPU for stage in self.stages)
+
+    def causes(self) -> list[Cause]:
+        """One for each distinct failure: a library that fails to link fails to import too."""
+        causes: dict[str, Cause] = {}
+        setting = f" with your {' and '.join(self.variables)}" if self.variables else ""
+        for stage in self.stages:
+            for check in stage.checks:
+                if check.failure and check.failure not in causes:
+                    failed = (
+                        f"failed the {stage.name} stage"
+                        if check.package
+                        else f"the {stage.name} stage failed"
+                    )
+                    causes[check.failure] = Cause(
+                        _code(stage.name, check.failure),
+                        f"{failed}{setting} at {check.name}",
+                        package=check.package,
+                        found=check.failure,
+                        source="observed",
+                    )
+        return list(causes.values())
+
+
+@dataclass(frozen=True)
+class Runner:
+    environment: Installed
+    plan: Plan
+    host: Host
+    python: Path
+    time_limit: float
+    report: Callable[[str], None]
+    unloaded: list[str] = field(default_factory=list)
+    """What could not be tried, for want of a driver."""
+
+    def run(self, names: tuple[str, ...], variables: Mapping[str, str]) -> Run:
+        """`names` has the variables to mention in causes."""
+        return Run(names, tuple(_stages(self.plan, self.host, partial(self.probe, variables))))
+
+    def probe(self, variables: Mapping[str, str], name: str, **extra: object) -> tuple[Check, ...]:
+        self.report(f"running the {name} probe")
+        given = {**asdict(self.plan), "has_driver": not self.host.lacks_gpu, **extra}
+        blame = partial(_culprit, self.environment, self.plan, name)
+        checks = run_probe(self.python, name, given, variables, self.time_limit, blame)
+        # A machine with no GPU has no driver, which is no fault of a lock made for one.
+        if self.plan.use_gpu and self.host.lacks_gpu:
+            for check in [c for c in checks if _NO_DRIVER in (c.failure or "")]:
+                self.unloaded.append(f"{check.name}: it loads only where there is a driver")
+                checks.remove(check)
+        return tuple(checks)
+
+
+@contextmanager
+def driver_alone() -> Iterator[dict[str, str]]:
+    """Some containers offer the driver only through LD_LIBRARY_PATH. Take that, and no more."""
+    with tempfile.TemporaryDirectory(prefix="cudalock-driver-") as links:
+        for folder in library_path():
+            for file in (file for pattern in _DRIVER_FILES for file in folder.glob(pattern)):
+                if not Path(links, file.name).is_symlink():
+                    Path(links, file.name).symlink_to(file.absolute())
+        yield {"LD_LIBRARY_PATH": links} if any(Path(links).iterdir()) else {}
+
+
+def _stages(plan: Plan, host: Host, probe: Callable[..., tuple[Check, ...]]) -> Iterator[Stage]:
+    no_framework = "no GPU framework that cudalock has a probe for is installed"
+    has_libraries = plan.frameworks or plan.libraries
+    link = Stage("link", probe("link")) if has_libraries else Stage("link", skipped=no_framework)
+    yield link
+    yield Stage("import", probe("imports"))
+
+    if not plan.use_gpu:
+        driver = Stage("driver", skipped=plan.without_gpu)
+    elif host.driver_problem:
+        driver = Stage("driver", (Check("the driver", host.driver_problem),))
+    else:
+        checks = () if host.lacks_gpu else probe("driver")
+        driver = Stage("driver", checks, skipped="" if checks else _NO_GPU)
+    yield driver
+
+    if driver.skipped or not plan.frameworks:
+        yield Stage("kernel", skipped=driver.skipped or no_framework)
+    elif "failed" in (driver.status, link.status):
+        yield Stage("kernel", skipped="an earlier stage failed")
+    else:
+        results = (probe(KERNEL_PROBES[name], gpus=len(driver.checks)) for name in plan.frameworks)
+        yield Stage("kernel", tuple(check for checks in results for check in checks))
+
+
+def _culprit(
+    environment: Installed, plan: Plan, probe: str, check: str, files: Sequence[str]
+) -> str:
+    """The package whose code was last to run, passing over the frameworks that it called."""
+    if probe == "driver":
+        return ""
+    if probe not in ("link", "imports"):
+        return next(name for name, kernel in KERNEL_PROBES.items() if kernel == probe)
+    for file in reversed(files):
+        if (owner := environment.owner(file)) not in ("", "numpy", *plan.frameworks):
+            return owner
+    owners = {library.name: library.package for library in plan.libraries}
+    owners |= {module: name for name, modules in plan.modules.items() for module in modules}
+    return owners.get(check, "")
+
+
+def _code(stage: str, failure: str) -> Code:
+    if stage == "driver":
+        return Code.DRIVER_BROKEN
+    if FROM_ELSEWHERE in failure:
+        return Code.SHADOWED_LIBRARY
+    causes = recognise(failure, bare_host()).causes
+    return causes[0].code if causes else Code.VALIDATION_FAILED

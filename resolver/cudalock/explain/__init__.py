@@ -1,0 +1,1 @@
+"""Why a request cannot work, and what would."""

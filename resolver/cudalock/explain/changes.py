@@ -1,0 +1,241 @@
+"""From a set of changes, such as "this pin may move", to a fix with exact values."""
+
+import copy
+import math
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Final, Literal
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from cudalock.explain.hosts import last_branch, other_distros, other_drivers
+from cudalock.explain.problem import Asked, Fact, Problem, Solver
+from cudalock.facts.distros import how_to_install
+from cudalock.facts.symptoms import driver_cure
+from cudalock.host.hostfile import parse_facts
+from cudalock.host.target import overlay
+from cudalock.model.causes import Cause, Code, Fix
+from cudalock.model.host import Host
+from cudalock.model.request import CudaChoice
+from cudalock.solve.gpu import cuda_choice
+from cudalock.solve.resolve import Pin, Resolution, Unresolvable
+
+CPU: Final = "cpu"
+_DOUBTS = (Code.TORCH_ABI, Code.CXX_ABI, Code.NUMPY_ABI, Code.GPU_UNSUPPORTED)
+
+
+@dataclass(frozen=True)
+class Loosen:
+    asked: Asked
+
+
+@dataclass(frozen=True)
+class Remove:
+    asked: Asked
+
+
+Change = Loosen | Remove | Fact | Literal["cpu"]
+
+
+def settle(
+    problem: Problem, changes: Collection[Change], causes: Sequence[Cause], solver: Solver
+) -> Fix | Unresolvable | None:
+    """The refusal if the changes are not enough, or None if they lead to nothing worth offering."""
+    draft = _Draft(problem, changes, solver)
+    if not draft.texts:
+        return None
+    outcome = draft.choose_python()
+    if outcome or not (draft.choose_distro() and draft.choose_driver()):
+        return outcome
+    draft.repair_host(causes)
+    return draft.pinned()
+
+
+def unpinned(problem: Problem, changes: Collection[Change], solver: Solver) -> Fix | None:
+    """The same requirements with no versions at all, if that gives other releases."""
+    return _Draft(problem, changes, solver).unpinned()
+
+
+class _Draft:
+    """A fix in the making. A fact that is still to be chosen refuses nothing."""
+
+    def __init__(self, problem: Problem, changes: Collection[Change], solver: Solver) -> None:
+        self._problem = problem
+        self._solver = solver
+        self._changes = changes
+        self._open = {fact for fact in Fact if fact in changes}
+        self._host = problem.host
+        self._flags: dict[str, str | None] = {}
+        self._steps: list[str] = []
+        self._is_action = False
+        asked = [member for member in problem.members() if isinstance(member, Asked)]
+        self.texts = {each: problem.text(each) for each in asked if Remove(each) not in changes}
+        self._loose = [each for each in self.texts if Loosen(each) in changes]
+        self._requirements = {each: self._original(each) for each in self.texts}
+        self._requirements |= {each: _with(self._original(each), "") for each in self._loose}
+        self._steps += [f"leave out {each.name}" for each in asked if each not in self.texts]
+        # Compiling is no fix, and merely learning what such an sdist needs can take gigabytes.
+        self._request = replace(problem.request, no_compile=True)
+        self._change_choices()
+
+    def _original(self, asked: Asked) -> Requirement:
+        return self._problem.request.requirements[asked.position]
+
+    def _change_choices(self) -> None:
+        request = self._request
+        if Fact.CUTOFF in self._open:
+            self._request = replace(request, exclude_newer=None)
+            self._note("leave out --exclude-newer", exclude_newer=None)
+        if CPU in self._changes:
+            self._note("do without the GPU", cuda=CPU)
+        elif Fact.CUDA in self._open:
+            self._note(f"leave out --cuda {request.cuda}", cuda=None)
+        elif (
+            cuda_choice(request, self._host)
+            == CudaChoice()
+            != cuda_choice(self._now().request, self._host)
+        ):
+            self._flags["cuda"] = CPU  # The pin that implied it has gone.
+        if "cuda" in self._flags:
+            self._request = replace(
+                self._request, cuda=CudaChoice() if self._flags["cuda"] else None
+            )
+        self._open -= {Fact.CUDA, Fact.CUTOFF}
+
+    def _note(self, step: str, **flags: str | None) -> None:
+        self._steps.append(step)
+        self._flags |= flags
+
+    def _now(self, host: Host | None = None, *, near: bool = True) -> Problem:
+        wanted = tuple(self._original(each) for each in self._loose if near)
+        problem = Problem(replace(self._request, near=wanted), host or self._host)
+        problem = problem.asking(self._requirements.values())
+        return problem.without(self._open) if self._open else problem
+
+    def _given(self, **flags: str) -> Host:
+        return overlay(self._host, parse_facts(flags, str))
+
+    def choose_python(self) -> Unresolvable | None:
+        if Fact.PYTHON not in self._open:
+            return self._solver.refusal(self._now())
+        outcome = self._solver.on_any_python(self._now())
+        if isinstance(outcome, Unresolvable):
+            return outcome
+        self._open.remove(Fact.PYTHON)
+        if (python := outcome.host.python) != self._host.python:
+            self._host = self._given(python=str(python))
+            self._note(f"use Python {python}", python=str(python))
+        return None
+
+    def choose_distro(self) -> bool:
+        if Fact.SYSTEM not in self._open:
+            return True
+        self._open.remove(Fact.SYSTEM)
+        for distro in other_distros(self._host):
+            if not self._solver.refusal(self._now(host := self._given(distro=str(distro)))):
+                self._host = host
+                step = f"use {distro} (glibc {distro.glibc}; a container will do)"
+                self._note(step, distro=str(distro), glibc=None)
+                return True
+        return False
+
+    def choose_driver(self) -> bool:
+        if Fact.DRIVER not in self._open:
+            return True
+        self._open.remove(Fact.DRIVER)
+        hosts = [self._given(driver=str(driver)) for driver in other_drivers(self._host)]
+        lowest = bisect_left(
+            hosts, True, key=lambda host: not self._solver.refusal(self._now(host))
+        )
+        if lowest == len(hosts):
+            return False
+        self._host = hosts[lowest]
+        self._open.discard(Fact.BROKEN_DRIVER)
+        driver, last = self._host.driver, last_branch(self._host)
+        newer = " or newer" if last == math.inf else f" or newer, up to {last}"
+        step = f"install driver {driver}{newer if driver and driver.branch < last else ''}"
+        self._note(step, driver=str(driver))
+        return True
+
+    def repair_host(self, causes: Sequence[Cause]) -> None:
+        """What no flag can say."""
+        host = self._host
+        if Fact.BROKEN_DRIVER in self._open and host.driver_problem:
+            self._note(driver_cure(host.driver_problem))
+            self._is_action = True
+        if Fact.LIBRARIES in self._open and host.libraries:
+            self._open.remove(Fact.LIBRARIES)
+            sonames = sorted({c.needed for c in causes if c.code is Code.MISSING_LIBRARY})
+            self._host = replace(host, libraries=(*host.libraries, *sonames))
+            for soname in sonames:
+                command = how_to_install(soname, host.distro)
+                self._note(f"install {soname} on the host" + (f" ({command})" if command else ""))
+            self._is_action = True
+
+    def pinned(self) -> Fix | None:
+        resolution = self._solver.resolution(self._now())
+        if not resolution or self._is_escape(resolution):
+            return None
+        moved = self._moved(resolution)
+        for asked, pin in moved.items():
+            labelled = "+" in str(self._original(asked).specifier)
+            version = pin.version if labelled else pin.version.public
+            self._requirements[asked] = _with(self._original(asked), f"=={version}")
+        self._requirements |= {a: self._original(a) for a in self._loose if a not in moved}
+        if self._loose:
+            resolution = self._solver.resolution(self._now(near=False))
+        steps = [f"use {_listed([str(pin) for pin in moved.values()])}"] if moved else []
+        return self._fix([*steps, *self._steps], resolution) if resolution else None
+
+    def unpinned(self) -> Fix | None:
+        nearest = self._solver.resolution(self._now())
+        newest = self._solver.resolution(self._now(near=False))
+        if not (nearest and newest) or (moved := self._moved(newest)) == self._moved(nearest):
+            return None
+        if self._is_escape(newest):
+            return None
+        pins = "pins" if self._loose[1:] else "pin"
+        return self._fix(
+            [f"drop the {pins}, for {_listed(list(map(str, moved.values())))}"], newest
+        )
+
+    def _moved(self, resolution: Resolution) -> dict[Asked, Pin]:
+        pins = {pin.name: pin for pin in resolution.pins}
+        return {
+            asked: pins[asked.name]
+            for asked in self._loose
+            if asked.name in pins
+            if not self._original(asked).specifier.contains(pins[asked.name].version, True)
+        }
+
+    def _is_escape(self, resolution: Resolution) -> bool:
+        """Moving to a release that is too old or too obscure to be judged is no cure."""
+        moved = {asked.name for asked in self._moved(resolution)}
+        if not resolution.use_gpu:  # There a CUDA build of torch is a last resort, and will do.
+            moved.discard("torch")
+        return any(w.code is Code.LAST_RESORT and w.package in moved for w in resolution.warnings)
+
+    def _fix(self, steps: list[str], resolution: Resolution) -> Fix | None:
+        if not steps:
+            return None
+        message = _listed(steps)
+        if doubts := sorted({w.code for w in resolution.warnings if w.code in _DOUBTS}):
+            message += f"; this has a warning [{', '.join(doubts)}]"
+        action = Fix.saying(message)
+        if self._is_action:
+            return action
+        texts = self.texts | {asked: str(self._requirements[asked]) for asked in self._loose}
+        return Fix(action.message, tuple(dict.fromkeys(texts.values())), tuple(self._flags.items()))
+
+
+def _with(requirement: Requirement, specifier: str) -> Requirement:
+    changed = copy.copy(requirement)
+    changed.specifier = SpecifierSet(specifier)
+    return changed
+
+
+def _listed(items: list[str]) -> str:
+    items = list(dict.fromkeys(items))
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -1,0 +1,197 @@
+"""A request on a host, taken apart into members that can be left out one by one."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from cudalock.errors import BadInput, NoAnswer
+from cudalock.host.platforms import PYTHONS
+from cudalock.model.causes import Allowances, Code
+from cudalock.model.host import Gpu, Host
+from cudalock.model.request import Request
+from cudalock.solve.gpu import cuda_choice
+from cudalock.solve.resolve import Resolution, Unresolvable, check, resolve
+from cudalock.sources.repository import Repository
+
+# Beyond any wheel's tag. An unknown glibc would not do, since that is taken for an old one.
+_ANY_GLIBC = Version("2.60")
+_ANY_GPU = Gpu("", None)
+
+
+@dataclass(frozen=True)
+class Asked:
+    """One requirement of the request."""
+
+    position: int
+    name: str
+
+
+class Fact(Enum):
+    """Each has the codes of the causes that it can bring about."""
+
+    CUDA = (Code.CUDA_MISMATCH,)
+    CUTOFF = (Code.NO_BUILD, Code.VERSION_CONFLICT)
+    BROKEN_DRIVER = (Code.DRIVER_BROKEN,)
+    DRIVER = (Code.DRIVER_TOO_OLD, Code.GPU_UNSUPPORTED)
+    SYSTEM = (Code.GLIBC_TOO_OLD, Code.LIBSTDCXX_TOO_OLD, Code.EXECUTABLE_STACK)
+    LIBRARIES = (Code.MISSING_LIBRARY,)
+    PYTHON = (Code.NO_BUILD,)
+
+
+Member = Asked | Gpu | Fact
+
+
+class Undecided(Exception):
+    """A solve had no answer."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    request: Request
+    host: Host
+
+    def members(self) -> list[Member]:
+        request, host = self.request, self.host
+        choice = cuda_choice(request, host)
+        use_gpu = not (choice and choice.is_cpu)
+        present = {
+            Fact.CUDA: use_gpu and request.cuda,
+            Fact.CUTOFF: request.exclude_newer,
+            Fact.BROKEN_DRIVER: use_gpu and host.driver_problem,
+            Fact.DRIVER: use_gpu and (host.driver or host.driver_cuda),
+            Fact.SYSTEM: host.is_linux,
+            Fact.LIBRARIES: host.libraries,
+            Fact.PYTHON: True,
+        }
+        return [
+            *(Asked(n, canonicalize_name(r.name)) for n, r in enumerate(request.requirements)),
+            *(gpu for gpu in dict.fromkeys(host.gpus or ()) if use_gpu and gpu.capability),
+            *(fact for fact in Fact if present[fact]),
+        ]
+
+    def text(self, asked: Asked) -> str:
+        return str((self.request.texts or self.request.requirements)[asked.position])
+
+    def label(self, member: Member) -> str:
+        if isinstance(member, Asked):
+            return self.text(member)
+        if isinstance(member, Gpu):
+            return member.name or str(member)
+        host = self.host
+        libc = "musl" if host.musl else f"glibc {host.glibc or 'as assumed'}"
+        return {
+            Fact.CUDA: f"--cuda {self.request.cuda}",
+            Fact.CUTOFF: "--exclude-newer",
+            Fact.BROKEN_DRIVER: "the driver's fault",
+            Fact.DRIVER: f"driver {host.driver or f'for CUDA {host.driver_cuda}'}",
+            Fact.SYSTEM: f"{host.distro} ({libc})" if host.distro else libc,
+            Fact.LIBRARIES: "the host's libraries",
+            Fact.PYTHON: f"Python {host.python}",
+        }[member]
+
+    def without(self, members: Iterable[Member]) -> "Problem":
+        """Drop requirements, and make facts refuse nothing. Python is left as it is."""
+        gone = set(members)
+        request, host = self.request, self.host
+        choice = cuda_choice(request, host)
+        if choice and choice.is_cpu:  # It may be implied by a requirement that is dropped.
+            request = replace(request, cuda=choice)
+        elif choice or host.gpus or host.driver or host.driver_problem:
+            gpus = tuple(gpu for gpu in host.gpus or () if gpu not in gone)
+            host = replace(host, gpus=gpus or (_ANY_GPU,))
+        if Fact.CUDA in gone:
+            request = replace(request, cuda=None)
+        if Fact.CUTOFF in gone:
+            request = replace(request, exclude_newer=None)
+        if Fact.BROKEN_DRIVER in gone:
+            host = replace(host, driver_problem=None)
+        if Fact.DRIVER in gone:
+            host = replace(host, driver=None, driver_cuda=None)
+        if Fact.SYSTEM in gone:
+            host = replace(host, glibc=_ANY_GLIBC, musl=None, glibcxx=None, cxxabi=None)
+            allow = Allowances((*request.allow.entries, Code.EXECUTABLE_STACK))
+            request = replace(request, allow=allow)
+        if Fact.LIBRARIES in gone:
+            host = replace(host, libraries=None)
+        dropped = {member.position for member in gone if isinstance(member, Asked)}
+        kept = (r for n, r in enumerate(request.requirements) if n not in dropped)
+        return Problem(request, host).asking(kept)
+
+    def asking(self, requirements: Iterable[Requirement]) -> "Problem":
+        request = replace(self.request, requirements=tuple(requirements), texts=())
+        return Problem(request, self.host)
+
+    def suspects(self, refusal: Unresolvable) -> list[Member]:
+        """The members that a refusal points to. They are nearly always enough to cause it."""
+        codes = {cause.code for cause in refusal.causes}
+
+        def is_suspect(member: Member) -> bool:
+            if isinstance(member, Asked):
+                return member.name in refusal.asked
+            if member is Fact.PYTHON:
+                return blames_python(refusal)
+            own = Fact.DRIVER.value if isinstance(member, Gpu) else member.value
+            return not codes.isdisjoint(own)
+
+        return list(filter(is_suspect, self.members()))
+
+    def on_other_pythons(self) -> Iterator["Problem"]:
+        """The nearest first, and of two the newer."""
+        own, request = self.host.python, replace(self.request, no_compile=True)
+        for python in sorted(PYTHONS, key=lambda p: (abs(p.minor - own.minor), -p.minor)):
+            if python != own:
+                yield Problem(request, replace(self.host, python=python))
+
+
+def blames_python(refusal: Unresolvable) -> bool:
+    return any(c.code is Code.NO_BUILD and "Python" in c.problem for c in refusal.causes)
+
+
+class Solver:
+    """Solves variations of a problem, for a limited time. Every method raises `Undecided`."""
+
+    def __init__(self, repository: Repository, seconds: float) -> None:
+        self._repository = repository
+        self._deadline = time.monotonic() + seconds
+        self._refusals: dict[Problem, Unresolvable | None] = {}
+        self.trouble = ""
+        """Why the first solve to have no answer had none."""
+
+    def refusal(self, problem: Problem) -> Unresolvable | None:
+        if problem not in self._refusals:
+            try:
+                check(problem.request, problem.host, self._repository, self._deadline)
+                self._refusals[problem] = None
+            except Unresolvable as refusal:
+                self._refusals[problem] = refusal
+            except (BadInput, NoAnswer) as error:
+                raise self._undecided(error) from error
+        return self._refusals[problem]
+
+    def on_any_python(self, problem: Problem) -> Problem | Unresolvable:
+        """The problem on the nearest Python that solves it, or a refusal that holds for all."""
+        if not (first := self.refusal(problem)):
+            return problem
+        if not blames_python(first):
+            return first
+        # One solve with every Python's builds on offer usually saves one for each.
+        mixed = Problem(replace(problem.request, any_python=True), problem.host)
+        others = (other for other in problem.on_other_pythons() if not self.refusal(other))
+        return self.refusal(mixed) or next(others, first)
+
+    def resolution(self, problem: Problem) -> Resolution | None:
+        try:
+            return resolve(problem.request, problem.host, self._repository, self._deadline)
+        except Unresolvable:
+            return None
+        except (BadInput, NoAnswer) as error:
+            raise self._undecided(error) from error
+
+    def _undecided(self, error: Exception) -> Undecided:
+        self.trouble = self.trouble or str(error).partition("\n")[0]
+        return Undecided()

@@ -1,0 +1,80 @@
+"""Kinds of error message, and what can cause each."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from cudalock.facts.tables import read_text
+from cudalock.model.causes import Code
+
+
+@dataclass(frozen=True)
+class Condition:
+    when: str = ""
+    unless: str = ""
+
+    def holds(self, log: str) -> bool:
+        is_barred = self.unless and re.search(self.unless, log)
+        return bool(re.search(self.when, log)) and not is_barred
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A possible cause. Its texts are templates."""
+
+    code: Code
+    condition: Condition
+    with_clue: str
+    without_clue: str
+    says: str
+    found: str = ""
+    needed: str = ""
+    check: str = ""
+    cure: str = ""
+
+
+@dataclass(frozen=True)
+class Kind:
+    id: str
+    pattern: re.Pattern[str]
+    condition: Condition
+    suspects: tuple[Suspect, ...]
+    """Likeliest first."""
+    source: str
+    vague: bool
+    """Whether it often merely follows from another message."""
+    harmless: str
+
+
+@cache
+def kinds() -> tuple[Kind, ...]:
+    tables = {table["id"]: table for table in tomllib.loads(read_text("symptoms.toml"))["kind"]}
+    return tuple(
+        Kind(
+            name,
+            re.compile(table["match"]),
+            Condition(table.get("when", ""), table.get("unless", "")),
+            tuple(map(_suspect, tables[table.get("same_as", name)].get("cause", ()))),
+            table["source"].split(" | ")[0],
+            table.get("vague", False),
+            table.get("harmless", ""),
+        )
+        for name, table in tables.items()
+    )
+
+
+def driver_cure(problem: str) -> str:
+    """What to do about a fault that detection has put into words."""
+    cures = (
+        kind.suspects[0].cure for kind in kinds() if kind.suspects and kind.pattern.search(problem)
+    )
+    return next(cures, "repair the driver, until `cudalock host` shows no problem")
+
+
+def _suspect(table: dict[str, Any]) -> Suspect:
+    texts = dict(table)
+    condition = Condition(texts.pop("when", ""), texts.pop("unless", ""))
+    code, clues = Code(texts.pop("code")), (texts.pop("with", ""), texts.pop("without", ""))
+    return Suspect(code, condition, *clues, **texts)

@@ -1,0 +1,1 @@
+"""Recognising pasted error messages."""

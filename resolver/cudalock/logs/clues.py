@@ -1,0 +1,220 @@
+"""What the versions, paths and symbols in one message show, given the shipped facts."""
+
+import re
+from functools import cached_property
+
+from packaging.version import Version
+
+from cudalock import rules
+from cudalock.binary.demangle import demangle, shortened
+from cudalock.facts import nvidia, torch
+from cudalock.facts.distros import oldest_with
+from cudalock.facts.toolkits import first_to_compile, toolkit_for, toolkits
+from cudalock.model import names, symbols
+from cudalock.model.cuda import Capability, CudaVersion
+from cudalock.model.host import Gpu, Host
+from cudalock.model.ranges import version_ranges
+
+_LOOK_BACK = 600
+_LIBRARY = re.compile(r"[^\s'\"`(:]+\.(?:so[.\d]*|dll|pyd)\b")
+_LIBC = re.compile(r"/lib(c|m|pthread|stdc\+\+)\.so")
+_PACKAGE = re.compile(r"(?:site|dist)-packages[/\\](\w+)")
+_TORCH = re.compile(
+    r"(?i)torch(?: version|\.__version__) ?[:=] ?(\d\.\d\d?\.\d\d?(?:\+cpu|\+cu\d+)?)\b(?!\+)"
+)
+_SDK = re.compile(r"sdk[/\\](\d[\w.-]{1,30})[/\\]")
+
+
+class Clues:
+    """By name: a group of the match, or a property here. A clue that is missing is empty."""
+
+    def __init__(self, match: re.Match[str], log: str, host: Host) -> None:
+        self._groups = {name: text for name, text in match.groupdict().items() if text}
+        self._before = log[max(0, match.start() - _LOOK_BACK) : match.start()]
+        self._log = log
+        self._host = host
+
+    def __getitem__(self, name: str) -> str:
+        return str(self._groups.get(name) or getattr(self, name, None) or "")
+
+    def weight(self) -> tuple[Version, int]:
+        """Among messages of one kind, the one that asks the most and says the most leads."""
+        return Version(self._symbol_version.partition("_")[2] or "0"), len(self._groups)
+
+    @property
+    def subject(self) -> str:
+        """What sets it apart from other messages of its kind."""
+        return self._groups.get("soname") or self._groups.get("opened", "")
+
+    # Paths
+
+    @cached_property
+    def path(self) -> str:
+        """The library that the message is about."""
+        if own := self._groups.get("path"):
+            folder = re.search(r"[^\s'\"`(:]*/$", self._before)
+            return (folder[0] if folder and "/" not in own else "") + own
+        earlier = (path for path in reversed(_LIBRARY.findall(self._before)))
+        return next((p for p in earlier if not _LIBC.search(p) and p != self.subject), "")
+
+    @property
+    def needer(self) -> str:
+        *_, name = re.split(r"[/\\]", self.path)
+        package = _PACKAGE.search(self.path)
+        if not package or package[1] in name or "/../" in self.path:
+            return name
+        return f"{package[1]}'s {name}"
+
+    @property
+    def who(self) -> str:
+        return self.needer or "the program"
+
+    @property
+    def library(self) -> str:
+        named = self.subject or self._groups.get("globbed") or self.path
+        return re.split(r"[/\\]", named)[-1]
+
+    @property
+    def install(self) -> str:
+        return rules.where_to_get(self.library, self._host)
+
+    @property
+    def library_cuda(self) -> str:
+        if cudnn := re.fullmatch(r"libcudnn\w*\.so\.(\d+)", self.library):
+            return f"cuDNN {cudnn[1]}"
+        if self.library.startswith("libnvToolsExt"):  # It is dropped, never renumbered.
+            return ""
+        majors = nvidia.providers_of(self.library)
+        return f"CUDA {min(majors)}" if len(majors) == 1 else ""
+
+    @property
+    def sdk(self) -> str:
+        return match[1] if (match := _SDK.search(self._log)) else ""
+
+    @property
+    def distros(self) -> str:
+        family, _, number = self._symbol_version.partition("_")
+        return " or ".join(map(str, oldest_with(family.lower(), Version(number)))) if number else ""
+
+    @property
+    def _symbol_version(self) -> str:
+        glibc = self._groups.get("glibc")
+        return f"GLIBC_{glibc}" if glibc else self._groups.get("cxx", "")
+
+    # The driver and the GPU
+
+    @property
+    def driver(self) -> str:
+        return "" if self._host.driver_problem else str(self._host.driver or "")
+
+    @property
+    def cuda(self) -> CudaVersion | None:
+        if encoded := int(self._groups.get("encoded_cuda", 0)):
+            return CudaVersion(encoded // 1000, encoded % 1000 // 10)
+        if "cuda" in self._groups:
+            return CudaVersion.parse(self._groups["cuda"])
+        return first_to_compile(self._groups["isa"]) if "isa" in self._groups else None
+
+    @property
+    def full_driver(self) -> int | None:
+        """The first branch that supports that CUDA fully."""
+        toolkit = toolkit_for(self.cuda) if self.cuda else None
+        return toolkit.driver_branch if toolkit and toolkit.cuda == self.cuda else None
+
+    @property
+    def next_driver(self) -> str:
+        """What the next CUDA major needs, which is the least that can help from CUDA 11 on."""
+        later = (t for t in toolkits() if self.cuda and t.cuda.major > self.cuda.major >= 11)
+        return next((f"at least {toolkit.linux_floor.branch}" for toolkit in later), "")
+
+    @property
+    def capability(self) -> Capability | None:
+        if "gpu" in self._groups:
+            return Capability.parse(self._groups["gpu"])
+        known = {gpu.capability for gpu in self._host.gpus or ()}
+        return known.pop() if len(known) == 1 else None
+
+    @property
+    def first_toolkit(self) -> CudaVersion | None:
+        gpu = self.capability
+        return next((t.cuda for t in toolkits() if gpu and t.newest_gpu >= gpu), None)
+
+    @property
+    def last_toolkit(self) -> CudaVersion | None:
+        """For a GPU that the newest toolkit has dropped."""
+        if not (gpu := self.capability) or gpu >= toolkits()[-1].oldest_gpu:
+            return None
+        able = [toolkit.cuda for toolkit in toolkits() if toolkit.oldest_gpu <= gpu]
+        return able[-1] if able else CudaVersion(toolkits()[0].cuda.major - 1, 0)
+
+    @property
+    def torch_for_gpu(self) -> str:
+        host = Host("", self._host.platform, self._host.python, gpus=(Gpu("", self.capability),))
+        builds = torch.pypi_builds()
+        verdicts = {v: rules.judge("", "", b.needs, host, use_gpu=True) for v, b in builds.items()}
+        running = {v for v, verdict in verdicts.items() if not (verdict.causes or verdict.warnings)}
+        return version_ranges(running, list(builds))
+
+    # torch's symbols and names
+
+    @cached_property
+    def torch(self) -> str:
+        """Its version, if the log shows just one."""
+        versions = set(_TORCH.findall(self._log))
+        return str(versions.pop()) if len(versions) == 1 else ""
+
+    @cached_property
+    def _signature(self) -> str:
+        return self._groups.get("name") or demangle(self._groups.get("symbol", ""))
+
+    @property
+    def demangled(self) -> str:
+        return shortened(self._signature)
+
+    @cached_property
+    def _cxx11(self) -> bool | None:
+        """The string ABI that the symbol shows, unless the log's torch is known to share it."""
+        shown = symbols.takes_cxx11_strings(self._groups.get("symbol") or self._signature)
+        if shown is None and re.search(r"std::(basic_)?string\b", self._signature):
+            shown = False
+        build = torch.pypi_builds().get(Version(self.torch)) if self.torch else None
+        return None if build and build.cxx11 == shown else shown
+
+    @property
+    def strings(self) -> str:
+        return "" if self._cxx11 is None else symbols.STRING_ABIS[self._cxx11]
+
+    @property
+    def other_abi(self) -> str:
+        return str(not self._cxx11)
+
+    @property
+    def other_abi_flag(self) -> str:
+        return str(int(not self._cxx11))
+
+    @cached_property
+    def _having_symbol(self) -> list[Version]:
+        return torch.exports().having([self._groups.get("symbol", "")])
+
+    @property
+    def torch_with_symbol(self) -> str:
+        return version_ranges(set(self._having_symbol), torch.exports().releases)
+
+    @property
+    def torch_has_symbol(self) -> bool:
+        if not self.torch or self.strings:
+            return False
+        return Version(Version(self.torch).public) in self._having_symbol
+
+    @property
+    def python_name(self) -> str:
+        parts = ("module", "submodule", "name")
+        return ".".join(self._groups[part] for part in parts if part in self._groups)
+
+    @property
+    def torch_with_name(self) -> str:
+        table = torch.python_names()
+        entries = (self.python_name, names.module(self.python_name))
+        return version_ranges(
+            {v for entry in entries for v in table.having([entry])}, table.releases
+        )

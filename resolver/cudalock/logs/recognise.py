@@ -1,0 +1,101 @@
+"""From the text of an error to its possible causes, likeliest first."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cudalock.facts.symptoms import Kind, Suspect, kinds
+from cudalock.host.pasted import plain_text
+from cudalock.logs.clues import Clues
+from cudalock.model.causes import Cause, Code, Fix
+from cudalock.model.host import Host
+
+_MAX_MATCHES = 200
+"""Of one kind."""
+_MAX_LIBRARIES = 3
+# What launchers and loggers put before each line, and so in the middle of a wrapped message.
+_PREFIX = re.compile(r"^(?:[ \t>#│|]|\[rank\d+\]:)+", re.MULTILINE)
+_OPTIONAL = re.compile(r"\[([^\[\]]*)\]")
+_FIELD = re.compile(r"\{(\w+)\}")
+
+
+@dataclass(frozen=True)
+class Recognition:
+    causes: tuple[Cause, ...]
+    fixes: tuple[Fix, ...]
+    notes: tuple[str, ...]
+    """About messages that are no fault of the environment."""
+
+
+def recognise(text: str, host: Host) -> Recognition:
+    """`host` is whatever is known of the machine that printed it."""
+    log = " ".join(_PREFIX.sub("", plain_text(text)).split())
+    found = list(_matches(log, host))
+    faults = [(kind, clues) for kind, clues in found if kind.suspects]
+    sharp = [(kind, clues) for kind, clues in faults if not kind.vague]
+    causes: dict[str, Cause] = {}
+    cures: list[tuple[int, str]] = []
+    for kind, clues in faults:
+        if kind.vague and not _stands_alone(kind, sharp):
+            continue
+        suspects = [each for each in kind.suspects if _is_possible(each, clues, log)]
+        for rank, suspect in enumerate(suspects, start=1):
+            cause = Cause(
+                suspect.code,
+                _filled(suspect.says, clues),
+                found=_filled(suspect.found, clues),
+                needed=_filled(suspect.needed, clues),
+                source=f"recorded: {kind.source}",
+                file=clues.path,
+                check=_filled(suspect.check, clues) if suspects[1:] else "",
+                rank=rank,
+            )
+            causes.setdefault(cause.problem, cause)
+            cures.append((rank, _filled(suspect.cure, clues)))
+    ordered = dict.fromkeys(cure for _, cure in sorted(cures, key=lambda pair: pair[0]) if cure)
+    return Recognition(
+        tuple(causes.values()),
+        tuple(map(Fix.saying, ordered)),
+        tuple(dict.fromkeys(kind.harmless for kind, _ in found if kind.harmless)),
+    )
+
+
+def _stands_alone(vague: Kind, sharp: list[tuple[Kind, Clues]]) -> bool:
+    """A kernel that fails to start is a fault of its own, unless the log has said why."""
+    code = vague.suspects[0].code
+    if code is Code.GPU_UNSUPPORTED:
+        return all(kind.suspects[0].code is not code for kind, _ in sharp)
+    return not sharp
+
+
+def _matches(log: str, host: Host) -> Iterator[tuple[Kind, Clues]]:
+    """For each kind the most telling match, or one for each of a few libraries."""
+    left = log
+    for kind in kinds():
+        matches = [
+            m for _, m in zip(range(_MAX_MATCHES), kind.pattern.finditer(left), strict=False)
+        ]
+        if not (matches and kind.condition.holds(log)):
+            continue
+        best: dict[str, Clues] = {}
+        for clues in sorted((Clues(m, log, host) for m in matches), key=Clues.weight, reverse=True):
+            best.setdefault(clues.subject, clues)
+        yield from ((kind, clues) for clues in list(best.values())[:_MAX_LIBRARIES])
+        left = kind.pattern.sub(lambda match: "\0" * len(match[0]), left)
+
+
+def _is_possible(suspect: Suspect, clues: Clues, log: str) -> bool:
+    if suspect.with_clue and not clues[suspect.with_clue]:
+        return False
+    return not (suspect.without_clue and clues[suspect.without_clue]) and suspect.condition.holds(
+        log
+    )
+
+
+def _filled(template: str, clues: Clues) -> str:
+    """A part in square brackets is left out if a clue in it is missing."""
+
+    def optional(part: re.Match[str]) -> str:
+        return part[1] if all(clues[name] for name in _FIELD.findall(part[1])) else ""
+
+    return _FIELD.sub(lambda field: clues[field[1]], _OPTIONAL.sub(optional, template))

@@ -1,0 +1,25 @@
+"""What the solver needs of wherever packages are."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from cudalock.binary.members import Archive
+from cudalock.model.host import Python
+from cudalock.sources.metadata import Metadata
+from cudalock.sources.simple import DistFile
+
+
+class Source(Protocol):
+    """`Repository` is the one for indexes, and documents these."""
+
+    report: Callable[[str], None]
+
+    def files(self, name: str) -> list[DistFile] | None: ...
+    def direct_file(self, url: str) -> DistFile: ...
+    def metadata(self, file: DistFile, python: Python) -> Metadata: ...
+    def open(self, file: DistFile) -> AbstractContextManager[Archive]: ...
+    def speculate(self, work: Callable[[], object]) -> None: ...
+    def remember(
+        self, kind: str, file: DistFile, compute: Callable[[], Any], *, costly: bool = False
+    ) -> Any: ...
