@@ -53,7 +53,7 @@ def isolated(request, tmp_path, monkeypatch):
         monkeypatch.setenv("CUDALOCK_CACHE_DIR", str(tmp_path.parent / "real-index-cache"))
         return
     unwanted = ("PIP_", "UV_", "CUDA_", "PYTHONPATH", "LD_", "NETRC", "FORCE_COLOR")
-    unwanted += ("SSL_CERT_", "REQUESTS_CA_", "CURL_CA_")
+    unwanted += ("SSL_CERT_", "REQUESTS_CA_", "CURL_CA_", "VIRTUAL_ENV", "CONDA_PREFIX")
     for name in list(os.environ):
         if name.startswith(unwanted) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
@@ -97,6 +97,21 @@ def cudalock(capsys):
         return Result(code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def snapshot(request, tmp_path):
+    """Compare a whole message with its file. UPDATE_SNAPSHOTS=1 rewrites that."""
+
+    def compare(text, name=""):
+        test = request.node.originalname.removeprefix("test_")
+        path = Path(__file__).with_name("snapshots") / f"{name or test}.txt"
+        text = text.replace(str(tmp_path), "/TMP")
+        if os.environ.get("UPDATE_SNAPSHOTS"):
+            path.write_text(text, encoding="utf-8")
+        assert text == path.read_text(encoding="utf-8")
+
+    return compare
 
 
 @pytest.fixture

@@ -68,8 +68,8 @@ def test_a_refusal_as_json(stack, cudalock):
             "found": "driver 535.183.01",
             "needed": "driver 580 or newer, for CUDA 13",
             "source": "recorded: https://docs.nvidia.com/cuda/cuda-toolkit-release-notes/",
-            "file": "torch-2.11.0-py3-none-any.whl",
-            "conflict": ["torch==2.11.0", "driver 535.183.01"],
+            "file": "torch-2.11.0-cp311-cp311-manylinux_2_28_x86_64.whl",
+            "conflicts": [["torch==2.11.0", "driver 535.183.01"]],
         }
     ]
 

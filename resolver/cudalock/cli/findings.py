@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 from cudalock.binary.demangle import MANGLED, demangle, readable
@@ -32,9 +32,9 @@ def wrapped(text: str, indent: str = "") -> list[str]:
 
 def cause_lines(causes: Sequence[Cause]) -> Iterator[str]:
     shown: set[str] = set()
-    for conflict, group in groupby(causes[:_MAX_CAUSES_SHOWN], key=lambda cause: cause.conflict):
-        if conflict[1:]:
-            yield from wrapped(f"conflict: {' + '.join(conflict)}")
+    for conflicts, group in groupby(causes[:_MAX_CAUSES_SHOWN], key=lambda cause: cause.conflicts):
+        if conflicts and conflicts[0][1:]:
+            yield from wrapped(f"conflict: {_either(conflicts)}")
         for cause in group:
             odds = "less likely: " if cause.rank > 1 else ""
             yield from wrapped(readable(f"{odds}{cause.message} [{cause.code}]"), "  ")
@@ -44,9 +44,16 @@ def cause_lines(causes: Sequence[Cause]) -> Iterator[str]:
         yield f"  and {len(more)} more, which --json lists"
 
 
+def _either(conflicts: Sequence[Sequence[str]]) -> str:
+    """With the members that all have said once: `(a or b) + driver 535`."""
+    common = [member for member in conflicts[0] if all(member in each for each in conflicts)]
+    rests = [" + ".join(member for member in each if member not in common) for each in conflicts]
+    return " + ".join([f"({' or '.join(rests)})", *common] if conflicts[1:] else common)
+
+
 def _details(cause: Cause, shown: set[str]) -> Iterator[str]:
     """Whatever has not been said already."""
-    said = " ".join([cause.message, *cause.conflict])
+    said = " ".join([cause.message, *chain(*cause.conflicts)])
     facts = [
         readable(f"{label}: {text[:_MAX_DETAIL]}")
         for label, text in (("found", cause.found), ("needed", cause.needed))
@@ -54,11 +61,11 @@ def _details(cause: Cause, shown: set[str]) -> Iterator[str]:
     ]
     yield from ["; ".join(facts)] if len("; ".join(facts)) <= WIDTH - 4 else facts
     if cause.check:
-        yield f"so if: {cause.check}"
+        yield f"this one if: {cause.check}"
     # Shipped facts may have been read from the same release's wheel for another Python.
     release = "-".join(cause.file.split("-")[:2]) if cause.file.endswith(".whl") else cause.file
-    by = f"by: {cause.file}" if release not in cause.source + said else ""
-    for line in (by, cause.source if ":" in cause.source else ""):
+    by = f"by: {cause.file}" if release not in cause.source + cause.found + said else ""
+    for line in (by, cause.source.partition(" | ")[0] if ":" in cause.source else ""):
         if (value := line.partition(": ")[2]) not in shown:
             shown.add(value)
             yield line
@@ -69,7 +76,7 @@ def cause_json(cause: Cause, host: str) -> dict[str, Any]:
     always |= {"found": cause.found, "needed": cause.needed, "source": cause.source}
     optional = {
         "file": cause.file,
-        "conflict": list(cause.conflict),
+        "conflicts": list(map(list, cause.conflicts)),
         "symbols": list(map(demangle, MANGLED.findall(f"{cause.found} {cause.needed}"))),
         "rank": cause.rank,
         "check": cause.check,

@@ -23,7 +23,7 @@ from cudalock.solve.gpu import cuda_choice
 from cudalock.solve.resolve import Pin, Resolution, Unresolvable
 
 CPU: Final = "cpu"
-_DOUBTS = (Code.TORCH_ABI, Code.CXX_ABI, Code.NUMPY_ABI, Code.GPU_UNSUPPORTED)
+_DOUBTS = (Code.TORCH_ABI, Code.CXX_ABI, Code.NUMPY_ABI)
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,19 @@ class Remove:
     asked: Asked
 
 
+@dataclass(frozen=True)
+class Offer:
+    fix: Fix
+    doubted: frozenset[str]
+    """The packages that it resolves with, and that may still not work."""
+
+
 Change = Loosen | Remove | Fact | Literal["cpu"]
 
 
 def settle(
     problem: Problem, changes: Collection[Change], causes: Sequence[Cause], solver: Solver
-) -> Fix | Unresolvable | None:
+) -> Offer | Unresolvable | None:
     """The refusal if the changes are not enough, or None if they lead to nothing worth offering."""
     draft = _Draft(problem, changes, solver)
     if not draft.texts:
@@ -53,7 +60,7 @@ def settle(
     return draft.pinned()
 
 
-def unpinned(problem: Problem, changes: Collection[Change], solver: Solver) -> Fix | None:
+def unpinned(problem: Problem, changes: Collection[Change], solver: Solver) -> Offer | None:
     """The same requirements with no versions at all, if that gives other releases."""
     return _Draft(problem, changes, solver).unpinned()
 
@@ -136,7 +143,7 @@ class _Draft:
         for distro in other_distros(self._host):
             if not self._solver.refusal(self._now(host := self._given(distro=str(distro)))):
                 self._host = host
-                step = f"use {distro} (glibc {distro.glibc}; a container will do)"
+                step = f"use {distro} (glibc {distro.glibc})"
                 self._note(step, distro=str(distro), glibc=None)
                 return True
         return False
@@ -174,7 +181,7 @@ class _Draft:
                 self._note(f"install {soname} on the host" + (f" ({command})" if command else ""))
             self._is_action = True
 
-    def pinned(self) -> Fix | None:
+    def pinned(self) -> Offer | None:
         resolution = self._solver.resolution(self._now())
         if not resolution or self._is_escape(resolution):
             return None
@@ -187,9 +194,9 @@ class _Draft:
         if self._loose:
             resolution = self._solver.resolution(self._now(near=False))
         steps = [f"use {_listed([str(pin) for pin in moved.values()])}"] if moved else []
-        return self._fix([*steps, *self._steps], resolution) if resolution else None
+        return self._offer([*steps, *self._steps], resolution) if resolution else None
 
-    def unpinned(self) -> Fix | None:
+    def unpinned(self) -> Offer | None:
         nearest = self._solver.resolution(self._now())
         newest = self._solver.resolution(self._now(near=False))
         if not (nearest and newest) or (moved := self._moved(newest)) == self._moved(nearest):
@@ -197,7 +204,7 @@ class _Draft:
         if self._is_escape(newest):
             return None
         pins = "pins" if self._loose[1:] else "pin"
-        return self._fix(
+        return self._offer(
             [f"drop the {pins}, for {_listed(list(map(str, moved.values())))}"], newest
         )
 
@@ -217,17 +224,20 @@ class _Draft:
             moved.discard("torch")
         return any(w.code is Code.LAST_RESORT and w.package in moved for w in resolution.warnings)
 
-    def _fix(self, steps: list[str], resolution: Resolution) -> Fix | None:
+    def _offer(self, steps: list[str], resolution: Resolution) -> Offer | None:
         if not steps:
             return None
-        message = _listed(steps)
-        if doubts := sorted({w.code for w in resolution.warnings if w.code in _DOUBTS}):
-            message += f"; this has a warning [{', '.join(doubts)}]"
-        action = Fix.saying(message)
-        if self._is_action:
-            return action
-        texts = self.texts | {asked: str(self._requirements[asked]) for asked in self._loose}
-        return Fix(action.message, tuple(dict.fromkeys(texts.values())), tuple(self._flags.items()))
+        doubts = [warning for warning in resolution.warnings if warning.code in _DOUBTS]
+        caveat = f"; but {doubts[0].message} [{doubts[0].code}]" if doubts else ""
+        fix = Fix.saying(_listed(steps) + caveat)
+        if not self._is_action:
+            texts = self.texts | {
+                asked: str(requirement)
+                for asked, requirement in self._requirements.items()
+                if requirement != self._original(asked)
+            }
+            fix = Fix(fix.message, tuple(dict.fromkeys(texts.values())), tuple(self._flags.items()))
+        return Offer(fix, frozenset(doubt.package for doubt in doubts))
 
 
 def _with(requirement: Requirement, specifier: str) -> Requirement:

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from cudalock.errors import BadInput, NoAnswer
 from cudalock.host.platforms import PYTHONS
-from cudalock.model.causes import Allowances, Code
+from cudalock.model.causes import Allowances, Cause, Code
 from cudalock.model.host import Gpu, Host
 from cudalock.model.request import Request
 from cudalock.solve.gpu import cuda_choice
@@ -134,7 +134,7 @@ class Problem:
             if isinstance(member, Asked):
                 return member.name in refusal.asked
             if member is Fact.PYTHON:
-                return blames_python(refusal)
+                return any(map(is_about_python, refusal.causes))
             own = Fact.DRIVER.value if isinstance(member, Gpu) else member.value
             return not codes.isdisjoint(own)
 
@@ -148,8 +148,8 @@ class Problem:
                 yield Problem(request, replace(self.host, python=python))
 
 
-def blames_python(refusal: Unresolvable) -> bool:
-    return any(c.code is Code.NO_BUILD and "Python" in c.problem for c in refusal.causes)
+def is_about_python(cause: Cause) -> bool:
+    return cause.code is Code.NO_BUILD and "Python" in cause.problem
 
 
 class Solver:
@@ -177,7 +177,7 @@ class Solver:
         """The problem on the nearest Python that solves it, or a refusal that holds for all."""
         if not (first := self.refusal(problem)):
             return problem
-        if not blames_python(first):
+        if not any(map(is_about_python, first.causes)):
             return first
         # One solve with every Python's builds on offer usually saves one for each.
         mixed = Problem(replace(problem.request, any_python=True), problem.host)

@@ -1,11 +1,12 @@
 """Resolving, with a refusal that has every conflict and the fixes for them."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from cudalock.errors import Incompatible
-from cudalock.explain.conflicts import Conflicts
+from cudalock.explain.conflicts import Conflict, Conflicts
 from cudalock.explain.fixes import find_fixes
-from cudalock.explain.problem import Problem, Solver
+from cudalock.explain.problem import Asked, Fact, Member, Problem, Solver, is_about_python
 from cudalock.model.causes import Cause
 from cudalock.model.host import Host
 from cudalock.model.request import Request
@@ -29,20 +30,45 @@ def explained(problem: Problem, refusal: Unresolvable, repository: Repository) -
     conflicts = Conflicts(problem, refusal, reducer)
     fixer = Solver(repository, TIME_LIMIT)
     fixes = find_fixes(problem, refusal, conflicts.found, fixer)
-    causes: dict[Cause, Cause] = {}
-    for conflict in sorted(conflicts.found, key=lambda conflict: len(conflict.members)):
-        labels = tuple(map(problem.label, conflict.members))
-        for cause in conflict.causes:
-            causes.setdefault(cause, replace(cause, conflict=labels))
+    causes = list(_causes(problem, conflicts.found)) or list(refusal.causes)
     # A fault of the host alone is part of no smallest conflict if the request has its own.
-    for cause in refusal.causes:
-        if not (conflicts.found and cause.package):
-            causes.setdefault(cause, cause)
+    said = {cause.problem for cause in causes}
+    causes += [cause for cause in refusal.causes if not cause.package and cause.problem not in said]
     hints = []
     if not conflicts.is_complete:
         hints.append(f"there may be more causes: {reducer.trouble or 'the search was cut short'}")
     if fixer.trouble:
         hints.append(f"there may be other fixes: {fixer.trouble}")
-    return Incompatible(
-        str(refusal), list(causes.values()), warnings=refusal.warnings, fixes=fixes, hints=hints
-    )
+    return Incompatible(str(refusal), causes, warnings=refusal.warnings, fixes=fixes, hints=hints)
+
+
+def _causes(problem: Problem, conflicts: Sequence[Conflict]) -> Iterator[Cause]:
+    """Requirements that run into one fault, as torchvision does after torch, share its causes."""
+    groups: list[list[Conflict]] = []
+    for conflict in sorted(conflicts, key=lambda conflict: len(conflict.members)):
+        alike = (group for group in groups if _is_same_fault(group[0], conflict))
+        if group := next(alike, None):
+            group.append(conflict)
+        else:
+            groups.append([conflict])
+    for group in groups:
+        labels = tuple(tuple(map(problem.label, conflict.members)) for conflict in group)
+        yield from (replace(cause, conflicts=labels) for cause in _telling(group[0]))
+
+
+def _is_same_fault(first: Conflict, second: Conflict) -> bool:
+    def facts(conflict: Conflict) -> list[Member]:
+        return [member for member in conflict.members if not isinstance(member, Asked)]
+
+    def problems(conflict: Conflict) -> set[tuple[str, str]]:
+        return {(cause.package, cause.problem) for cause in _telling(conflict)}
+
+    return facts(first) == facts(second) and problems(first) <= problems(second)
+
+
+def _telling(conflict: Conflict) -> Sequence[Cause]:
+    """Less those that rule out only releases which would not have helped."""
+    causes = [cause for cause in conflict.causes if not cause.package] or conflict.causes
+    if Fact.PYTHON in conflict.members:
+        return causes
+    return [cause for cause in causes if not is_about_python(cause)] or causes

@@ -19,7 +19,7 @@ _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\*\*")
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u00a0\u2502\t", "''\"\" | ", "\u200b\ufeff")
 _LONGEST_WORD = re.compile(r"(\S{2000})\S+")
 
-_NUMBER = r"(\d{3,4}\.\d{1,3}(?:\.\d{1,3})?)\b"
+_NUMBER = r"([1-9]\d{2,3}\.\d{1,3}(?:\.\d{1,3})?)\b"
 # In order of trust. Under WSL2, and on Colab, nvidia-smi's own version is not the driver's.
 _DRIVER = (
     rf"(?i)\b(?:driver|KMD)[ _]version\s*:\s*{_NUMBER}",
@@ -38,7 +38,7 @@ _LISTED = re.compile(
     r"\bGPU (\d{1,2}) ?: ([A-Z].{1,70}?)(?= \(UUID| GPU \d+ ?:| MIG \d| Nvidia driver|`| ?$)",
     re.MULTILINE,
 )
-_PRODUCT = re.compile(r"(?<!Licensed Product\n)^[> ]*Product Name ?: (.{1,70}?) ?$", re.MULTILINE)
+_PRODUCT = re.compile(r"(?<!Licensed Product\n)^Product Name ?: (.{1,70}?) ?$", re.MULTILINE)
 _GPU_NAME = re.compile(r"(NVIDIA|Tesla|GeForce|Quadro|GRID|TITAN|[AH]\d+)[ -][\w ()-]{1,60}")
 _FAILURE = re.compile(
     r"Failed to initialize NVML: [\w/ ]{1,60}|No devices were found"
@@ -56,7 +56,7 @@ def plain_text(text: str) -> str:
     """Undo what terminals, editors and issue trackers do to a program's output."""
     text = _ESCAPES.sub("", text).replace("<br>", "\n").translate(_TYPOGRAPHY)
     lines = _LONGEST_WORD.sub(r"\1", text).splitlines()
-    return "\n".join(" ".join(line.split()) for line in lines)
+    return "\n".join(" ".join(line.split()).lstrip("> ") for line in lines)
 
 
 def pasted_facts(text: str) -> Facts:
@@ -107,10 +107,16 @@ def _gpus(text: str, from_csv: list[Gpu]) -> tuple[Gpu, ...]:
 def _csv_rows(text: str) -> Iterator[tuple[Gpu | None, DriverVersion | None]]:
     """Cells are told apart by their shapes, since the header is often left out."""
     has_capability = "compute_cap" in text
+    header: list[str] = []
     for line in text.splitlines():
-        cells = [cell.strip() for cell in line.strip(">#` ").split(",")]
+        cells = [cell.strip() for cell in line.strip("#` ").split(",")]
         names = [cell for cell in cells if _GPU_NAME.fullmatch(cell) and cell[:10] != "NVIDIA-SMI"]
-        drivers = [DriverVersion(cell) for cell in cells if re.fullmatch(_NUMBER, cell)]
+        if "driver_version" in cells and "--query" not in line:
+            header = cells
+        # Without its unit, a power in watts looks like a driver.
+        column = [cells[header.index("driver_version")]] if len(cells) == len(header) else cells
+        drivers = [DriverVersion(cell) for cell in column if re.fullmatch(_NUMBER, cell)]
+        drivers = [driver for driver in drivers if not driver.text.endswith(".00")]
         capabilities = [cell for cell in cells if re.fullmatch(r"([3-9]|1\d)\.\d", cell)]
         gpu = guess_gpu(names[0]) if names else None
         if capabilities and (has_capability or (gpu and not gpu.capability)):

@@ -14,7 +14,7 @@ _MAX_MATCHES = 200
 """Of one kind."""
 _MAX_LIBRARIES = 3
 # What launchers and loggers put before each line, and so in the middle of a wrapped message.
-_PREFIX = re.compile(r"^(?:[ \t>#│|]|\[rank\d+\]:)+", re.MULTILINE)
+_PREFIX = re.compile(r"^(?:[ >#|]|\[rank\d+\]:)+", re.MULTILINE)
 _OPTIONAL = re.compile(r"\[([^\[\]]*)\]")
 _FIELD = re.compile(r"\{(\w+)\}")
 

@@ -76,8 +76,8 @@ class Cause:
     source: str = ""
     file: str = ""
     """The wheel or library that has the need."""
-    conflict: tuple[str, ...] = ()
-    """The fewest requirements and host facts that bring it about."""
+    conflicts: tuple[tuple[str, ...], ...] = ()
+    """Each smallest set of requirements and host facts that brings it about."""
     check: str = ""
     """How to tell it from the other possible causes of the same message."""
     rank: int = 0

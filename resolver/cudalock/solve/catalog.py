@@ -48,7 +48,7 @@ class Catalog:
         """Past `deadline`, on the monotonic clock, any search raises `SearchLimit`."""
         self._host = host
         self._deadline = deadline
-        self._near = {str(canonicalize_name(each.name)): each.specifier for each in request.near}
+        self.near = {str(canonicalize_name(each.name)): each.specifier for each in request.near}
         self._repository = repository
         self.interpreter = Interpreter(host, any_version=request.any_python)
         readings = Readings(repository)
@@ -164,8 +164,8 @@ class Catalog:
 
     def _preferred(self, name: str, requirements: Sequence[Requirement]) -> Iterator[Release]:
         named = self.named(name, requirements)
-        if name in self._near:
-            named = iter(sorted(named, key=distance_from(self._near[name], self.releases(name))))
+        if name in self.near:
+            named = iter(sorted(named, key=distance_from(self.near[name], self.releases(name))))
         if name not in family():
             return named
         groups = groupby(named, key=lambda release: release.version.public)

@@ -160,6 +160,10 @@ class Order:
             self._tiers.setdefault(name, 1)
         return True
 
+    def hasten(self, name: str) -> None:
+        """Decide a package before those that could constrain it."""
+        self._tiers[name] = -2
+
     def postpone(self, name: str, steps: int = 1) -> None:
         """Decide a package after all those that could constrain it."""
         self._tiers[name] = 1 + steps

@@ -43,9 +43,13 @@ def improved(
 
     resolvelib's backjumping can pass over a release that would have worked.
     """
-    for name in headline_names(catalog, solution):
+    # Raising any other package could drag one away from the release that it should be near.
+    for name in catalog.near or headline_names(catalog, solution):
         if Key(name) in solution.pins:
             solution = _raised(name, catalog, solution, order, limits) or solution
+            if catalog.near:
+                fixed = Requirement(Key(name), only=solution.releases[name], optional=True)
+                limits = [*limits, fixed]
     return solution
 
 
@@ -67,7 +71,7 @@ def _raised(
         Requirement(
             Key(name), condition=lambda r: None if r in better else not_better, optional=True
         ),
-        *(no_older(releases[other]) for other in sorted(kept - {name})),
+        *(no_older(releases[other]) for other in sorted(kept - {name}) if not catalog.near),
     ]
     try:
         outcome = complete_search(catalog, [*catalog.roots, *limits], order, _MAX_STEPS)

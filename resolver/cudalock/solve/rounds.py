@@ -17,7 +17,7 @@ _NOT_A_WHEEL = Cause(Code.NOT_CHECKED, "cannot be read")
 
 def best_solution(catalog: Catalog) -> Solution | Failure:
     """Meet every firm need, then steer clear of as many doubts as a free choice allows."""
-    order = _first_order()
+    order = _first_order(catalog)
     solution = _settle(catalog, order, [])
     if isinstance(solution, Failure):
         return solution
@@ -40,11 +40,13 @@ def best_solution(catalog: Catalog) -> Solution | Failure:
 
 def any_solution(catalog: Catalog) -> Solution | Failure:
     """Meet every firm need, and no more."""
-    return _settle(catalog, _first_order(), [], improve=False)
+    return _settle(catalog, _first_order(catalog), [], improve=False)
 
 
-def _first_order() -> Order:
+def _first_order(catalog: Catalog) -> Order:
     order = Order()
+    for name in catalog.near:
+        order.hasten(name)
     for name in nvidia.provider_names():  # torch pins these, so they wait even for torch.
         order.postpone(name, steps=2)
     return order
