@@ -169,6 +169,17 @@ def test_a_library_that_was_cut_short(environment, cudalock):
     assert "damaged or cut short" in result.json["causes"][0]["message"]
 
 
+def test_two_faults_of_one_package(environment, cudalock):
+    environment(torch(traits="numpy1 libgone.so.1"), wheel("numpy", "2.0.2"))
+    assert cudalock("doctor", "--json").codes() == ["numpy-abi", "missing-library"]
+
+
+def test_torch_was_uninstalled(environment, cudalock):
+    environment(wheel("models", requires=["torch"], files={"models/__init__.py": "import torch"}))
+    (cause,) = cudalock("doctor", "--json").json["causes"]
+    assert (cause["message"], cause["found"]) == ("models 1.0 requires torch", "no torch")
+
+
 def test_a_system_library_that_is_missing(environment, cudalock):
     environment(torch(), extension(f"{OWN} libmpi_cxx.so.40"))
     result = cudalock("doctor", "--json")

@@ -18,6 +18,7 @@ from cudalock.files import cache_dir
 from cudalock.host.target import describe_host
 from cudalock.model.host import Host
 from cudalock.sources.repository import Repository
+from cudalock.urls import without_credentials
 
 _MAX_NAMED = 8
 
@@ -82,7 +83,7 @@ def _json(
         {
             "compatible": validate.COMPATIBLE[found.outcome],
             **output.findings(verdict.causes, verdict.warnings, verdict.fixes),
-            "hints": verdict.hints,
+            "hints": list(map(without_credentials, verdict.hints)),
             "prefix": str(patient.prefix),
             "packages": [
                 {"name": name, "version": str(patient.packages[name].metadata.version)}

@@ -20,6 +20,8 @@ from cudalock.model.host import Host
 from cudalock.model.request import CudaChoice, Request
 
 _OF_THE_SYSTEM = (Code.GLIBC_TOO_OLD, Code.LIBSTDCXX_TOO_OLD, Code.EXECUTABLE_STACK)
+_ABIS = {Code.TORCH_ABI, Code.CXX_ABI}
+_ABOUT_A_SONAME = (Code.MISSING_LIBRARY, Code.CPU_BUILD, Code.TORCH_ABI)
 _OF_THE_GPU = (Code.DRIVER_TOO_OLD, Code.GPU_UNSUPPORTED)
 
 
@@ -64,15 +66,12 @@ def examine(
     loaded = load(patient, reading, stand_in(here, host), use_gpu, time_limit, report)
 
     findings = list(_weighed(predicted, loaded, same_system=host.glibc == here.glibc))
-    observed = [(c, fix) for c, fix in loaded.failures if not _is_explained(c, findings)]
-    # A package of plain Python may fail to import for reasons that have nothing to do with GPUs.
-    findings += (
-        Finding(
-            cause,
-            cause.code is not Code.VALIDATION_FAILED or cause.package not in reading.importers,
-        )
-        for cause, _ in observed
-    )
+    named = [cause for cause, firm in findings if firm]
+    observed = [pair for pair in loaded.failures if not any(_explains(c, pair[0]) for c in named)]
+    for cause, _ in observed:
+        # A package of plain Python may fail to import for reasons unrelated to GPUs.
+        is_unrelated = cause.code is Code.VALIDATION_FAILED and cause.package in reading.importers
+        findings.append(Finding(cause, not is_unrelated))
     findings += (Finding(cause, True) for cause, _ in loaded.outside)
     causes = [c for c, firm in findings if firm and not request.allow.covers(c.code, c.package)]
     rest = [cause for cause, _ in findings if cause not in causes]
@@ -134,16 +133,11 @@ def _weighed(predicted: list[Finding], loaded: Loaded, *, same_system: bool) -> 
         yield Finding(cause, firm or (cause.package, cause.code) in failed)
 
 
-def _is_explained(failure: Cause, findings: list[Finding]) -> bool:
-    """Whether reading has named its cause, which it does more exactly."""
-    return any(
-        cause.package == failure.package
-        or (cause.code is failure.code and (cause.package in ("", "torch") or not failure.package))
-        or (cause.code is Code.MISSING_LIBRARY and cause.needed and cause.needed in failure.found)
-        for cause, firm in findings
-        if firm
-        # A fault that shows only on the GPU does not stop a library from loading.
-        if cause.code not in _OF_THE_GPU
-        or "kernel stage" in failure.problem
-        or cause.code is failure.code
-    )
+def _explains(cause: Cause, failure: Cause) -> bool:
+    """Whether reading has named the cause of a failure, which it does more exactly."""
+    if cause.code in _ABOUT_A_SONAME and cause.needed and cause.needed in failure.found:
+        return True
+    if cause.code is failure.code:
+        return cause.package in (failure.package, "torch", "") or not failure.package
+    is_vague = failure.code is Code.VALIDATION_FAILED
+    return cause.package == failure.package and (is_vague or {cause.code, failure.code} <= _ABIS)

@@ -49,6 +49,9 @@ class Reading:
 
     @property
     def has_cuda(self) -> bool:
+        """Or may have, as a torch whose files are elsewhere and cannot be read."""
+        if (torch := self._releases.get("torch")) and not self._catalog.builds.stamp(torch):
+            return True
         return any(map(self._catalog.undeclared.cuda_majors, self._releases.values()))
 
     @property
@@ -113,13 +116,15 @@ class Reading:
             assert parent
             is_about_stack = name == "torch" or (parent.name in stack and name in {*stack, "numpy"})
             release = self._releases.get(name)
-            if not is_about_stack or not release or need.names(release):
-                continue
-            if not (self._packages[parent.name].is_foreign or self._packages[name].is_foreign):
+            is_unmet = not need.names(release) if release else name == "torch" and not self._damage
+            packages = (
+                self._packages[each] for each in (parent.name, name) if each in self._packages
+            )
+            if is_about_stack and is_unmet and not any(each.is_foreign for each in packages):
                 cause = parent.cause(
                     Code.VERSION_CONFLICT,
                     f"requires {need}",
-                    found=str(release),
+                    found=str(release or f"no {name}"),
                     needed=str(need),
                     source=f"declared: {parent.file.name}",
                 )

@@ -32,6 +32,8 @@ def repair(patient: Patient, found: Examination, host: Host, repository: Reposit
         flags["cuda"] = "cpu"
     host = replace(host, python=replace(host.python, patch=None)) if patient.python else host
     hints = []
+    if "cuda" in flags and host.lacks_gpu:
+        hints.append("the fixes are for this machine, which has no GPU; host flags change that")
     if any(c.source == "observed" and c.code is not Code.MISSING_LIBRARY for c in found.causes):
         hints.append("only loading shows that fault, so add --validate to `cudalock resolve`")
     unsolved = f"`cudalock resolve {' '.join(names)}` picks releases that work together"

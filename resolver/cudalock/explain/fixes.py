@@ -138,9 +138,8 @@ class _Search:
 
 def _changes_to(member: Member, problem: Problem) -> list[Change]:
     if isinstance(member, Asked):
-        requirements = problem.request.requirements
-        loosen = [Loosen(member)] if requirements[member.position].specifier else []
-        return [*loosen, *([Remove(member)] if requirements[1:] else [])]
+        loosen = [Loosen(member)] if problem.can_loosen(member) else []
+        return [*loosen, *([Remove(member)] if problem.request.requirements[1:] else [])]
     if isinstance(member, Gpu):
         return [CPU]
     return [member, CPU] if member in (Fact.DRIVER, Fact.BROKEN_DRIVER) else [member]

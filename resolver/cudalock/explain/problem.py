@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from cudalock.errors import BadInput, NoAnswer
-from cudalock.host.platforms import PYTHONS
+from cudalock.host.platforms import PYTHONS, Interpreter
 from cudalock.model.causes import Allowances, Cause, Code
 from cudalock.model.host import Gpu, Host
 from cudalock.model.request import Request
@@ -73,6 +73,12 @@ class Problem:
             *(gpu for gpu in dict.fromkeys(host.gpus or ()) if use_gpu and gpu.capability),
             *(fact for fact in Fact if present[fact]),
         ]
+
+    def can_loosen(self, asked: Asked) -> bool:
+        """Whether it has a version, and is in force on this host."""
+        requirement = self.request.requirements[asked.position]
+        applies = not requirement.marker or Interpreter(self.host).evaluate(requirement.marker, "")
+        return bool(requirement.specifier) and applies
 
     def text(self, asked: Asked) -> str:
         return str((self.request.texts or self.request.requirements)[asked.position])
