@@ -64,8 +64,10 @@ def _title(patient: Patient, found: Examination) -> str:
 def _show_sound(patient: Patient, found: Examination, host: Host, output: Output) -> None:
     output.prose(f"No fault found: {_title(patient, found)}", "bold green")
     for stage in found.run.stages:
-        for line in wrapped(validate.stage_line(stage)) if stage.checks or stage.skipped else ():
-            output.line(line)
+        count = len(stage.checks)
+        if stage.skipped or count:
+            detail = stage.skipped or f"{count} check{'s' * (count > 1)}"
+            output.line(validate.stage_line(stage, detail))
     unexercised = (line for item in found.not_exercised for line in wrapped(item, "  "))
     output.sections(["Not exercised", *unexercised] if found.not_exercised else [])
     output.prose(host_line(host))

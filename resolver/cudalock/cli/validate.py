@@ -71,7 +71,7 @@ def show(result: Validation, output: Output) -> None:
         names = " and ".join(each.variables)
         output.line(f"With your {names}" if names else "With clean variables", "bold")
         for stage in each.stages:
-            output.line(stage_line(stage))
+            output.line(stage_line(stage, _detail(stage)))
     if result.not_exercised:
         output.line("Not exercised", "bold")
         for item in result.not_exercised:
@@ -79,8 +79,8 @@ def show(result: Validation, output: Output) -> None:
     output.line(_conclusion(result), "bold")
 
 
-def stage_line(stage: Stage) -> str:
-    return f"  {stage.name:<7} {stage.status:<8} {_detail(stage)}".rstrip()
+def stage_line(stage: Stage, detail: str) -> str:
+    return f"  {stage.name:<7} {stage.status:<8} {detail}".rstrip()
 
 
 def _detail(stage: Stage) -> str:

@@ -36,14 +36,13 @@ def find_gpu(text: str) -> Gpu:
     """
     if re.fullmatch(r"\d{1,2}[.,]\d+|(sm|compute)[_-]?\d+[af]?", text.strip().lower()):
         return Gpu("", Capability.parse(text))
-    key = _squash(_NOISE.sub(" ", text.strip().lower().replace("_", " ")))
-    full_names, short_names = _names()
-    for matches in (full_names.get(key), *(short_names.get(k) for k in (key, _BRAND.sub("", key)))):
-        if matches and len({gpu.capability for gpu in matches}) == 1:
-            return matches[0]
-        if matches:
-            raise ValueError(f"GPU {text!r} is ambiguous: {_choices(matches)}")
-    near = difflib.get_close_matches(key, short_names, n=8, cutoff=0.6)
+    matches = _named(text)
+    if _shared_capability(matches):
+        return matches[0]
+    if matches:
+        raise ValueError(f"GPU {text!r} is ambiguous: {_choices(matches)}")
+    short_names = _names()[1]
+    near = difflib.get_close_matches(_key(text), short_names, n=8, cutoff=0.6)
     nearest = list(dict.fromkeys(gpu for name in near for gpu in short_names[name]))[:4]
     raise ValueError(f"unknown GPU {text!r}: {_choices(nearest)}")
 
@@ -54,22 +53,29 @@ def guess_gpu(printed: str) -> Gpu:
     Its capability is unknown unless every GPU that it could be has the same one.
     """
     if not printed.endswith("..."):
-        try:
-            return Gpu(printed, find_gpu(printed).capability)
-        except ValueError:
-            return Gpu(printed, None)
+        return Gpu(printed, _shared_capability(_named(printed)))
     stem = printed.removesuffix("...")
-    key = _squash(_NOISE.sub(" ", stem.lower()))
+    key = _key(stem)
     # Once a number has ended, as in A100-SXM, it cannot go on to be an A1000.
     has_ended = not stem[-1:].isdigit() or not _squash(stem).endswith(key)
     start = re.compile(key + (r"(?!\d)" if has_ended and key[-1:].isdigit() else ""))
-    longer = (gpus for name, gpus in _names()[1].items() if key and start.match(name))
-    capabilities = {gpu.capability for gpus in longer for gpu in gpus}
-    if len(capabilities) == 1:
-        return Gpu(printed, capabilities.pop())
+    longer = [g for name, gpus in _names()[1].items() if key and start.match(name) for g in gpus]
     # What was cut may be a suffix that the table leaves out, such as SXM2-16GB.
-    whole = re.sub(r"[ -]\w*$", "", stem)
-    return Gpu(printed, None if capabilities else guess_gpu(whole).capability)
+    return Gpu(printed, _shared_capability(longer or _named(re.sub(r"[ -]\w*$", "", stem))))
+
+
+def _key(name: str) -> str:
+    return _squash(_NOISE.sub(" ", name.strip().lower().replace("_", " ")))
+
+
+def _named(name: str) -> list[Gpu]:
+    key, (full, short) = _key(name), _names()
+    return full.get(key) or short.get(key) or short.get(_BRAND.sub("", key), [])
+
+
+def _shared_capability(gpus: list[Gpu]) -> Capability | None:
+    capabilities = {gpu.capability for gpu in gpus}
+    return capabilities.pop() if len(capabilities) == 1 else None
 
 
 def _choices(gpus: list[Gpu]) -> str:

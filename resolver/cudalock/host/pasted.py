@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import TypeVar
 
 from packaging.version import Version
@@ -15,9 +16,10 @@ from cudalock.model.host import Facts, Gpu, Python
 
 T = TypeVar("T")
 
+_MAX_GPUS = 100
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\*\*")
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u00a0\u2502\t", "''\"\" | ", "\u200b\ufeff")
-_LONGEST_WORD = re.compile(r"(\S{2000})\S+")
+_LONGEST_WORD = re.compile(r"(?<!\S)(\S{2000})\S+")
 
 _NUMBER = r"([1-9]\d{2,3}\.\d{1,3}(?:\.\d{1,3})?)\b"
 # In order of trust. Under WSL2, and on Colab, nvidia-smi's own version is not the driver's.
@@ -56,7 +58,7 @@ def plain_text(text: str) -> str:
     """Undo what terminals, editors and issue trackers do to a program's output."""
     text = _ESCAPES.sub("", text).replace("<br>", "\n").translate(_TYPOGRAPHY)
     lines = _LONGEST_WORD.sub(r"\1", text).splitlines()
-    return "\n".join(" ".join(line.split()).lstrip("> ") for line in lines)
+    return "\n".join(" ".join(line.split()).lstrip("> ") for line in lines if line.strip())
 
 
 def pasted_facts(text: str) -> Facts:
@@ -74,7 +76,7 @@ def _first(pattern: str, text: str, parse: Callable[[str], T]) -> T | None:
 
 
 def _nvidia(text: str) -> dict[str, object]:
-    rows = list(_csv_rows(text))
+    rows = list(islice(_csv_rows(text), _MAX_GPUS))
     drivers = [_first(pattern, text, DriverVersion.parse) for pattern in _DRIVER]
     driver = next(filter(None, [*drivers, *(driver for _, driver in rows)]), None)
     ceiling = _first(_CEILING, text, CudaVersion.parse)
@@ -99,17 +101,18 @@ def _gpus(text: str, from_csv: list[Gpu]) -> tuple[Gpu, ...]:
             [guess_gpu(name) for name in dict(pattern.findall(text)).values()]
             for pattern in (_LISTED, _TABLE_ROW)
         ),
-        [guess_gpu(name) for name in _PRODUCT.findall(text)],
+        [guess_gpu(name) for name in _PRODUCT.findall(text)[:_MAX_GPUS]],
     ]
     return tuple(max(listings, key=lambda gpus: (sum(bool(g.capability) for g in gpus), len(gpus))))
 
 
 def _csv_rows(text: str) -> Iterator[tuple[Gpu | None, DriverVersion | None]]:
     """Cells are told apart by their shapes, since the header is often left out."""
-    has_capability = "compute_cap" in text
+    has_capability, has_driver = "compute_cap" in text, "driver_version" in text
+    has_query = "--query-gpu" in text
     header: list[str] = []
     for line in text.splitlines():
-        cells = [cell.strip() for cell in line.strip("#` ").split(",")]
+        cells = [cell.strip('#`" ') for cell in re.split("[,;]", line)]
         names = [cell for cell in cells if _GPU_NAME.fullmatch(cell) and cell[:10] != "NVIDIA-SMI"]
         if "driver_version" in cells and "--query" not in line:
             header = cells
@@ -121,9 +124,9 @@ def _csv_rows(text: str) -> Iterator[tuple[Gpu | None, DriverVersion | None]]:
         gpu = guess_gpu(names[0]) if names else None
         if capabilities and (has_capability or (gpu and not gpu.capability)):
             gpu = Gpu(gpu.name if gpu else "", Capability.parse(capabilities[0]))
-        if gpu and not gpu.capability and not (drivers or "--query-gpu" in text):
+        if gpu and not gpu.capability and not (drivers or has_query):
             continue  # Prose can start with NVIDIA too.
-        if gpu or (drivers and "driver_version" in text):
+        if gpu or (drivers and has_driver):
             yield gpu, drivers[0] if drivers else None
 
 
