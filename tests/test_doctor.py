@@ -227,6 +227,7 @@ def test_an_unpacked_libtorch(cudalock, monkeypatch):
         "libtorch/lib/libcudart-0123abcd.so.12:",
         f"libtorch/lib/libtorch.so: libc10.so {OWN} rpath:$ORIGIN",
         "libtorch/lib/libtorch_cuda.so: gpu:8.0 libcudart-0123abcd.so.12 rpath:$ORIGIN",
+        "libtorch/lib/libffi.so.8:",  # A conda environment's lib folder has such things too.
         "system/libc10.so:",
     )
     for path, data in files.items():

@@ -72,12 +72,15 @@ def examine(
         # A package of plain Python may fail to import for reasons unrelated to GPUs.
         is_unrelated = cause.code is Code.VALIDATION_FAILED and cause.package in reading.importers
         findings.append(Finding(cause, not is_unrelated))
-    findings += (Finding(cause, True) for cause, _ in loaded.outside)
+    outside = [cause for cause, _ in loaded.outside]
+    findings += (Finding(cause, True) for cause in outside)
     causes = [c for c, firm in findings if firm and not request.allow.covers(c.code, c.package)]
     rest = [cause for cause, _ in findings if cause not in causes]
+    # Several rules can see one fault, and a package's first cause of a kind says enough.
+    firsts = {(cause.package, cause.code): cause for cause in reversed(causes)}
+    causes = [cause for cause in causes if cause in firsts.values() or cause in outside]
 
     actions = [fix for cause, fix in (*loaded.outside, *observed) if fix and cause in causes]
-    outside = {cause for cause, _ in loaded.outside}
     broken = [c for c in causes if c.code is Code.DRIVER_BROKEN]
     actions += (
         Fix.saying(driver_cure(host.driver_problem or "")) for c in broken[:1] if c not in outside

@@ -21,7 +21,7 @@ from cudalock.errors import BadInput, Incompatible
 from cudalock.host.system import bare_host
 from cudalock.logs.recognise import recognise
 from cudalock.model.host import Python
-from cudalock.model.sonames import is_library_file
+from cudalock.model.sonames import is_for_gpus, is_library_file
 from cudalock.sources.metadata import BadMetadata, Metadata, headers
 from cudalock.uv import python_in
 
@@ -164,7 +164,9 @@ def _package(distribution: Distribution, files: list[str]) -> Package:
 
 
 def _libtorch(folder: Path) -> Package:
-    paths = {f"torch/lib/{path.name}": path for path in folder.glob("*.so*")}
+    # The folder may be a distro's or conda's, and hold much else.
+    own = (path for path in folder.glob("*.so*") if is_for_gpus(path.name))
+    paths = {f"torch/lib/{path.name}": path for path in own}
     version = Version("0")
     with suppress(OSError, InvalidVersion):
         version = Version((folder.parent / "build-version").read_text(errors="replace"))
@@ -177,9 +179,9 @@ def _libtorch(folder: Path) -> Package:
 
 def _variant(folder: Path) -> str:
     """From the CUDA runtime that it links against, whose name may show only the major."""
-    if not (cuda := sorted(folder.glob("lib*_cuda*.so"))):
+    if not (cuda := sorted(folder.glob("libtorch_cuda*.so"))):
         return "cpu"
-    for path in cuda:
+    for path in (*folder.glob("libc10_cuda.so"), *cuda):
         with suppress(OSError, MalformedBinary), path.open("rb") as file:
             needed = " ".join(read_library(file).needed)
             if runtime := re.search(r"libcudart[-\w]*\.so\.(\d+)(?:\.(\d))?", needed):

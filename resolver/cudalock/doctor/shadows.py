@@ -16,7 +16,6 @@ from cudalock.model.causes import Cause, Code, Fix
 _SEARCH = re.compile(r"find library=(\S+)|trying file=(.+)")
 # Any recent copy of these serves, and every toolchain has its own.
 _INTERCHANGEABLE = re.compile(r"lib(g|i)?omp|libgfortran|libquadmath|libnuma")
-_GPU_LIBRARY = re.compile(r"lib(torch|c10|cu(?!rl|ps)|nv|nccl)")
 
 
 def tracing(folder: Path) -> dict[str, str]:
@@ -44,7 +43,7 @@ def shadows(
     """One for each folder whose libraries loaded in place of those of `stack`'s packages."""
     copies = [
         (name, path) for name in stack for path in patient.packages[name].libraries.values()
-    ] + [("", path) for name, path in patient.conda_libraries.items() if _GPU_LIBRARY.match(name)]
+    ] + [("", path) for name, path in patient.conda_libraries.items() if sonames.is_for_gpus(name)]
     owners = {s: (name, path) for name, path in copies for s in sonames.sonames_of(path.as_posix())}
     ours = {os.path.realpath(path) for _, path in copies}
     root = patient.prefix.resolve()

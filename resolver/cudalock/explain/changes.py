@@ -36,14 +36,16 @@ class Remove:
     asked: Asked
 
 
+Change = Loosen | Remove | Fact | Literal["cpu"]
+
+
 @dataclass(frozen=True)
 class Offer:
     fix: Fix
+    changes: frozenset[Change]
+    """Less any pin that was free to move, and stayed."""
     doubted: frozenset[str]
     """The packages that it resolves with, and that may still not work."""
-
-
-Change = Loosen | Remove | Fact | Literal["cpu"]
 
 
 def settle(
@@ -230,14 +232,14 @@ class _Draft:
         doubts = [warning for warning in resolution.warnings if warning.code in _DOUBTS]
         caveat = f"; but {doubts[0].message} [{doubts[0].code}]" if doubts else ""
         fix = Fix.saying(_listed(steps) + caveat)
+        stayed = [a for a in self._loose if self._requirements[a] == self._original(a)]
         if not self._is_action:
             texts = self.texts | {
-                asked: str(requirement)
-                for asked, requirement in self._requirements.items()
-                if requirement != self._original(asked)
+                a: str(self._requirements[a]) for a in self._loose if a not in stayed
             }
             fix = Fix(fix.message, tuple(dict.fromkeys(texts.values())), tuple(self._flags.items()))
-        return Offer(fix, frozenset(doubt.package for doubt in doubts))
+        changes = frozenset(self._changes).difference(map(Loosen, stayed))
+        return Offer(fix, changes, frozenset(doubt.package for doubt in doubts))
 
 
 def _with(requirement: Requirement, specifier: str) -> Requirement:

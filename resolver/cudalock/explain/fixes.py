@@ -77,7 +77,7 @@ class _Search:
             if attempts == _MAX_ATTEMPTS or len(self._seen) > _MAX_CONSIDERED:
                 break
             size, _, changes = heapq.heappop(self._queue)
-            sizes = (sum(map(_size, each)) for each in (*self._found, *self._doubtful))
+            sizes = (_size(each) for each in (*self._found, *self._doubtful))
             if min(sizes, default=math.inf) < _LAST_RESORT <= size:
                 break
             if any(smaller <= changes for smaller in self._found):
@@ -89,10 +89,11 @@ class _Search:
             self._attempt(changes)
             if attempts == _PATIENCE and not self._found:
                 self._attempt(self._loosen_all())
+        ranked = sorted(self._found.items(), key=lambda pair: _rank(pair[0]))
         spare = (
             pair for pair in self._doubtful.items() if not any(pair[0] <= c for c in self._found)
         )
-        return dict([*self._found.items(), *islice(spare, 1)][:MAX_FIXES])
+        return dict([*ranked, *islice(spare, 1)][:MAX_FIXES])
 
     def _loosen_all(self) -> Changes:
         """Where many pins must move, this gets there in one step, and moves only those."""
@@ -118,11 +119,11 @@ class _Search:
             )
         elif outcome.doubted and any(isinstance(change, Loosen) for change in changes):
             # Moving one pin may have left another behind.
-            self._doubtful[changes] = outcome.fix
+            self._doubtful[outcome.changes] = outcome.fix
             asked = (member for member in self._problem.members() if isinstance(member, Asked))
             self._grow(changes, (each for each in asked if each.name in outcome.doubted))
         else:
-            self._found[changes] = outcome.fix
+            self._found[outcome.changes] = outcome.fix
 
     def _grow(self, changes: Changes, members: Iterable[Member]) -> None:
         # Others are chosen to go with torch, so it is the last to move.
@@ -133,7 +134,7 @@ class _Search:
     def _push(self, changes: Changes) -> None:
         if changes not in self._seen:
             self._seen.add(changes)
-            heapq.heappush(self._queue, (sum(map(_size, changes)), len(self._seen), changes))
+            heapq.heappush(self._queue, (_size(changes), len(self._seen), changes))
 
 
 def _changes_to(member: Member, problem: Problem) -> list[Change]:
@@ -145,5 +146,10 @@ def _changes_to(member: Member, problem: Problem) -> list[Change]:
     return [member, CPU] if member in (Fact.DRIVER, Fact.BROKEN_DRIVER) else [member]
 
 
-def _size(change: Change) -> int:
-    return _SIZES.get(change) or _SIZES[type(change)]
+def _rank(changes: Changes) -> tuple[int, int]:
+    """However many pins move, that is less than a change to the host."""
+    return max((_size(frozenset([change])) for change in changes), default=0), _size(changes)
+
+
+def _size(changes: Changes) -> int:
+    return sum(_SIZES.get(change) or _SIZES[type(change)] for change in changes)

@@ -8,6 +8,7 @@ _FILE = re.compile(r"[^/]+\.so(\.[0-9]+)*")
 _PYTHON_TAG = re.compile(r"\.cpython-[\w-]+")
 _VENDORING_HASH = re.compile(r"[-.][0-9a-f]{8}(?=\.so|[-.][0-9])")
 _TORCH = re.compile(r"lib(torch(_(cpu|cuda\w*|python|global_deps))?|c10(_cuda)?|shm|caffe2\w*)\.so")
+_GPU = re.compile(r"lib(torch|c10|caffe2|cu(?!rl|ps|rses)|nv|nccl)")
 _DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+|nvcuvid|nvoptix)\.so[.0-9]*")
 # glibc's parts and the C++ runtime, whose versions are judged apart, and what Python itself needs.
 _SYSTEM = re.compile(
@@ -32,6 +33,11 @@ def is_vendored(name: str) -> bool:
 
 def is_torchs(soname: str) -> bool:
     return bool(_TORCH.fullmatch(soname))
+
+
+def is_for_gpus(soname: str) -> bool:
+    """Whether it is named like a library of torch's or NVIDIA's."""
+    return bool(_GPU.match(soname))
 
 
 def is_drivers(soname: str) -> bool:
