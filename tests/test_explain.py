@@ -161,6 +161,16 @@ def test_a_pin_that_would_be_left_behind_moves_too(index, cudalock):
     assert messages(result)[0] == "Use torch 2.10.0 (CUDA 12.8) and models 1.0"
 
 
+def test_the_nearest_release_is_offered_though_a_newer_one_suits_the_rest_better(cudalock):
+    result = cudalock("explain", "torchvision", "torch==2.1.2", *host(python="3.12"), "--json")
+    assert messages(result)[0] == "Use torch 2.5.1 (CUDA 12.4)"
+
+
+def test_a_fix_names_a_doubt_about_the_driver(cudalock):
+    result = cudalock("explain", "torch==2.5.1", *host(gpu="B200"), "--json")
+    assert "; but B200 (compute capability 10.0) needs driver 570" in messages(result)[0]
+
+
 def test_many_pins_move_together(index, cudalock):
     plugins = [f"plugin{n}" for n in range(12)]
     for name in plugins:

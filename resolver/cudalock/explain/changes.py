@@ -77,6 +77,7 @@ class _Draft:
         self._open = {fact for fact in Fact if fact in changes}
         self._host = problem.host
         self._flags: dict[str, str | None] = {}
+        self._uses: list[str] = []
         self._steps: list[str] = []
         self._is_action = False
         asked = [member for member in problem.members() if isinstance(member, Asked)]
@@ -106,7 +107,7 @@ class _Draft:
             == CudaChoice()
             != cuda_choice(self._now().request, self._host)
         ):
-            self._flags["cuda"] = CPU  # The pin that implied it has gone.
+            self._note("add --cuda cpu", cuda=CPU)  # The pin that implied it has gone.
         if "cuda" in self._flags:
             self._request = replace(
                 self._request, cuda=CudaChoice() if self._flags["cuda"] else None
@@ -135,7 +136,8 @@ class _Draft:
         self._open.remove(Fact.PYTHON)
         if (python := outcome.host.python) != self._host.python:
             self._host = self._given(python=str(python))
-            self._note(f"use Python {python}", python=str(python))
+            self._uses.append(f"Python {python}")
+            self._flags["python"] = str(python)
         return None
 
     def choose_distro(self) -> bool:
@@ -145,8 +147,8 @@ class _Draft:
         for distro in other_distros(self._host):
             if not self._solver.refusal(self._now(host := self._given(distro=str(distro)))):
                 self._host = host
-                step = f"use {distro} (glibc {distro.glibc})"
-                self._note(step, distro=str(distro), glibc=None)
+                self._uses.append(f"{distro} (glibc {distro.glibc})")
+                self._flags |= {"distro": str(distro), "glibc": None}
                 return True
         return False
 
@@ -195,8 +197,9 @@ class _Draft:
         self._requirements |= {a: self._original(a) for a in self._loose if a not in moved}
         if self._loose:
             resolution = self._solver.resolution(self._now(near=False))
-        steps = [f"use {_listed([str(pin) for pin in moved.values()])}"] if moved else []
-        return self._offer([*steps, *self._steps], resolution) if resolution else None
+        uses = [*map(str, moved.values()), *self._uses]
+        steps = [*([f"use {_listed(uses)}"] if uses else ()), *self._steps]
+        return self._offer(steps, resolution) if resolution else None
 
     def unpinned(self) -> Offer | None:
         nearest = self._solver.resolution(self._now())
@@ -221,7 +224,8 @@ class _Draft:
 
     def _is_escape(self, resolution: Resolution) -> bool:
         """Moving to a release that is too old or too obscure to be judged is no cure."""
-        moved = {asked.name for asked in self._moved(resolution)}
+        free = (asked for asked in self.texts if not self._original(asked).specifier)
+        moved = {asked.name for asked in (*self._moved(resolution), *(free if self._loose else ()))}
         if not resolution.use_gpu:  # There a CUDA build of torch is a last resort, and will do.
             moved.discard("torch")
         return any(w.code is Code.LAST_RESORT and w.package in moved for w in resolution.warnings)
@@ -230,8 +234,9 @@ class _Draft:
         if not steps:
             return None
         doubts = [warning for warning in resolution.warnings if warning.code in _DOUBTS]
-        caveat = f"; but {doubts[0].message} [{doubts[0].code}]" if doubts else ""
-        fix = Fix.saying(_listed(steps) + caveat)
+        of_host = (w for w in resolution.warnings if w.code in Fact.DRIVER.value and not w.package)
+        caveats = [f"but {each.message} [{each.code}]" for each in (*doubts, *of_host)]
+        fix = Fix.saying("; ".join([", and ".join(steps), *caveats[:1]]))
         stayed = [a for a in self._loose if self._requirements[a] == self._original(a)]
         if not self._is_action:
             texts = self.texts | {

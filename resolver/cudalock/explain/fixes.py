@@ -1,7 +1,6 @@
 """Searching for the smallest changes after which a request can be solved."""
 
 import heapq
-import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -78,7 +77,7 @@ class _Search:
                 break
             size, _, changes = heapq.heappop(self._queue)
             sizes = (_size(each) for each in (*self._found, *self._doubtful))
-            if min(sizes, default=math.inf) < _LAST_RESORT <= size:
+            if size // _LAST_RESORT > min(sizes, default=size) // _LAST_RESORT:
                 break
             if any(smaller <= changes for smaller in self._found):
                 continue

@@ -60,6 +60,8 @@ def _raised(
     current = releases[name]
     incoming = solution.requirements[Key(name)]
     declared = [r for r in incoming if not r.condition and r.parent is not current]
+    if catalog.near:  # There, whatever depends on it gives way.
+        declared = [r for r in declared if not r.parent]
     ahead = takewhile(lambda c: c.release is not current, catalog.matches(Key(name), declared))
     better = {candidate.release for candidate in ahead}
     if not better:
