@@ -200,6 +200,40 @@ def test_packages_that_have_nothing_to_do_with_gpus_are_not_imported(environment
     assert "no package uses torch or CUDA" in result.out
 
 
+def test_a_top_level_package_without_gpu_code_is_loaded_if_it_needs_libraries(
+    environment, cudalock, monkeypatch
+):
+    files = libraries("io2/_io.so: module libio.so.1 rpath:$ORIGIN", "io2/libio.so.1: libgone.so.1")
+    environment(wheel("io2", tag=LINUX, files=files | {"io2/__init__.py": "from . import _io"}))
+    assert cudalock("doctor", "--json").codes() == ["missing-library"]
+    Path("libio.so.1").write_bytes(described("libio.so.1", ""))
+    monkeypatch.setenv("LD_LIBRARY_PATH", ".")
+    assert "shadowed-library" in cudalock("doctor", "--json").codes()
+
+
+def test_a_library_that_only_another_host_lacks(environment, cudalock):
+    environment(torch(), extension(f"{OWN} libnss_files.so.2"))
+    Path("node.toml").write_text('libraries = ["libc.so.6"]')
+    assert cudalock("doctor", "--json").codes() == []
+    assert cudalock("doctor", "--host", "node.toml", "--json").codes() == ["missing-library"]
+
+
+def test_what_broken_installers_leave_behind_is_passed_over(environment, cudalock):
+    environment(torch())
+    leftovers = {
+        "~orch-1.0.dist-info": b"Name: torch\nVersion: 1.0\n",
+        "a-1.dist-info": b"Name: a b\nVersion: 1\n",
+        "b-1.dist-info": b"Name: b\nVersion: 1\nAuthor: Andr\xe9\n",
+        "c-1.dist-info": b"Name: c\nVersion: unknown\n",
+    }
+    (SITE / "empty-1.dist-info").mkdir()
+    for name, metadata in leftovers.items():
+        (SITE / name).mkdir()
+        (SITE / name / "METADATA").write_bytes(metadata)
+    result = cudalock("doctor", *TARGET, "--json")
+    assert (result.code, result.json["packages"]) == (0, [{"name": "torch", "version": "2.5.1"}])
+
+
 def test_without_an_index_the_verdict_stands(environment, cudalock):
     environment(torch())
     result = cudalock("doctor", *TARGET, "--gpu", "H100", "--offline", "--json")

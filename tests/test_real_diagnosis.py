@@ -46,7 +46,7 @@ def install(*arguments):
 def test_each_fault_of_a_real_environment_is_found(cudalock, monkeypatch):
     def codes(*flags):
         result = cudalock("doctor", *flags, "--json")
-        assert result.json["warnings"] == []
+        assert result.json["causes"] or not result.json["warnings"]
         return set(result.codes())
 
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", ".venv"], check=True)

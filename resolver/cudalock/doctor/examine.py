@@ -61,16 +61,17 @@ def examine(
         request = replace(request, cuda=CudaChoice())
     report("reading the installed libraries")
     reading = Reading(patient, requested, request, _with_conda(host, patient))
-    predicted = reading.findings()
+    predicted = reading.findings(elsewhere=host.libraries not in (None, here.libraries))
     use_gpu = use_gpu and reading.has_cuda
     loaded = load(patient, reading, stand_in(here, host), use_gpu, time_limit, report)
 
     findings = list(_weighed(predicted, loaded, same_system=host.glibc == here.glibc))
     named = [cause for cause, firm in findings if firm]
     observed = [pair for pair in loaded.failures if not any(_explains(c, pair[0]) for c in named)]
+    bystanders = {*reading.importers, *reading.linkers}
     for cause, _ in observed:
-        # A package of plain Python may fail to import for reasons unrelated to GPUs.
-        is_unrelated = cause.code is Code.VALIDATION_FAILED and cause.package in reading.importers
+        # A package with no GPU code may fail to import for reasons unrelated to GPUs.
+        is_unrelated = cause.code is Code.VALIDATION_FAILED and cause.package in bystanders
         findings.append(Finding(cause, not is_unrelated))
     outside = [cause for cause, _ in loaded.outside]
     findings += (Finding(cause, True) for cause in outside)

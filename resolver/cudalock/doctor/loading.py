@@ -47,7 +47,9 @@ def load(
     with tempfile.TemporaryDirectory(prefix="cudalock-trace-") as scratch:
         run = runner.run((), variables | shadows.tracing(Path(scratch)))
         files = shadows.loaded(Path(scratch))
-    stack = sorted({*reading.compiled, *nvidia.provider_names()} & set(patient.packages))
+    stack = sorted(
+        {*reading.compiled, *reading.linkers, *nvidia.provider_names()} & set(patient.packages)
+    )
     loaded = Loaded(run, [*plan.not_exercised, *runner.unloaded])
     loaded.outside += shadows.shadows(patient, stack, files)
     stub = _stub(runner, variables) if use_gpu and reading.has_cuda else None
@@ -71,7 +73,7 @@ def load(
 
 def _plan(patient: Patient, reading: Reading, use_gpu: bool) -> Plan:
     if patient.python:
-        imported = [*reading.compiled, *reading.importers]
+        imported = [*reading.compiled, *reading.importers, *reading.linkers]
         return plan_for(patient.installed, imported, reading.loading, use_gpu)
     paths = patient.packages["torch"].paths
     chains = [

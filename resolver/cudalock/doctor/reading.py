@@ -15,6 +15,7 @@ from cudalock.model.causes import Cause, Code, Finding
 from cudalock.model.host import Host
 from cudalock.model.needs import Loading
 from cudalock.model.request import Request
+from cudalock.model.sonames import is_vendored
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.graph import Candidate, Key, Requirement, Solution
 
@@ -26,12 +27,16 @@ class Reading:
         self._packages = patient.packages
         request = replace(request, requirements=tuple(map(Declared, requested)), exclude_newer=None)
         self._catalog = catalog = Catalog(request, host, InstalledSource(patient.packages, host))
-        self._releases = {n: r for n in patient.packages for r in catalog.releases(n)}
+        self._releases = {n: r for n in sorted(patient.packages) for r in catalog.releases(n)}
         self._declared: list[Requirement] = []
         self._damage: list[Finding] = []
         self._check_torch()
         self._solution = self._as_solution()
-        catalog.evidence.learn(catalog.relevant(self._solution))
+        plain = set(requested) - {"torch", *nvidia.provider_names()}
+        others = (
+            r for n, r in self._releases.items() if n in plain and self._packages[n].libraries
+        )
+        catalog.evidence.learn(list(dict.fromkeys([*catalog.relevant(self._solution), *others])))
         self._footprints = {r.name: each for r, each in catalog.evidence.footprints.items()}
         self.compiled = [
             name
@@ -46,6 +51,12 @@ class Reading:
             if footprint.contents.torch_names or footprint.contents.likely_torch_names
         ]
         """Those that use torch from Python alone."""
+        self.linkers = [
+            name
+            for name in requested
+            if name in self._footprints and name not in self.compiled and self._can_miss(name)
+        ]
+        """The other requested packages for which the loader has to search."""
 
     @property
     def has_cuda(self) -> bool:
@@ -57,10 +68,12 @@ class Reading:
     @property
     def loading(self) -> dict[str, Loading]:
         """Without libraries that are opened by name, which a package may know where to find."""
-        footprints = {n: self._footprints[n] for n in self.compiled if n in self._footprints}
+        names = (*self.compiled, *self.linkers)
+        footprints = {name: self._footprints[name] for name in names if name in self._footprints}
         return {name: Loading(each.loading.libraries) for name, each in footprints.items()}
 
-    def findings(self) -> list[Finding]:
+    def findings(self, *, elsewhere: bool) -> list[Finding]:
+        """`elsewhere` is for a host with known libraries, on which nothing can be loaded."""
         catalog, solution = self._catalog, self._solution
         found = [*self._damage, *self._lost_files()]
         for release in self._releases.values():
@@ -73,13 +86,22 @@ class Reading:
             for tie, finding in catalog.ties.broken(solution)
         )
         found += self._unmet()
-        found += (Finding(cause, False) for cause in catalog.supplies.warnings(solution))
+        for cause in catalog.supplies.warnings(solution):
+            certain = catalog.supplies.from_host(self._releases[cause.package], solution)
+            found.append(Finding(cause, elsewhere and cause.needed in certain))
         return [Finding(self._reworded(cause), firm) for cause, firm in dict.fromkeys(found)]
 
     def _is_gpu_code(self, name: str) -> bool:
         footprint = self._footprints[name]
         parts = (*footprint.required, *footprint.back_ends)
         return any(part.links_torch or part.runtime or part.kernels for part in parts)
+
+    def _can_miss(self, name: str) -> bool:
+        """A library that was renamed for its wheel can be neither missing nor shadowed."""
+        return any(
+            part.foreign or not all(is_vendored(each.name) for each in part.libraries[1:])
+            for part in self._footprints[name].required
+        )
 
     def _check_torch(self) -> None:
         """Every rule about torch reads its libraries, so a damaged one is taken out first."""

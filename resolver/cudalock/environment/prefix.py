@@ -61,10 +61,12 @@ def distributions(prefix: Path) -> dict[str, metadata.Distribution]:
 def distributions_in(folders: Iterable[Path]) -> dict[str, metadata.Distribution]:
     """The first of each name, as an import would find them."""
     found: dict[str, metadata.Distribution] = {}
-    for each in metadata.distributions(path=list(map(str, folders))):
-        with suppress(UnicodeError, FileNotFoundError):  # What a broken uninstall leaves behind.
-            if "Name" in each.metadata:
-                found.setdefault(canonicalize_name(each.name), each)
+    # An interrupted pip leaves the old release behind, with a tilde for its first letter.
+    for path in (path for folder in folders for path in sorted(folder.glob("[!~]*-info"))):
+        each = metadata.Distribution.at(path)
+        with suppress(ValueError, FileNotFoundError):  # No installer would count it either.
+            if each.metadata and "Name" in each.metadata:
+                found.setdefault(canonicalize_name(each.name, validate=True), each)
     return found
 
 

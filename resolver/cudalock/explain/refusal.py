@@ -30,10 +30,14 @@ def explained(problem: Problem, refusal: Unresolvable, repository: Repository) -
     conflicts = Conflicts(problem, refusal, reducer)
     fixer = Solver(repository, TIME_LIMIT)
     fixes = find_fixes(problem, refusal, conflicts.found, fixer)
-    causes = list(_causes(problem, conflicts.found)) or list(refusal.causes)
+    causes = list(_causes(problem, conflicts.found))
     # A fault of the host alone is part of no smallest conflict if the request has its own.
-    said = {cause.problem for cause in causes}
-    causes += [cause for cause in refusal.causes if not cause.package and cause.problem not in said]
+    said = {(cause.code, cause.package) for cause in causes}
+    causes += [
+        cause
+        for cause in refusal.causes
+        if (cause.code, cause.package) not in said and not (cause.package and conflicts.is_complete)
+    ]
     hints = []
     if not conflicts.is_complete:
         hints.append(f"there may be more causes: {reducer.trouble or 'the search was cut short'}")

@@ -4,7 +4,7 @@ import posixpath
 import re
 from functools import cache
 
-_FILE = re.compile(r"[^/]+\.so(\.[0-9]+)*")
+_FILE = re.compile(r"[^/]+\.so(\.[0-9]+[a-z]*)*")  # OpenSSL's end like 1.1.1k.
 _PYTHON_TAG = re.compile(r"\.cpython-[\w-]+")
 _VENDORING_HASH = re.compile(r"[-.][0-9a-f]{8}(?=\.so|[-.][0-9])")
 _TORCH = re.compile(r"lib(torch(_(cpu|cuda\w*|python|global_deps))?|c10(_cuda)?|shm|caffe2\w*)\.so")

@@ -18,7 +18,7 @@ from cudalock.sources.simple import DistFile
 from cudalock.sources.source import Source
 
 # Raise it when a reader changes what it returns, so that cached readings are made again.
-_READERS = 2
+_READERS = 3
 _WORTH_REPORTING = 20 << 20
 
 
@@ -46,7 +46,7 @@ class Readings:
         def read(wheel: Archive) -> list[str]:
             return list(filter(is_library_file, wheel.names()))
 
-        return list(self._read("library-files", file, read, costly=False))
+        return list(self._read(f"library-files-{_READERS}", file, read, costly=False))
 
     def contents(self, file: DistFile, package: str, version: Version) -> Contents:
         lazy = library_roles(package, version).lazy
