@@ -17,6 +17,7 @@ from cudalock.errors import Incompatible
 from cudalock.files import cache_dir
 from cudalock.host.target import describe_host
 from cudalock.model.host import Host
+from cudalock.model.listing import some
 from cudalock.sources.repository import Repository
 from cudalock.urls import without_credentials
 
@@ -56,9 +57,8 @@ def run(options: Namespace, output: Output) -> int:
 def _title(patient: Patient, found: Examination) -> str:
     versions = {name: patient.packages[name].metadata.version for name in found.stack}
     names = sorted(versions, key=lambda name: (not name.startswith("torch"), name))
-    shown = [f"{n} {versions[n]}" if any(versions[n].release) else n for n in names[:_MAX_NAMED]]
-    more = f" and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else ""
-    return f"{patient.prefix} ({', '.join(shown) or 'no package uses torch or CUDA'}{more})"
+    shown = [f"{n} {versions[n]}" if any(versions[n].release) else n for n in names]
+    return f"{patient.prefix} ({some(shown, _MAX_NAMED) or 'no package uses torch or CUDA'})"
 
 
 def _show_sound(patient: Patient, found: Examination, host: Host, output: Output) -> None:

@@ -71,6 +71,11 @@ def _details(cause: Cause, shown: set[str]) -> Iterator[str]:
             yield line
 
 
+def warning_text(warning: Cause, indent: str = "") -> str:
+    found = "" if warning.found in warning.message else f"\n{indent}found: {warning.found}"
+    return readable(f"{warning.message} [{warning.code}]{found}")
+
+
 def cause_json(cause: Cause, host: str) -> dict[str, Any]:
     always = {"code": cause.code, "package": cause.package, "host": host, "message": cause.message}
     always |= {"found": cause.found, "needed": cause.needed, "source": cause.source}

@@ -11,9 +11,8 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from cudalock.binary.demangle import readable
 from cudalock.cli.arguments import fix_arguments, fix_command
-from cudalock.cli.findings import cause_json, cause_lines, wrapped
+from cudalock.cli.findings import cause_json, cause_lines, warning_text, wrapped
 from cudalock.cli.host_text import host_line
 from cudalock.errors import CudalockError, Incompatible
 from cudalock.model.causes import Cause, Fix
@@ -90,14 +89,11 @@ class Output:
 
     def warnings(self, warnings: Iterable[Cause]) -> None:
         for warning in warnings:
-            self.note(readable(f"{warning.message} [{warning.code}]"), "warning", "yellow")
-            if warning.found and warning.found not in warning.message:
-                self.note(readable(f"  found: {warning.found}"))
+            self.note(warning_text(warning, "  "), "warning", "yellow")
 
     def warning_lines(self, warnings: Iterable[Cause]) -> Iterator[str]:
         for warning in warnings:
-            found = "" if warning.found in warning.message else f"\nfound: {warning.found}"
-            yield from wrapped(readable(f"warning: {warning.message} [{warning.code}]{found}"))
+            yield from wrapped(f"warning: {warning_text(warning)}")
 
     def fix_lines(self, fixes: Iterable[Fix]) -> Iterator[str]:
         """A command stays on one line, so that it can be pasted."""

@@ -16,6 +16,7 @@ from cudalock.files import scratch_folder
 from cudalock.host.target import describe_host
 from cudalock.lock.lockfile import DEFAULT_PATH, Lock, read_lock
 from cudalock.model.host import Host
+from cudalock.model.listing import some
 from cudalock.uv import Uv, python_in
 
 NOT_PROVED = 3
@@ -85,8 +86,7 @@ def stage_line(stage: Stage, detail: str) -> str:
 
 def _detail(stage: Stage) -> str:
     names = [check.name for check in stage.checks if check.failure or stage.status == "passed"]
-    more = f" and {len(names) - _MAX_CHECKS_NAMED} more" if names[_MAX_CHECKS_NAMED:] else ""
-    return stage.skipped or ", ".join(names[:_MAX_CHECKS_NAMED]) + more
+    return stage.skipped or some(names, _MAX_CHECKS_NAMED)
 
 
 def _conclusion(result: Validation) -> str:

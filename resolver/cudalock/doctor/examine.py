@@ -56,8 +56,7 @@ def examine(
     wanted = receipt.requested if receipt else top_level(patient.installed.distributions)
     requested = [name for name in wanted if name in patient.packages]
     use_gpu = not request.cuda.is_cpu if request.cuda else not receipt or receipt.use_gpu
-    has_target = bool(host.gpus or host.driver_problem or (host.driver and not host.lacks_gpu))
-    if not use_gpu or not (has_target or request.cuda):
+    if not use_gpu or not (host.is_gpu_target or request.cuda):
         request = replace(request, cuda=CudaChoice())
     report("reading the installed libraries")
     reading = Reading(patient, requested, request, _with_conda(host, patient))
@@ -88,7 +87,7 @@ def examine(
     )
     if causes:
         outcome = Outcome.FAILED
-    elif use_gpu and loaded.run.lacked_gpu and (not has_target or host.gpus == here.gpus):
+    elif use_gpu and loaded.run.lacked_gpu and (not host.is_gpu_target or host.gpus == here.gpus):
         outcome = Outcome.NO_GPU
     else:
         outcome = Outcome.PASSED

@@ -52,7 +52,7 @@ def load(
     )
     loaded = Loaded(run, [*plan.not_exercised, *runner.unloaded])
     loaded.outside += shadows.shadows(patient, stack, files)
-    stub = _stub(runner, variables) if use_gpu and reading.has_cuda else None
+    stub = _stub(runner, run, variables) if use_gpu else None
     loaded.outside += filter(None, [stub])
     failures = [c for c in run.causes() if not (stub and c.code is Code.DRIVER_BROKEN)]
     if names := [name for name in _LOADER_VARIABLES if os.environ.get(name) and failures]:
@@ -84,11 +84,15 @@ def _plan(patient: Patient, reading: Reading, use_gpu: bool) -> Plan:
     return Plan(use_gpu, [], chains, [], {"torch": []}, [], ["libtorch's kernels"])
 
 
-def _stub(runner: Runner, variables: dict[str, str]) -> tuple[Cause, Fix] | None:
+def _stub(runner: Runner, run: Run, variables: dict[str, str]) -> tuple[Cause, Fix] | None:
     """Detection lets a stub pass on a machine with no GPU, where it is usual for building."""
     if not (path := visible_libraries().get("libcuda.so.1")):
         return None
-    answers = (check.failure or "" for check in runner.probe(variables, "driver"))
+    if runner.host.lacks_gpu or runner.host.driver_problem:  # The driver stage then asked nothing.
+        checks = runner.probe(variables, "driver")
+    else:
+        checks = next(stage.checks for stage in run.stages if stage.name == "driver")
+    answers = (check.failure or "" for check in checks)
     if not any(
         "CUDA error 34" in answer or "undefined symbol: cuInit" in answer for answer in answers
     ):

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.metadata import Distribution
 from pathlib import Path
 from typing import IO
@@ -44,7 +45,7 @@ class Package:
     """The URL that it was installed from, if not an index."""
 
     def names(self) -> list[str]:
-        return [name for name, path in self.paths.items() if os.path.isfile(path)]
+        return self._present
 
     def size(self, name: str) -> int:
         return self.paths[name].stat().st_size
@@ -52,7 +53,11 @@ class Package:
     def open(self, name: str) -> IO[bytes]:
         return self.paths[name].open("rb")
 
-    @property
+    @cached_property
+    def _present(self) -> list[str]:
+        return [name for name, path in self.paths.items() if os.path.isfile(path)]
+
+    @cached_property
     def libraries(self) -> dict[str, Path]:
         return {name: path for name, path in self.paths.items() if is_library_file(name)}
 

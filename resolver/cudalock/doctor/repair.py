@@ -12,6 +12,7 @@ from cudalock.explain.refusal import resolve_or_explain
 from cudalock.facts.torch import family
 from cudalock.model.causes import Code, Fix
 from cudalock.model.host import Host
+from cudalock.model.listing import some
 from cudalock.sources.repository import Repository
 from cudalock.urls import local_path
 
@@ -42,8 +43,7 @@ def repair(patient: Patient, found: Examination, host: Host, repository: Reposit
         if left := [
             name for name in dict.fromkeys([*names, *found.requested]) if name not in texts
         ]:
-            more = f" and {len(left) - 3} more" if left[3:] else ""
-            hints.append(f"the fixes leave out {', '.join(left[:3])}{more}")
+            hints.append(f"the fixes leave out {some(left)}")
         if not texts:
             return Repair(hints=(f"no index has these packages; {unsolved}",))
         pins = tuple(texts.values())

@@ -165,6 +165,7 @@ class Solver:
         self._repository = repository
         self._deadline = time.monotonic() + seconds
         self._refusals: dict[Problem, Unresolvable | None] = {}
+        self._resolutions: dict[Problem, Resolution | None] = {}
         self.trouble = ""
         """Why the first solve to have no answer had none."""
 
@@ -191,12 +192,15 @@ class Solver:
         return self.refusal(mixed) or next(others, first)
 
     def resolution(self, problem: Problem) -> Resolution | None:
-        try:
-            return resolve(problem.request, problem.host, self._repository, self._deadline)
-        except Unresolvable:
-            return None
-        except (BadInput, NoAnswer) as error:
-            raise self._undecided(error) from error
+        if problem not in self._resolutions:
+            try:
+                found = resolve(problem.request, problem.host, self._repository, self._deadline)
+            except Unresolvable:
+                found = None
+            except (BadInput, NoAnswer) as error:
+                raise self._undecided(error) from error
+            self._resolutions[problem] = found
+        return self._resolutions[problem]
 
     def _undecided(self, error: Exception) -> Undecided:
         self.trouble = self.trouble or str(error).partition("\n")[0]

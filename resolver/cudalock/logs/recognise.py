@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from cudalock.facts.symptoms import Kind, Suspect, kinds
 from cudalock.host.pasted import plain_text
@@ -72,9 +73,7 @@ def _matches(log: str, host: Host) -> Iterator[tuple[Kind, Clues]]:
     """For each kind the most telling match, or one for each of a few libraries."""
     left = log
     for kind in kinds():
-        matches = [
-            m for _, m in zip(range(_MAX_MATCHES), kind.pattern.finditer(left), strict=False)
-        ]
+        matches = list(islice(kind.pattern.finditer(left), _MAX_MATCHES))
         if not (matches and kind.condition.holds(log)):
             continue
         best: dict[str, Clues] = {}

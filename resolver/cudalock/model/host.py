@@ -79,6 +79,11 @@ class Host:
         """Whether it is known to have no GPU, as opposed to one that does not work."""
         return self.gpus == () and not self.driver_problem
 
+    @property
+    def is_gpu_target(self) -> bool:
+        """Whether it has a GPU, working or not, or a driver that implies one."""
+        return bool(self.gpus or self.driver_problem or (self.driver and not self.lacks_gpu))
+
     def origin(self, fact: str) -> str:
         if getattr(self, fact) is None:
             return "unknown"

@@ -100,8 +100,7 @@ class GpuConstraints:
         return verdict
 
     def _require_target(self) -> None:
-        host = self._host
-        if self.choice or host.gpus or host.driver_problem or (host.driver and not host.lacks_gpu):
+        if self.choice or self._host.is_gpu_target:
             return
         raise BadInput(
             "torch was requested, but no GPU was detected and no target was given",

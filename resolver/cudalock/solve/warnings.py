@@ -7,6 +7,7 @@ from cudalock.facts.torch import family
 from cudalock.host.platforms import ASSUMED_GLIBC
 from cudalock.model.causes import Cause, Code
 from cudalock.model.host import Host
+from cudalock.model.listing import some
 from cudalock.model.request import Request
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.graph import Solution
@@ -41,7 +42,7 @@ def solution_warnings(
         if not (release.direct or release.file.uploaded or local_path(release.file.url))
     ]
     if request.exclude_newer and undated:
-        problem = f"--exclude-newer had no effect on {_some(undated)}: no upload times are given"
+        problem = f"--exclude-newer had no effect on {some(undated)}: no upload times are given"
         warnings.append(Cause(Code.NOT_CHECKED, problem))
     return list(dict.fromkeys(warnings))
 
@@ -55,10 +56,6 @@ def _broken_ties(solution: Solution, catalog: Catalog) -> Iterator[Cause]:
             yield finding.cause
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
-
-
 def _unread(solution: Solution, host: Host, catalog: Catalog) -> Iterator[Cause]:
     """Compiled packages that use torch or CUDA, and have no ELF libraries to read."""
     graph = solution.dependency_names
@@ -70,10 +67,10 @@ def _unread(solution: Solution, host: Host, catalog: Catalog) -> Iterator[Cause]
         or any(map(GPU_NAME.search, (release.name, *graph[release.name])))
     ]
     if names := [release.name for release in unread if not release.file.is_wheel]:
-        problem = f"{_some(names)} will be built from source, so any GPU code was not checked"
+        problem = f"{some(names)} will be built from source, so any GPU code was not checked"
         yield Cause(Code.NOT_CHECKED, problem)
     if not host.is_linux and (names := [r.name for r in unread if r.file.is_wheel]):
-        problem = f"the binaries of {_some(names)} were not checked: only Linux's can be read"
+        problem = f"the binaries of {some(names)} were not checked: only Linux's can be read"
         yield Cause(Code.NOT_CHECKED, problem)
 
 
