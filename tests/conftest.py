@@ -41,7 +41,8 @@ class Result:
     def pins(self):
         assert self.code == 0, self.err
         lock = tomllib.loads(Path("pylock.toml").read_text(encoding="utf-8"))
-        return {package["name"]: package["version"] for package in lock["packages"]}
+        packages = (each for each in lock["packages"] if each["name"] != "cudalock-loader")
+        return {package["name"]: package["version"] for package in packages}
 
     @property
     def conda(self):
@@ -62,14 +63,18 @@ def isolated(request, tmp_path, monkeypatch):
     monkeypatch.setenv("JULIA_PKG_SERVER", "")
     if request.node.get_closest_marker("real_index"):
         monkeypatch.setenv("CUDALOCK_CACHE_DIR", str(tmp_path.parent / "real-index-cache"))
+        monkeypatch.delenv("PIP_CONSTRAINT", raising=False)
         return
     unwanted = ("PIP_", "UV_", "CUDA_", "PYTHONPATH", "LD_", "NETRC", "FORCE_COLOR")
-    unwanted += ("SSL_CERT_", "REQUESTS_CA_", "CURL_CA_", "VIRTUAL_ENV", "CONDA_PREFIX")
+    unwanted += ("SSL_CERT_", "REQUESTS_CA_", "CURL_CA_", "VIRTUAL_ENV", "CONDA")
+    unwanted += ("POETRY_", "PDM_", "XDG_CONFIG_", "SLURM_")
     for name in list(os.environ):
         if name.startswith(unwanted) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CONDA_CHANNEL_ALIAS", (tmp_path / "no-channels").as_uri())
     monkeypatch.setenv("CONDA_DEFAULT_CHANNELS", (tmp_path / "no-channels/main").as_uri())
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("UV_NO_SYSTEM_CONFIG", "1")
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_RETRIES", "1")

@@ -186,7 +186,7 @@ def test_the_cutoff_applies(channel, cudalock):
     channel.add("tool", "1.0")
     channel.add("tool", "2.0", timestamp=1_735_689_600_000)  # The first moment of 2025.
     assert cudalock("resolve", "conda:tool", "--exclude-newer=2024-12-31").conda["tool"] == "1.0 0"
-    assert cudalock("resolve", "conda:tool", "--upgrade").conda["tool"] == "2.0 0"
+    assert cudalock("resolve", "conda:tool", "--upgrade", "--fresh").conda["tool"] == "2.0 0"
 
 
 # ---- With wheels
@@ -373,7 +373,8 @@ def test_the_order_of_channels(channel, index, cudalock):
     own.add("tool", "1.0")
 
     def tool(*arguments):
-        return cudalock("resolve", *arguments, "--upgrade").conda["tool"]
+        Path("pylock.toml").unlink(missing_ok=True)
+        return cudalock("resolve", *arguments).conda["tool"]
 
     assert tool("conda:tool", "--channel=own") == "1.0 0"  # conda-forge is added, for Python.
     assert tool("conda:tool", "--channel=conda-forge", f"--channel={own.url}") == "2.0 0"

@@ -431,19 +431,19 @@ def private(request, index, new_index, cudalock, monkeypatch, tmp_path):
     return flags
 
 
-@pytest.mark.parametrize("words", [["ours"], ["ours", "--upgrade"], ["--upgrade=ours"]])
+@pytest.mark.parametrize("words", [["ours"], ["ours", "--upgrade"], ["ours", "--upgrade=ours"]])
 def test_nor_does_forgetting_the_private_index_when_relocking(private, index, cudalock, words):
     before = Path("pylock.toml").read_bytes()
-    result = cudalock("resolve", *words)
+    result = cudalock("resolve", *words, "--fresh")
     assert (result.code, Path("pylock.toml").read_bytes()) == (2, before)
-    assert "the lock has ours from" in result.err
+    assert "pylock.toml has ours from" in result.err
     assert not [path for _, path, *_ in index.requests if "ours-99" in path]
     assert cudalock("resolve", "ours", *private).pins == {"ours": "1"}
 
 
 def test_a_mirror_may_take_the_place_of_that_index(private, index, cudalock):
     index.add("ours", "1")
-    assert cudalock("resolve", "ours", "--upgrade").pins == {"ours": "99"}
+    assert cudalock("resolve", "ours", "--upgrade", "--fresh").pins == {"ours": "99"}
 
 
 def test_that_index_is_not_needed_once_its_package_is_not(private, cudalock):
@@ -454,4 +454,4 @@ def test_deleting_its_entry_lets_the_public_package_in(private, cudalock):
     lock = tomlkit.parse(Path("pylock.toml").read_text())
     lock["packages"] = []
     Path("pylock.toml").write_text(tomlkit.dumps(lock))
-    assert cudalock("resolve", "ours").pins == {"ours": "99"}
+    assert cudalock("resolve", "ours", "--fresh").pins == {"ours": "99"}

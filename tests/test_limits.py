@@ -35,7 +35,7 @@ def said(result):
 @pytest.mark.parametrize(
     ("kind", "limit", "command", "code"),
     [
-        ("json", "sources.indexes.MAX_PAGE_BYTES", "resolve", 4),
+        ("json", "sources.pages.MAX_PAGE_BYTES", "resolve", 4),
         ("json", "sources.repository.MAX_METADATA_BYTES", "resolve", 4),
         ("ranges", "sources.metadata.MAX_METADATA_BYTES", "resolve", 1),
         ("ranges", "sources.archives.MAX_ENTRIES", "resolve", 4),

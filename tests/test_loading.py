@@ -1,9 +1,11 @@
 """Installed libraries find one another. They are real ELF files, and fakes of NVIDIA's."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from support.fakes import torch_wheel
 from support.native import libraries
@@ -56,12 +58,50 @@ def test_the_loader_finds_a_wheel_that_was_added(publish, cudalock):
     assert result.json["causes"][0]["package"] == "gpukit"
 
 
+@pytest.mark.parametrize("way", ["uv", "pip", "exported folder"])
+def test_other_installers_get_the_same_help(publish, cudalock, monkeypatch, way):
+    publish("libcublas.so.12 gemm")
+    assert cudalock("resolve", "gpukit", *TARGET).code == 0
+    Path("requirements.lock.txt").write_text(cudalock("export", "--format=requirements").out)
+    assert cudalock("export", "--format=requirements", "--output-dir=../out").code == 0
+    monkeypatch.chdir(
+        Path.cwd().rename("../moved").resolve() if way != "exported folder" else "../out"
+    )
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", ".venv"], check=True)
+    by_uv = [find_uv_bin(), "pip", "sync", "--no-cache", "--python=.venv", "pylock.toml"]
+    by_pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "--python=.venv",
+        "install",
+        "-r",
+        "requirements.lock.txt",
+    ]
+    subprocess.run([*(by_uv if way == "uv" else [*by_pip, "--no-deps"]), "--quiet"], check=True)
+    assert python("import gpukit").stderr == ""
+
+
+def test_the_wheel_beside_the_lock_follows_it(publish, index, cudalock):
+    publish("libcublas.so.12 gemm")
+    assert cudalock("resolve", "gpukit", *TARGET).code == 0
+    (loader,) = Path().glob("*.whl")
+    before = loader.read_bytes()
+    loader.unlink()
+    assert cudalock("resolve", "--check").code == 1
+    assert cudalock("install", "--ignore-host").out == "Installed 3 packages in .venv\n"
+    assert ("No pin changed" in cudalock("resolve").out, loader.read_bytes()) == (True, before)
+    index.add("plain")
+    assert (cudalock("resolve", "plain").code, loader.exists()) == (0, False)
+
+
 def test_a_library_with_a_run_path_gets_no_hook(publish, cudalock):
     publish("libcudart.so.12 rpath:$ORIGIN/../nvidia/cuda_runtime/lib")
     assert cudalock("resolve", "gpukit", *TARGET).code == 0
     assert cudalock("install", "--ignore-host").code == 0
     assert python("import gpukit").stderr == ""
     assert not list(Path(".venv").glob("lib/*/site-packages/_cudalock*"))
+    assert not list(Path().glob("*.whl"))
 
 
 def test_what_torch_loads_for_an_extension_needs_no_hook(index, publish, cudalock):
@@ -73,6 +113,7 @@ def test_what_torch_loads_for_an_extension_needs_no_hook(index, publish, cudaloc
     assert cudalock("install", "--ignore-host").code == 0
     assert python("import torch, gpukit").stderr == ""
     assert not list(Path(".venv").glob("lib/*/site-packages/_cudalock*"))
+    assert not list(Path().glob("*.whl"))
 
 
 def test_install_checks_the_libraries_that_the_lock_leaves_to_the_host(publish, cudalock):

@@ -162,7 +162,7 @@ def test_what_is_missing_is_said_and_flags_fill_it_in(cudalock, monkeypatch):
 
 def test_text_that_describes_no_machine_is_refused(cudalock):
     Path("notes.txt").write_text("NVIDIA makes GPUs, and I have one")
-    Path("node.toml").write_text("kept")
+    Path("node.toml").write_text("gpus = []")
     result = cudalock("host", "--from", "notes.txt", "-o", "node.toml")
-    assert (result.code, Path("node.toml").read_text()) == (2, "kept")
+    assert (result.code, Path("node.toml").read_text()) == (2, "gpus = []")
     assert "notes.txt describes no machine" in result.err

@@ -60,7 +60,10 @@ def test_includes_and_constraints(cudalock):
     assert result.pins == {"app": "1.0", "lib": "1.0"}
     result = cudalock("explain", "lib==2.0", "-c", "more/limits.txt", "--json")
     assert "you constrained it to lib<2" in result.json["causes"][0]["message"]
-    assert cudalock("resolve", *result.json["fixes"][0]["args"]).pins == {"lib": "1.0"}
+    assert cudalock("resolve", *result.json["fixes"][0]["args"]).pins == {
+        "app": "1.0",
+        "lib": "1.0",
+    }
 
 
 def test_options_in_a_file(cudalock, index, new_index):
@@ -190,7 +193,7 @@ extra-index-urls = ["{url}"]
     assert (result.json["host"]["name"], result.json["host"]["python"]) == ("node", "3.10")
     assert "hush" not in Path("pylock.toml").read_text()
     assert cudalock("install", "--download=files").code == 0
-    assert cudalock("resolve", "lib", "--upgrade").pins == {"lib": "2.0"}
+    assert cudalock("resolve", "lib", "--upgrade", "--fresh").pins == {"lib": "2.0"}
 
 
 def test_a_project_with_a_build_system_is_installed_in_place(cudalock, index):

@@ -83,6 +83,8 @@ def test_the_lock(stack, cudalock):
     for package in (*written["packages"], *sample["packages"]):
         del package["wheels"][0]["hashes"]["sha256"], package["wheels"][0]["size"]
     assert written["tool"]["cudalock"].pop("fingerprint")
+    flags = written["tool"]["cudalock"].pop("flags")
+    assert flags == {"allow": ["cpu-build"], "exclude-newer": "2026-12-24"}
     assert written == sample
 
 
@@ -144,22 +146,26 @@ def test_text_from_an_index_is_not_markup(index, cudalock):
 )
 def test_bad_input_leaves_the_lock_alone(index, cudalock, arguments, code, message):
     index.add("a")
-    Path("pylock.toml").write_text("precious")
-    result = cudalock("resolve", *arguments)
+    index.add("precious")
+    assert cudalock("resolve", "precious").code == 0
+    before = Path("pylock.toml").read_bytes()
+    result = cudalock("resolve", *arguments, "--fresh")
     assert (result.code, result.out, result.err.count("error:")) == (code, "", 1)
     assert message in result.err
     assert "secret" not in result.err
     assert os.listdir() == ["pylock.toml"]
-    assert Path("pylock.toml").read_text() == "precious"
+    assert Path("pylock.toml").read_bytes() == before
 
 
 def test_an_index_that_is_down_is_not_an_incompatibility(index, cudalock):
+    index.add("a")
+    assert cudalock("resolve", "a").code == 0
+    before = Path("pylock.toml").read_bytes()
     index.close()
-    Path("pylock.toml").write_text("precious")
     result = cudalock("resolve", "a", "--json")
     assert (result.code, result.json["compatible"]) == (4, None)
     assert result.err.endswith(f"error: cannot reach {index.url}/a/: Connection refused\n")
-    assert Path("pylock.toml").read_text() == "precious"
+    assert Path("pylock.toml").read_bytes() == before
 
 
 def test_a_local_file_that_is_not_a_wheel(cudalock):

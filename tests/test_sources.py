@@ -9,7 +9,7 @@ from pathlib import Path
 import pypi_simple
 import pytest
 
-from cudalock.sources.settings import PYPI
+from cudalock.sources.layers import PYPI
 from support.index import basic
 from support.packages import dynamic_sdist, sdist, wheel
 
@@ -192,6 +192,7 @@ def test_pips_configuration_file_then_its_variables_then_flags(
     monkeypatch.setenv("PIP_CONFIG_FILE", str(config))
     assert cudalock("resolve", "a").pins == {"a": "0"}
     monkeypatch.setenv("PIP_INDEX_URL", servers[1].url)
+    Path("pylock.toml").unlink()
     assert cudalock("resolve", "a").pins == {"a": "1"}
     assert cudalock("resolve", "a", "-i", servers[2].url).pins == {"a": "2"}
 
@@ -303,7 +304,7 @@ def test_a_dynamic_sdist_is_built_once_in_isolation(index, cudalock):
     first = cudalock("resolve", "my-lib", "--python", "3.99")
     assert (first.pins, "building" in first.err) == ({"my-lib": "1.0", "b": "1.0"}, True)
     assert "building" not in cudalock("resolve", "my-lib", "--python", "3.99").err
-    assert cudalock("resolve", "my-lib").code == 0
+    assert cudalock("resolve", "my-lib", "--fresh").code == 0
     assert cudalock("validate").code == 0
 
 

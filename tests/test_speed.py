@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from cudalock.files import parse_toml
-from cudalock.sources import indexes
+from cudalock.sources import pages
 from cudalock.sources.metadata import Metadata
 from support.fakes import torch_wheel
 from support.packages import metadata_text
@@ -50,13 +50,13 @@ def test_only_the_releases_that_are_looked_at_are_unpacked(index, cudalock, monk
     index.api = api
     for version in range(1, 101):
         index.add("many", str(version))
-    unpacked, dist_file = set(), indexes.dist_file
+    unpacked, dist_file = set(), pages.dist_file
 
     def counting(entry, *place):
         unpacked.add(entry["filename"])
         return dist_file(entry, *place)
 
-    monkeypatch.setattr(indexes, "dist_file", counting)
+    monkeypatch.setattr(pages, "dist_file", counting)
     assert cudalock("resolve", "many<51").pins == {"many": "50"}
     assert unpacked == {"many-50-py3-none-any.whl"}
 

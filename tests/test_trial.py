@@ -39,12 +39,13 @@ def test_a_pinned_culprit_makes_torch_give_way(index, cudalock):
 
 def test_with_no_other_choice_the_failure_is_the_refusal(index, cudalock):
     add(index, "app", "1", BROKEN)
-    Path("pylock.toml").write_text("the old lock")
+    assert cudalock("resolve", "app").code == 0
+    before = Path("pylock.toml").read_bytes()
     result = cudalock("resolve", "app", *CPU, "--json")
     assert (result.code, result.codes()) == (1, ["validation-failed"])
     cause = result.json["causes"][0]
     assert (cause["package"], cause["source"]) == ("app", "observed")
-    assert Path("pylock.toml").read_text() == "the old lock"
+    assert Path("pylock.toml").read_bytes() == before
 
     allowed = cudalock("resolve", "app", *CPU, "--allow", "validation-failed:app", "--json")
     assert (allowed.pins, allowed.codes("warnings")) == ({"app": "1"}, ["validation-failed"])

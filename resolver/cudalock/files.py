@@ -1,5 +1,6 @@
 """Reading the files that users write, and writing files whole or not at all."""
 
+import errno
 import json
 import os
 import re
@@ -21,6 +22,10 @@ from cudalock.urls import public_channel
 MAX_TOML_BYTES = 16 << 20
 MAX_PASTE_BYTES = 4 << 20
 MAX_KEY_PARTS = 100
+READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
+UNWRITABLE_CACHE = (
+    "set CUDALOCK_CACHE_DIR, and UV_CACHE_DIR if you use it, to a folder you can write"
+)
 # tomllib takes time and memory by the square of a key's parts.
 _LONG_KEY = re.compile(
     rf"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){{{MAX_KEY_PARTS}}}"""
@@ -134,6 +139,8 @@ def write_atomically(path: Path, data: bytes) -> None:
     temporary = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
     try:
         temporary.write_bytes(data)
+        with suppress(OSError):
+            shutil.copymode(target, temporary)
         temporary.replace(target)
     except OSError as error:
         error.filename = str(path)  # A full disk names no file, and the rest the temporary one.

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from cudalock.errors import BadInput
+from cudalock.tokens import is_harmless, without_tokens
 
 _LOGIN = re.compile(
     r"(?<!ssh)://[^/\s]*@|://[^/\s:@]*:[^/\s]*@"
@@ -13,6 +14,9 @@ _LOGIN = re.compile(
     r"|://[^/\s:@\[]*:(?!\d+\b|[/\\])[^\s@]{0,500}@"
     # A URL that was taken for a path, which has one slash left.
     r"|(?:(?<=http)|(?<=https)):/[^/\s]*@"
+)
+_URL = re.compile(
+    r"((?:git\+)?https?://[^/\s?#]*)([^\s?#'\"]*)(\?[^\s#'\"]*(?<![,:;)]))?", re.IGNORECASE
 )
 
 
@@ -24,14 +28,33 @@ def without_credentials(text: str) -> str:
     return _LOGIN.sub("://", text)
 
 
+def public(text: str, *, is_file: bool = False) -> str:
+    """With no secret in any URL: no login, no query, and `HIDDEN` for a token in its path."""
+
+    def hide(match: re.Match[str]) -> str:
+        start, path, query = match.groups("")
+        # git has no tokens in paths, and a locked commit is useless without its whole path.
+        path = path if start.startswith("git+") else without_tokens(path, is_file=is_file)
+        return start + path + query * is_harmless(query[1:])
+
+    return _URL.sub(hide, without_credentials(text))
+
+
 def quotable(mistake: str) -> str:
     """What was meant as one URL and is not, so that anything before an `@` may be a login."""
     return public_channel(re.sub(r"^([\w+]+://)?.*@", r"\1", mistake, flags=re.DOTALL))
 
 
 def public_channel(text: str) -> str:
-    """A conda channel's URL may also have a token in its path."""
-    return re.sub(r"((?<!file)://\S{0,300}?)/t/[\w-]+(?=/|$)", r"\1", without_credentials(text))
+    """conda's `/t/TOKEN` is left out, as conda does, since the channel is the same without."""
+    pattern = r"((?<!file)://\S{0,300}?)/t/[\w${}-]+(?=/|$)"
+    return public(re.sub(pattern, r"\1", without_credentials(text)))
+
+
+def server(url: str) -> str:
+    parts = urlsplit(without_credentials(url).lower())
+    usual = {"http": ":80", "https": ":443"}.get(parts.scheme, "")
+    return f"{parts.scheme}://{parts.netloc.removesuffix(usual)}"
 
 
 def credentials(url: str) -> tuple[str, str] | None:
@@ -98,7 +121,8 @@ class GitUrl(NamedTuple):
     def parse(cls, url: str) -> Self:
         """Read `git+https://host/path@revision#subdirectory=folder`. Raises `BadInput`."""
         match = re.fullmatch(
-            r"git\+((?:https?|ssh|git|file)://(?!-)[^/#]*/[^@#]+)(?:@(\w[\w./+-]*))?(?:#(.*))?", url
+            r"git\+((?:https?|ssh|git|file)://(?!-)[^/#]*/[^@#?]+)(?:@(\w[\w./+-]*))?(?:#(.*))?",
+            url,
         )
         folder = parse_qs(match[3] or "").get("subdirectory", [""])[0] if match else ""
         is_outside = ".." in Path(folder).parts or Path(folder).is_absolute()

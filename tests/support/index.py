@@ -38,6 +38,12 @@ class Index:
         self.requires_python = True
         self.lists_all_variants = True
         self.login = None
+        self.token = ""
+        """A folder that every path must start with."""
+        self.query = ""
+        """What every request must have."""
+        self.signature = ""
+        """A query that its links have, and that a request for a file must have."""
         self.faults: dict[str, list] = {}
         """For a part of a path, what its next requests get: a status, a body, or "truncate"."""
         self.static: dict[str, bytes] = {}
@@ -74,7 +80,18 @@ class Index:
     def paths(self, containing=""):
         return [path for _, path, _ in self.requests if containing in path]
 
+    def admitted(self, target):
+        """The path of a request without its token, or None if it lacks a secret."""
+        parts = urlsplit(target)
+        path, start = unquote(parts.path), f"/{self.token}" * bool(self.token)
+        wanted = self.signature if "/files/" in path and self.signature else self.query
+        return (
+            path.removeprefix(start) if path.startswith(start) and wanted in parts.query else None
+        )
+
     def respond(self, path, headers):
+        if path is None:
+            return 403, {}, b""
         if self.login and headers.get("Authorization") != basic(self.login):
             return 401, {"WWW-Authenticate": "Basic"}, b""
         if path in self.static and "Range" in headers:
@@ -110,7 +127,9 @@ class Index:
         dist = file.dist
         return {
             "filename": dist.filename,
-            "url": f"/files/{quote(dist.filename)}",
+            "url": f"/{self.token}" * bool(self.token)
+            + f"/files/{quote(dist.filename)}"
+            + f"?{self.signature}" * bool(self.signature),
             "hashes": {"sha256": dist.sha256} if self.hashes else {},
             "size": len(dist.data),
             "upload-time": file.uploaded,
@@ -155,7 +174,7 @@ class _Handler(BaseHTTPRequestHandler):
         # A request that came through a proxy setting has a whole URL for its path.
         path = unquote(urlsplit(self.path).path)
         index.requests.append((self.command, unquote(self.path), dict(self.headers)))
-        status, headers, body = index.respond(path, self.headers)
+        status, headers, body = index.respond(index.admitted(self.path), self.headers)
         fault = next((f.pop(0) for part, f in index.faults.items() if part in path and f), None)
         if isinstance(fault, int):
             status, body = fault, b""

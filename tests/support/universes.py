@@ -24,7 +24,7 @@ class MemoryRepository:
     def __init__(self, universe):
         self.universe = universe
         self.indexes = self
-        self.torch_index_failures = self.publisher_failures = {}
+        self.torch_index_failures = self.publisher_failures = self.passed_over = {}
 
     def files(self, name):
         return [

@@ -5,7 +5,8 @@ recovers. So the scan misses some needs. Those that wait only for torch are kept
 """
 
 import ast
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import PurePosixPath
@@ -15,13 +16,29 @@ from packaging.utils import canonicalize_name
 from cudalock.binary.members import Archive
 from cudalock.binary.source import dotted, imported_module, module_paths, parse
 
+_INSERTED = re.compile(r"sys\.path\..*?(\w+)\.__path__\[0\], *['\"](\w+)")
 _STRAY_FOLDERS = {"benchmarks", "docs", "examples", "scripts", "test", "tests"}
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
-def public_modules(name: str, files: Collection[str]) -> list[str]:
+def is_path_file(path: str) -> bool:
+    return path.endswith(".pth") and "/" not in path
+
+
+def added_folders(texts: Iterable[str]) -> list[str]:
+    """The folders in site-packages that `.pth` files name, plainly or in a line of code."""
+    found: list[str] = []
+    for text in texts:
+        found += (f"{line.rstrip('/ ')}/" for line in text.splitlines())
+        found += (f"{name}/{folder}/" for name, folder in _INSERTED.findall(text))
+    return found
+
+
+def public_modules(name: str, files: Collection[str], added: Iterable[str] = ()) -> list[str]:
     """The module named after the package, or failing that all of its outermost ones."""
+    for folder in added:
+        files = [path.removeprefix(folder) for path in files]
     found = set()
     for path in map(PurePosixPath, files):
         parts = (*path.parts[:-1], path.name.partition(".")[0])

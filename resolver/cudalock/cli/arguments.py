@@ -1,12 +1,16 @@
 """The command line of a fix: the one that was given, with the fix's changes."""
 
+import os
 import shlex
 from argparse import Namespace
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from cudalock.inputs.collected import OTHER_FILES
 from cudalock.model.causes import Fix
-from cudalock.urls import public_channel, without_credentials
+from cudalock.model.request import NO_CUTOFF
+from cudalock.urls import public, public_channel
 
 _SHARED_FLAGS = (
     *("host", "driver", "gpu", "distro", "glibc", "python", "platform", "toolchain"),
@@ -21,16 +25,30 @@ def fix_arguments(fix: Fix, options: Namespace) -> list[str]:
     flags: dict[str, Any] = {name: getattr(options, name, None) for name in _SHARED_FLAGS} | dict(
         fix.flags
     )
+    if getattr(options, "has_cutoff_setting", False) and "exclude_newer" in dict(fix.flags):
+        flags["exclude_newer"] = flags["exclude_newer"] or NO_CUTOFF
     flags["channel"] = list(map(public_channel, flags["channel"] or ()))
-    words = list(fix.requirements)
-    for name, value in flags.items():
+    flags["fresh"] = _is_whole(options)
+    own = (public(word, is_file=" @ " in word) for word in words(flags))
+    return [*(public(text, is_file=True) for text in fix.requirements), *own]
+
+
+def words(values: Mapping[str, Any]) -> Iterator[str]:
+    """Flags as they would be typed, from their names in `argparse`."""
+    for name, value in values.items():
         flag = f"--{name.replace('_', '-')}"
         for each in value if isinstance(value, list | tuple) else filter(None, [value]):
             if each is True:
-                words.append(flag)
+                yield flag
             else:
-                words += [f"{flag}={each}"] if str(each).startswith("-") else [flag, str(each)]
-    return list(map(without_credentials, words))
+                yield from [f"{flag}={each}"] if str(each).startswith("-") else [flag, str(each)]
+
+
+def _is_whole(options: Namespace) -> bool:
+    """Whether a lock must add nothing to the fix. One that left out the project must keep it."""
+    has_project = any(map(os.path.exists, ("pyproject.toml", *OTHER_FILES)))
+    lock = getattr(options, "output", None) or "pylock.toml"
+    return os.path.isfile(lock) and (getattr(options, "follows_lock", False) or not has_project)
 
 
 def fix_command(fix: Fix, options: Namespace) -> str:

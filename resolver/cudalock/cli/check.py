@@ -38,6 +38,8 @@ def _faults(job: Job) -> Iterator[Cause]:
     if not isinstance(old, Lock):
         yield Cause(Code.LOCK_OUTDATED, f"there is no lock of cudalock's at {path}")
         return
+    if old.loader and not old.loader_data():
+        yield Cause(Code.LOCK_OUTDATED, f"{old.loader.name} is not beside {path}, or has changed")
     if is_unchanged(old, job.request, job.host):
         return
     from cudalock.cli.relock import solve

@@ -11,7 +11,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from cudalock.cli.options import index_settings
 from cudalock.cli.output import Output
-from cudalock.environment.carrying import collect, downloads_of, source_of
+from cudalock.environment.carrying import collect, download_of, downloads_of, source_of
+from cudalock.environment.secret_links import fetched
 from cudalock.errors import BadInput
 from cudalock.files import cache_dir
 from cudalock.host.fleet import merged
@@ -23,6 +24,7 @@ from cudalock.model.libtorch import Download
 from cudalock.model.listing import counted
 from cudalock.model.request import CudaChoice, Request
 from cudalock.solve.resolve import resolve
+from cudalock.sources.condarc import read_condarc
 from cudalock.sources.metadata import BadMetadata
 from cudalock.sources.repository import Repository
 
@@ -35,6 +37,11 @@ def run(lock: Lock, options: Namespace, output: Output) -> int:
         output.progress("downloading") as report,
         Repository(index_settings(options), cache_dir(), report) as repository,
     ):
+        if lock.conda:
+            read_condarc(repository.settings.logins)
+        for package in (each for each in lock.pylock.packages if each.name in lock.secret_links):
+            if (file := download_of(package, lock)) and not (folder / file.name).exists():
+                fetched(package, file, lock, repository)
         files = downloads_of(lock)
         collect(files, lock.pylock.packages, folder, repository)
         tools = list(dict.fromkeys(_build_tools(lock, folder, repository)))

@@ -23,18 +23,24 @@ def run(options: Namespace, output: Output) -> int:
     ):
         output.note("this has only what pip can install unaided", "warning", "yellow")
     if options.output_dir:
-        _write(files, options.output_dir, output)
+        contents = {name: text.encode() for name, text in files.items()}
+        if options.format.lower() == "requirements" and lock.loader:
+            if not (data := lock.loader_data()):
+                hint = "`cudalock resolve` writes it again"
+                raise BadInput(f"{lock.loader.name} is not beside {lock.path}", hints=[hint])
+            contents[lock.loader.name] = data
+        _write(contents, options.output_dir, output)
     else:
         parts = (f"# {name}\n{text}" if len(files) > 1 else text for name, text in files.items())
         print("\n".join(parts), end="")
     return 0
 
 
-def _write(files: dict[str, str], folder: Path, output: Output) -> None:
+def _write(files: dict[str, bytes], folder: Path, output: Output) -> None:
     """A project's own file holds more than our pins, so it is never replaced."""
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"--output-dir: {folder} is not a folder")
-    wanted = {folder / name: text.encode() for name, text in files.items()}
+    wanted = {folder / name: data for name, data in files.items()}
     for path, data in wanted.items():
         if path.exists() and (not path.is_file() or path.read_bytes() != data):
             raise BadInput(

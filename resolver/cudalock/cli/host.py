@@ -13,7 +13,7 @@ from cudalock.cli.output import Output
 from cudalock.errors import BadInput
 from cudalock.files import check_size, check_writable, read_paste
 from cudalock.host.clusters import is_listing, listed_nodes
-from cudalock.host.hostfile import save_host_file
+from cudalock.host.hostfile import check_replaceable, save_host_file
 from cudalock.host.pasted import pasted_facts
 from cudalock.host.target import only
 from cudalock.host.toolchains import known_names
@@ -26,6 +26,7 @@ _MAX_LISTING_BYTES = 128 << 20
 def run(options: Namespace, output: Output) -> int:
     if options.output:
         check_writable(options.output)
+        check_replaceable(options.output)
     host = (
         _pasted_host(options, output)
         if options.paste

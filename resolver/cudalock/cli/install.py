@@ -17,12 +17,10 @@ from cudalock.sources.uv import Uv
 
 def run(options: Namespace, output: Output) -> int:
     lock = chosen_lock(options.lock, output, by_host=not (options.ignore_host or options.download))
-    options = with_project_indexes(options, lock.path)
     if options.download:
         from cudalock.cli import download  # It brings in the solver.
 
-        return download.run(lock, options, output)
-    uv = Uv(index_settings(options))
+        return download.run(lock, with_project_indexes(options, lock.path), output)
     verdict = Verdict()
     if not options.ignore_host:
         host = describe_host(toolchains=lock.toolchains)
@@ -32,10 +30,12 @@ def run(options: Namespace, output: Output) -> int:
         raise Incompatible(
             f"this host cannot run {lock.path}",
             verdict.causes,
-            hints=["resolve again for this host, or install for another with --ignore-host"],
+            hints=["resolve for this host with --fresh, or install for another with --ignore-host"],
         )
-    is_done = is_current(lock, options.prefix) and not leftovers(options.prefix.resolve())
-    changed = not is_done and install(lock, options.prefix, uv, output.note)
+    changed = False
+    if not is_current(lock, options.prefix) or leftovers(options.prefix.resolve()):
+        uv = Uv(index_settings(with_project_indexes(options, lock.path)))
+        changed = install(lock, options.prefix, uv, output.note)
     count = len(lock.pylock.packages) + len(lock.conda)
     if output.as_json:
         result = {

@@ -1,5 +1,6 @@
 """One lock to be made or checked: its inputs, and the lock that is there."""
 
+import re
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,10 +15,13 @@ from cudalock.cli.project import jobs
 from cudalock.cli.request import request_and_host
 from cudalock.errors import BadInput, CudalockError
 from cudalock.files import cache_dir, check_writable
-from cudalock.lock.earlier import earlier_pins, listed_files, read_earlier
+from cudalock.lock.earlier import earlier_pins, read_earlier
+from cudalock.lock.homes import homes_in
 from cudalock.lock.lockfile import Lock, check_lock_name
 from cudalock.lock_format import UnknownFormat
 from cudalock.model.earlier import Earlier
+from cudalock.sources.homes import marks
+from cudalock.urls import local_path
 
 if TYPE_CHECKING:
     from cudalock.sources.repository import Repository
@@ -30,16 +34,12 @@ class Job:
     def __init__(self, options: Namespace, output: Output) -> None:
         self.options = options
         self._output = output
-        self.request, self.host = request_and_host(options, output)
+        self.old = _replaced(options, output)
+        request, self.host = request_and_host(options, output)
         self.settings = index_settings(options)
+        others = (each.url for each in self.settings.indexes if each.url != self.settings.index_url)
+        self.request = replace(request, other_indexes=marks(u for u in others if not local_path(u)))
         self._has_own_python = output.has_own_python
-        self.old: Lock | Pylock | None = None
-        try:
-            self.old = read_earlier(options.output) if options.output.is_file() else None
-        except BadInput as error:
-            if getattr(options, "check", False) or isinstance(error, UnknownFormat):
-                raise
-            output.note(f"{error}; its pins were not kept", "warning", "yellow")
 
     def take_over(self) -> None:
         """Make what is printed from now on be about this lock."""
@@ -65,13 +65,36 @@ class Job:
                 self._output.progress(f"resolving{target}") as report,
                 Repository(self.settings, cache_dir(), report) as repository,
             ):
-                if isinstance(self.old, Lock):
-                    repository.indexes.locked = listed_files(self.old)
+                repository.indexes.homes = homes_in(self.old, self.options.output)
                 yield repository
         except CudalockError as error:
             if target:
                 error.args = (f"target {self.options.target}: {error}",)
             raise
+
+
+def _replaced(options: Namespace, output: Output) -> Lock | Pylock | None:
+    """Raises `BadInput` unless the file is a lock. A damaged one has lost its hosts and indexes."""
+    path = options.output
+    if options.lock or not path.is_file() or not path.stat().st_size:
+        lock: Lock | None = options.lock
+        return lock
+    try:
+        return read_earlier(path)
+    except UnknownFormat:
+        raise
+    except BadInput as error:
+        with path.open("rb") as file:
+            is_lock = re.search(
+                rb"lock-version|\[\[packages\]\]|cudalock resolve", file.read(1 << 20)
+            )
+        if not is_lock:
+            raise BadInput(f"{path} is not a lock, so it was left as it is") from error
+        if getattr(options, "check", False) or not options.fresh:
+            hint = "mend it, or start over with --fresh and the flags that it was made with"
+            raise BadInput(str(error), hints=[hint]) from error
+        output.note(f"{error}; its pins were not kept", "warning", "yellow")
+        return None
 
 
 def lock_jobs(options: Namespace, output: Output) -> list[Job]:

@@ -1,6 +1,7 @@
 """The command line. Each command's module is loaded only when it runs."""
 
 import atexit
+import errno
 import gc
 import importlib
 import io
@@ -18,6 +19,10 @@ _OBJECTS_PER_COLLECTION = 200_000
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Without `arguments` it is the program itself, and Ctrl-C ends the process."""
+    if arguments is None and sys.getfilesystemencoding() == "ascii" and sys.argv[1:2] != ["run"]:
+        # As under LC_ALL=C with PYTHONUTF8=0, where neither we nor a build could name most files.
+        variables = os.environ | {"LC_ALL": "C.UTF-8", "PYTHONUTF8": "1"}
+        os.execve(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]], variables)
     if arguments is None:  # Nearly all that a run makes lives to its end, and is costly to scan.
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
         atexit.register(gc.freeze)
@@ -39,7 +44,9 @@ def _run(arguments: Sequence[str] | None) -> int:
     ):
         options.requirements += leftovers
     elif leftovers:
-        parser.error(f"unrecognized arguments: {' '.join(w.rpartition('@')[2] for w in leftovers)}")
+        from cudalock.urls import quotable
+
+        parser.error(f"unrecognized arguments: {' '.join(map(quotable, leftovers))}")
 
     from cudalock.cli.output import Output
     from cudalock.errors import CudalockError, NoAnswer
@@ -58,8 +65,13 @@ def _run(arguments: Sequence[str] | None) -> int:
     except CudalockError as error:
         failure = error
     except OSError as error:
+        from cudalock.files import UNWRITABLE_CACHE, cache_dir
+
         where = f"{error.filename}: " if error.filename else ""
-        failure = NoAnswer(f"{where}{error.strerror or error}")
+        is_of_cache = where.startswith(str(cache_dir())) and error.errno != errno.ENOSPC
+        failure = NoAnswer(
+            f"{where}{error.strerror or error}", hints=[UNWRITABLE_CACHE] * is_of_cache
+        )
     try:
         output.fail(failure)
         sys.stdout.flush()

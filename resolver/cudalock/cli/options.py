@@ -1,8 +1,11 @@
 """Turning flags that several commands share into values. Everything raises `BadInput`."""
 
+import re
 from argparse import Namespace
 from collections.abc import Collection
+from contextlib import suppress
 from itertools import product
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cudalock.errors import BadInput
@@ -11,6 +14,7 @@ from cudalock.host.hostfile import load_hosts, parse_facts
 from cudalock.host.target import describe_host
 from cudalock.model.ecosystems import is_conda
 from cudalock.model.host import Facts, Host
+from cudalock.tokens import with_variables
 
 if TYPE_CHECKING:
     from cudalock.sources.settings import Settings
@@ -42,15 +46,33 @@ def check_time_limit(options: Namespace) -> None:
 
 
 def index_settings(options: Namespace) -> "Settings":
-    from cudalock.sources.settings import load_settings  # Slow to load, and `host` needs none.
+    """Flags outrank uv, Poetry and PDM, which outrank pip."""
+    # Slow to load, and `host` needs none.
+    from cudalock.inputs.tools import Selection, tool_layers
+    from cudalock.sources.layers import Layer, as_pip_takes
+    from cudalock.sources.pip_config import pip_layer, pip_options
+    from cudalock.sources.settings import load_settings
 
-    texts = getattr(options, "requirements", ())
-    return load_settings(
-        index_url=options.index_url,
-        extra_index_urls=options.extra_index_url,
-        find_links=options.find_links,
-        channels=[*options.channel, *filter(None, map(_channel_in, texts))],
-        trusted_hosts=options.trusted_host,
+    for link in options.find_links:
+        if "://" not in link and "${" not in link and not Path(link).expanduser().exists():
+            raise BadInput(f"--find-links: there is no file or folder {link}")
+    flags = Layer(
+        as_pip_takes(options.index_url, options.extra_index_url, is_named=True),
         no_index=options.no_index,
+        find_links=options.find_links,
+        trusted_hosts=options.trusted_host,
+    )
+    tools = getattr(options, "layers", None)
+    tools = tool_layers([Path()], (), Selection(), for_pip=True) if tools is None else tools
+    pip, texts = pip_options(getattr(options, "prefix", None)), getattr(options, "requirements", ())
+    settings = load_settings(
+        [flags, *tools, pip_layer(pip)],
+        pip,
+        channels=[*options.channel, *filter(None, map(_channel_in, texts))],
         offline=options.offline,
     )
+    for text in (*getattr(options, "links", ()), *options.find_links):
+        for url in re.findall(r"(?<!\+)https?://[^\s#]+", with_variables(text)):
+            with suppress(BadInput):  # It matters only if the lock has that file.
+                settings.logins.adopt(url)
+    return settings

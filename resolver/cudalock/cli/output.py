@@ -18,7 +18,7 @@ from cudalock.errors import CudalockError, Incompatible
 from cudalock.host.fleet import culprit
 from cudalock.model.causes import Cause, Fix
 from cudalock.model.host import Host
-from cudalock.urls import without_credentials
+from cudalock.urls import public, without_credentials
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -151,15 +151,15 @@ class Output:
 
     def fail(self, error: CudalockError) -> int:
         refusal = error if isinstance(error, Incompatible) else None
+        # It may quote a URL as it was typed.
+        message, *hints = (_safe(public(each, is_file=True)) for each in (str(error), *error.hints))
         if self.as_json:
             parts = (refusal.causes, refusal.warnings, refusal.fixes) if refusal else ((), (), ())
             verdict = {"compatible": False if refusal else None, **self.findings(*parts)}
-            self.json(
-                {**verdict, "error": _safe(str(error)), "hints": list(map(_safe, error.hints))}
-            )
-        self.note(str(error), "error", "bold red")
+            self.json({**verdict, "error": message, "hints": hints})
+        self.note(message, "error", "bold red")
         for line in self._refusal_lines(refusal) if refusal else ():
             self.note(line)
-        for hint in () if refusal else error.hints:
+        for hint in () if refusal else hints:
             self.note(hint, "hint", "cyan")
         return error.exit_code

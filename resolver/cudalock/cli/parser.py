@@ -211,6 +211,9 @@ def _add_requirements(parser: argparse.ArgumentParser) -> None:
     ):
         _repeatable(inputs, *names, metavar=metavar, summary=summary)
     inputs.add_argument("--all-extras", action="store_true", help="every extra")
+    inputs.add_argument(
+        "--fresh", action="store_true", help="take no hosts, flags or inputs from the lock"
+    )
 
 
 def _add_lock(parser: argparse._ActionsContainer) -> None:
@@ -229,7 +232,9 @@ def _examples(command: str) -> str:
 def _add_choices(parser: argparse.ArgumentParser) -> None:
     choices = parser.add_argument_group("choices")
     choices.add_argument("--cuda", metavar="VERSION", help="12.8, 12, or cpu")
-    choices.add_argument("--exclude-newer", metavar="DATE", help="ignore files uploaded later")
+    choices.add_argument(
+        "--exclude-newer", metavar="DATE", help="ignore files uploaded later; or '7 days'"
+    )
     choices.add_argument("--no-build", action="store_true", help="use wheels only")
     choices.add_argument("--pre", action="store_true", help="take pre-releases too")
     _repeatable(choices, "--only-binary", metavar="NAMES", summary="wheels only, for these")
@@ -276,7 +281,9 @@ def _add_host_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_index_flags(parser: argparse.ArgumentParser) -> None:
-    flags = parser.add_argument_group("indexes", "pip's variables and configuration files apply.")
+    flags = parser.add_argument_group(
+        "indexes", "The settings of pip, uv, Poetry, PDM and conda apply."
+    )
     flags.add_argument("-i", "--index-url", metavar="URL", help="use in place of PyPI")
     _repeatable(flags, "--extra-index-url", metavar="URL", summary="search first")
     _repeatable(flags, "-f", "--find-links", metavar="PLACE", summary="a folder or page of wheels")

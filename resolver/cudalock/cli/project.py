@@ -2,104 +2,159 @@
 
 import copy
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cudalock.cli.options import HOST_FLAGS
+from packaging.pylock import Pylock
+
+from cudalock.cli import recall
+from cudalock.cli.files import add_options, collect, layers_of
+from cudalock.cli.requirements import UNNAMED, parse_requirement
 from cudalock.errors import BadInput
-from cudalock.inputs.collected import editable
+from cudalock.inputs.collected import OTHER_FILES, Collected, editable
 from cudalock.inputs.config import Values, read_config
 from cudalock.inputs.pyproject import Pyproject
-from cudalock.lock.lockfile import DEFAULT_PATH, read_lock
+from cudalock.inputs.tools import Selection
+from cudalock.lock.earlier import read_earlier
+from cudalock.lock.lockfile import DEFAULT_PATH, Lock, read_lock
+from cudalock.model.ecosystems import key_name
+from cudalock.tokens import UnsetVariable
+from cudalock.urls import local_path
 
 PYPROJECT = Path("pyproject.toml")
-_OTHER_FILES = ("environment.yml", "environment.yaml", "requirements.txt")
+_INPUT_FLAGS = ("requirements", "requirement", "extra", "group")
 _INDEX_FLAGS = ("index_url", "extra_index_url", "find_links", "channel", "no_index")
 _REPLACED = ("host", "gpu", "toolchain")
-# What a lock records of its request, with the flag for each.
-_RECORDED_INPUTS = {
-    "requirements": "requirements",
-    "constraints": "constrain",
-    "overrides": "override",
-    "channels": "channel",
-    "only-binary": "only_binary",
-    "no-binary": "no_binary",
-    "no-build": "no_build",
-    "pre": "pre",
-}
 
 
 def jobs(options: Namespace) -> list[Namespace]:
     """The flags for each lock, with its `target` and `output` set. Raises `BadInput`."""
     options = _copy(options)
     options.requirements += map(editable, options.editable)
-    named = [Path(each) for each in options.requirement]
-    is_own = any(path.resolve() == PYPROJECT.resolve() for path in named)
-    is_project = not (options.requirements or named) or is_own
-    project = (
-        Pyproject(PYPROJECT) if (is_project or options.target) and PYPROJECT.exists() else None
-    )
-    common, targets = read_config(project) if project else ({}, {})
+    common, targets = _tables(PYPROJECT)
     if unknown := [name for name in options.target if name not in targets]:
         hint = f"it has {', '.join(targets) or 'none'}"
         raise BadInput(f"[tool.cudalock.targets] has no {unknown[0]}", hints=[hint])
-    chosen = list(dict.fromkeys(options.target or targets))
+    chosen = list(dict.fromkeys(options.target or (targets if _is_project(options) else ())))
     if options.output and chosen[1:]:
         raise BadInput("-o names one lock, and there are several targets", hints=["add --target"])
-    found = []
-    for name in chosen or [""]:
-        job = _copy(options)
-        job.target, job.is_project = name, is_project
-        job.output = options.output or (Path(f"pylock.{name}.toml") if name else DEFAULT_PATH)
-        values = targets.get(name, common)
-        inputs = ("requirements", "requirement", "extra", "group")
-        _fill(job, {k: v for k, v in values.items() if is_project or k not in inputs})
-        if is_project and not job.requirement:
-            job.requirement = _default_files(project)
-        if name and not (job.host or job.platform):  # Whoever resolves it, it is the same machine.
-            job.platform = "linux-x86_64"
-        _recall(job)
-        found.append(job)
-    return found
+    return [_job(options, name, targets.get(name, common)) for name in chosen or [""]]
 
 
-def with_project_indexes(options: Namespace, lock: Path) -> Namespace:
-    """A lock has no credentials, and the project's table may."""
-    options, path = _copy(options), lock.with_name(PYPROJECT.name)
-    if path.exists() and b"cudalock" in path.read_bytes():
-        common, targets = read_config(Pyproject(path))
-        values = targets.get(lock.name.split(".")[1], common)
-        _fill(options, {flag: values[flag] for flag in _INDEX_FLAGS if flag in values})
+def _job(typed: Namespace, target: str, table: Values) -> Namespace:
+    job = _copy(typed)
+    job.target, job.recalled, job.added = target, {}, []
+    job.output = typed.output or (Path(f"pylock.{target}.toml") if target else DEFAULT_PATH)
+    job.is_about_lock = any(getattr(job, flag, None) for flag in ("check", "upgrade", "why"))
+    has_inputs = bool(typed.requirements or typed.requirement)
+    # To explain some requirements is to ask about them alone.
+    job.follows_lock = typed.command == "resolve" or job.is_about_lock or not has_inputs
+    old = _earlier(job.output) if job.follows_lock and not typed.fresh else None
+    lock = old if isinstance(old, Lock) else None
+    if old and typed.requirements and not typed.requirement and _would_drop(job, table, old):
+        job.added, has_inputs = list(typed.requirements), False
+    if lock:
+        recall.recall(job, lock, table, with_inputs=not has_inputs)
+    job.flags = recall.to_record(job)
+
+    job.is_project = _is_project(job) or bool(job.added and not job.requirement)
+    others = (flag for flag in table if flag not in _INPUT_FLAGS) if target else _INDEX_FLAGS
+    _fill(job, table if job.is_project else {f: table[f] for f in others if f in table})
+    if job.is_project and not job.requirement:
+        job.requirement = _default_files(Path())
+    if target and not (job.host or job.platform):  # Whoever resolves it, it is the same machine.
+        job.platform = "linux-x86_64"
+    if lock and not (job.requirements or job.requirement):
+        job.requirements = list(map(str, lock.request.get("requirements", ())))
+    job.keeps_hosts = bool(lock and not (target or job.host) and recall.keeps_hosts(typed, lock))
+    job.lock = lock
+    return job
+
+
+def _is_project(job: Namespace) -> bool:
+    is_own = any(Path(each).resolve() == PYPROJECT.resolve() for each in job.requirement)
+    return is_own or not (job.requirements or job.requirement)
+
+
+def _earlier(path: Path) -> Lock | Pylock | None:
+    with suppress(BadInput):  # The command says so, where it matters.
+        return read_earlier(path) if path.is_file() else None
+    return None
+
+
+def _would_drop(typed: Namespace, table: Values, old: Lock | Pylock) -> bool:
+    """Whether the lock has something that the project asks for, and the typed requirements lack."""
+    lock = old if isinstance(old, Lock) else None
+    job = Namespace(requirement=[], extra=[], all_extras=False, group=[], constraint=[])
+    for values in (recall.recalled(lock) if lock else {}, table):
+        _fill(job, {flag: values[flag] for flag in vars(job) if flag in values})
+    job.requirement = job.requirement or _default_files(Path())
+    collect(job, lock.platform if lock else "", collected := Collected())
+    texts = [*table.get("requirements", ()), *(line.text for line in collected.requirements)]
+    packages = (old.pylock if isinstance(old, Lock) else old).packages
+    locked = {*lock.requested, *(w.name for w in lock.wrappers)} if lock else set()
+    locked |= {each.name for each in packages if not (lock and (each.wheels or each.sdist))}
+    own = {collected.project.name} if collected.project else set()
+    return bool((own | _names(texts)) & locked - _names(typed.requirements))
+
+
+def _names(texts: list[str]) -> set[str]:
+    names = set()
+    for requirement in map(parse_requirement, texts):
+        path = local_path(requirement.url or "")
+        is_unnamed = requirement.name == UNNAMED and path and (path / PYPROJECT).is_file()
+        names.add(Pyproject(path / PYPROJECT).name if path and is_unnamed else requirement.name)
+    return set(map(key_name, names))
+
+
+def with_project_indexes(options: Namespace, path: Path) -> Namespace:
+    """A lock has no secrets, and the project beside it may. Raises `BadInput`."""
+    options, lock = _copy(options), read_lock(path)
+    common, targets = _tables(path.with_name(PYPROJECT.name))
+    table, saved = targets.get(path.name.split(".")[1], common), recall.recalled(lock)
+    files = saved.get("requirement") or [path.parent / f for f in table.get("requirement", ())]
+    job = Namespace(extra=[], all_extras=False, group=[], constraint=[])
+    collected = Collected()
+    for file in (files := files or _default_files(path.parent)):
+        job.requirement = [file]
+        # An install needs none of these files, so what is wrong with them is not its concern.
+        try:
+            collect(job, lock.platform, collected)
+        except BadInput as error:
+            if isinstance(error, UnsetVariable) and not options.offline:
+                raise
+    # A folder of wheels need not be here, since the lock has each file's own path.
+    collected.lists["find_links"] = [
+        each for each in collected.lists["find_links"] if "://" in each
+    ]
+    options.links = [line.text for line in (*collected.requirements, *collected.constraints)]
+    options.links += table.get("requirements", ())
+    job.requirement = [*files, path]
+    options.layers = [] if options.offline else layers_of(job, (), Selection())
+    if not options.offline:
+        _fill(options, {flag: table[flag] for flag in _INDEX_FLAGS if flag in table})
+        add_options(options, collected)
+        saved["find_links"] = [each for each in saved.get("find_links", ()) if "://" in each]
+        _fill(options, {f: saved[f] for f in _INDEX_FLAGS[:3] if f in saved})
     return options
 
 
 def target_names() -> list[str]:
-    has_table = PYPROJECT.exists() and b"cudalock" in PYPROJECT.read_bytes()
-    return list(read_config(Pyproject(PYPROJECT))[1]) if has_table else []
+    return list(_tables(PYPROJECT)[1])
 
 
-def _default_files(project: Pyproject | None) -> list[Path]:
-    if project and project.has_requirements:
-        return [PYPROJECT]
-    return [path for path in map(Path, _OTHER_FILES) if path.exists()][:1]
+def _tables(path: Path) -> tuple[Values, dict[str, Values]]:
+    has_table = path.is_file() and b"cudalock" in path.read_bytes()
+    return read_config(Pyproject(path)) if has_table else ({}, {})
 
 
-def _recall(job: Namespace) -> None:
-    """Checking, upgrading or asking about a lock is for the hosts that it was made for."""
-    job.is_about_lock = any(getattr(job, flag, None) for flag in ("check", "upgrade", "why"))
-    if not (job.is_about_lock and job.output.exists()):
-        return
-    try:
-        asked = read_lock(job.output).request
-    except BadInput:
-        return  # The command says so, where it matters.
-    if not (job.requirements or job.requirement):
-        _fill(job, {flag: asked[key] for key, flag in _RECORDED_INPUTS.items() if key in asked})
-    if not any(getattr(job, flag) for flag in ("host", *HOST_FLAGS.values()) if flag != "python"):
-        job.host = [str(job.output)]
-        keys = ("cuda", "allow", *(["exclude-newer"] if getattr(job, "check", False) else []))
-        choices = {key.replace("-", "_"): asked[key] for key in keys if key in asked}
-        _fill(job, {k: v if isinstance(v, list) else str(v) for k, v in choices.items()})
+def _default_files(folder: Path) -> list[Path]:
+    """Many a pyproject.toml is only for packaging or for tools, and the dependencies lie beside."""
+    project = Pyproject(folder / PYPROJECT) if (folder / PYPROJECT).exists() else None
+    own = [project.path] if project and project.has_requirements else []
+    others = [path for name in OTHER_FILES if (path := folder / name).exists()]
+    return own if project and project.has_dependencies else [*own, *others[:1]]
 
 
 def _fill(job: Namespace, values: Values) -> None:

@@ -1,63 +1,72 @@
 """The request and the target of `resolve` and `explain`, from flags and files together."""
 
+import copy
 import re
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from cudalock.cli import recall
+from cudalock.cli.files import add_options, collect, extras_of, layers_of, local_projects
 from cudalock.cli.options import target_host
 from cudalock.cli.output import Output
-from cudalock.cli.requirements import UNNAMED, parse_request, parse_requirement
+from cudalock.cli.project import PYPROJECT
+from cudalock.cli.requirements import UNNAMED, parse_request, parse_requirement, public_requirement
 from cudalock.errors import BadInput, CudalockError
-from cudalock.extras import need_conda
 from cudalock.facts.wrappers import toolchains_of
 from cudalock.host.fleet import mapped
 from cudalock.host.platforms import PYTHONS, Interpreter
-from cudalock.inputs.collected import Collected, Line, read_text
-from cudalock.inputs.pyproject import EVERY_EXTRA, Pyproject
+from cudalock.inputs.collected import PYTHON_VERSION, Collected, Line, read_text
 from cudalock.inputs.requirements_file import read_requirements
-from cudalock.lock.lockfile import read_lock
+from cudalock.inputs.tools import Selection
+from cudalock.lock.inputs import is_for, is_for_no_gpu
 from cudalock.model.ecosystems import key_name
 from cudalock.model.host import Host, Python
-from cudalock.model.request import Request
+from cudalock.model.listing import some
+from cudalock.model.request import Request, parse_cutoff
+from cudalock.sources.layers import Layer
 from cudalock.sources.metadata import BadMetadata
+from cudalock.sources.pip_config import pip_layer, pip_options
+from cudalock.tokens import with_variables
+from cudalock.urls import public
 
 if TYPE_CHECKING:
     from cudalock.sources.repository import Repository
-
-_PYTHON_VERSION = Path(".python-version")
-_ADDED = ("channel", "extra_index_url", "find_links", "trusted_host", "only_binary", "no_binary")
 
 
 def request_and_host(job: Namespace, output: Output) -> tuple[Request, Host]:
     """What the files hold is added to the job's flags, so that a fix can spell all of it out."""
     output.options = job
-    typed = parse_request(job)
-    host = target_host(job, toolchains=toolchains_of(each.name for each in typed.requirements))
-    collected = _collect(job, host.platform)
+    toolchains = toolchains_of(each.name for each in parse_request(job).requirements)
+    host = _host(job, toolchains)
+    if (kept := recall.summary(job)) and not getattr(job, "check", False):
+        output.note(kept, "note")
+    if job.added:
+        added = some(list(map(public_requirement, job.added)))
+        text = f"{job.output} is the project's, so its requirements stay; to keep {added}"
+        output.note(f"{text} in it, add that to {[PYPROJECT, *job.requirement][-1]}", "note")
+    pip = pip_options()
+    collect(job, host.platform, collected := Collected())
+    own = len(collected.constraints)
+    for path in map(Path, pip.get("constraint", "").split()):
+        read_requirements(path, collected, as_constraints=True, asker="pip's constraint setting")
     for text in dict.fromkeys(collected.ignored):
         output.note(text, "warning", "yellow")
     job.requirements = list(dict.fromkeys([*job.requirements, *_checked(collected.requirements)]))
-    job.constrain = list(dict.fromkeys([*job.constrain, *_checked(collected.constraints)]))
-    job.override += _checked(collected.overrides)
-    for flag in _ADDED:
-        setattr(job, flag, list(dict.fromkeys([*getattr(job, flag), *collected.lists[flag]])))
-    job.index_url = job.index_url or collected.index_url
+    job.constrain = list(dict.fromkeys([*job.constrain, *_checked(collected.constraints[:own])]))
+    job.override = list(dict.fromkeys([*job.override, *_checked(collected.overrides)]))
     job.pre |= collected.pre
-    job.no_index |= collected.no_index
-    request = replace(
-        parse_request(job),
-        variables=tuple(collected.variables.items()),
-        hashes=tuple((parse_requirement(text), each) for text, each in collected.hashes.items()),
-        project=collected.project,
-    )
-    if not (request.requirements or request.project):
+    add_options(job, collected)
+    request = parse_request(job)
+    if not (request.requirements or collected.project):
         where = f" in {', '.join(map(str, job.requirement))}" if job.requirement else ""
         hint = "name some, or a file with -r, or run this in a project's folder"
         raise BadInput(f"there are no requirements{where}", hints=[hint])
@@ -68,9 +77,69 @@ def request_and_host(job: Namespace, output: Output) -> tuple[Request, Host]:
         host = mapped(host, lambda own: replace(own, python=python, given=own.given | {"python"}))
     if job.target and host.origin("glibc") == "detected":
         output.note(f"the target {job.target} has no distro, so this machine's is used", "note")
+
+    folders, placed = local_projects(job.requirements)
+    selection = Selection(partial(_applies, host), extras_of(job), job.group)
+    job.layers = layers_of(job, folders, selection)
+    for text in dict.fromkeys(note for layer in job.layers for note in layer.notes):
+        output.note(text, "note")
+    constraints = [*placed, *_checked(collected.constraints[own:])]
+    request = replace(
+        _configured(job, [*job.layers, pip_layer(pip)], constraints),
+        variables=tuple(collected.variables.items()),
+        hashes=tuple((parse_requirement(text), each) for text, each in collected.hashes.items()),
+        project=collected.project,
+        flags=job.flags,
+    )
     output.host = host
     output.has_own_python = bool(request.conda) and "python" not in host.given
     return request, host
+
+
+def _host(job: Namespace, toolchains: Collection[str]) -> Host:
+    """The lock's hosts lack their libraries, so the machine that made it is detected again."""
+    if job.keeps_hosts and not job.is_about_lock:
+        here = target_host(job, toolchains=toolchains)
+        if is_for(job.lock, here):
+            return here
+        # That the last machine had no GPU is no wish to do without one.
+        if here.gpus and here.platform == job.lock.platform and is_for_no_gpu(job.lock):
+            job.driver = job.driver or (here.driver and str(here.driver))
+            job.gpu = job.gpu or [str(gpu.capability) for gpu in here.gpus if gpu.capability]
+    job.host = [str(job.output)] if job.keeps_hosts else job.host
+    return target_host(job, toolchains=toolchains)
+
+
+def _applies(host: Host, marker: Marker) -> bool:
+    return Interpreter(host).evaluate(marker, "")
+
+
+def _configured(job: Namespace, layers: Sequence[Layer], constraints: Sequence[str]) -> Request:
+    """With what other tools' settings add. A fix leaves that out, since it applies by itself."""
+    flags = copy.copy(job)
+    flags.constrain = [*job.constrain, *constraints]
+    for flag in ("only_binary", "no_binary"):
+        names = (name for layer in reversed(layers) for name in getattr(layer, flag))
+        setattr(flags, flag, [*names, *getattr(job, flag)])
+    job.has_cutoff_setting = any(layer.cutoff for layer in layers)
+    flags.exclude_newer = next(filter(None, [job.exclude_newer, *(x.cutoff for x in layers)]), None)
+    indexes = [(public(with_variables(i.url)).rstrip("/"), i) for x in layers for i in x.indexes]
+    cutoffs = [pair for layer in layers for pair in layer.cutoffs.items()]
+    cutoffs += ((url, index.cutoff) for url, index in indexes if index.cutoff)
+    for key, text in cutoffs:
+        try:
+            parse_cutoff(text)
+        except ValueError as error:
+            raise BadInput(f"the exclude-newer setting for {key}: {error}") from error
+    request = parse_request(flags)
+    named = (
+        " ".join([*i.pinned, url]) for url, i in indexes if i.is_named and url.startswith("http")
+    )
+    return replace(
+        request,
+        own_cutoffs=tuple(dict.fromkeys(cutoffs)),
+        indexes=tuple(dict.fromkeys([*request.indexes, *named])),
+    )
 
 
 def named(request: Request, host: Host, repository: "Repository") -> Request:
@@ -99,29 +168,6 @@ def named(request: Request, host: Host, repository: "Repository") -> Request:
         requirements=tuple(each for each, _ in pairs),
         texts=tuple(text for _, text in pairs),
     )
-
-
-def _collect(job: Namespace, platform: str) -> Collected:
-    collected = Collected()
-    extras, has_pyproject = [*job.extra, *[EVERY_EXTRA] * job.all_extras], False
-    for path in map(Path, job.requirement):
-        if path.suffix.lower() in (".yml", ".yaml"):
-            need_conda(str(path))
-            from cudalock.inputs.environment_file import read_environment
-
-            read_environment(path, platform, collected)
-        elif path.suffix.lower() == ".toml":
-            if not (project := Pyproject(path)).has_requirements:
-                raise BadInput(f"{path} has neither [project] nor [dependency-groups]")
-            project.read(extras, job.group, collected)
-            has_pyproject = True
-        else:
-            read_requirements(path, collected)
-    for path in map(Path, job.constraint):
-        read_requirements(path, collected, as_constraints=True)
-    if (extras or job.group) and not has_pyproject:
-        raise BadInput("extras and groups are those of a pyproject.toml, and none was read")
-    return collected
 
 
 def _checked(lines: Iterable[Line]) -> list[str]:
@@ -155,14 +201,11 @@ def _projects_python(job: Namespace, host: Host, allowed: SpecifierSet) -> Pytho
             raise BadInput(f"the project requires Python {allowed}, not {host.python}")
         return None
     choices = []
-    if job.is_project and _PYTHON_VERSION.is_file():
+    if job.is_project and PYTHON_VERSION.is_file():
         with suppress(ValueError):  # pyenv also takes names such as `system`.
-            choices.append(
-                Python.parse(re.sub(r"(?s)\s.*", "", read_text(_PYTHON_VERSION).strip()))
-            )
-    if "python" not in host.given and (job.is_project or job.is_about_lock) and job.output.exists():
-        with suppress(BadInput):
-            choices.append(read_lock(job.output).python)
+            choices.append(Python.parse(re.sub(r"(?s)\s.*", "", read_text(PYTHON_VERSION).strip())))
+    if "python" not in host.given and job.lock and (job.is_project or job.keeps_hosts):
+        choices.append(job.lock.python)
     nearest = sorted(PYTHONS, key=lambda each: (abs(each.minor - host.python.minor), -each.minor))
     if not (python := next(filter(is_allowed, [*choices, host.python, *nearest]), None)):
         raise BadInput(f"the project requires Python {allowed}, which cudalock does not know")

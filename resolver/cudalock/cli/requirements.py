@@ -15,14 +15,15 @@ from cudalock.extras import need_conda
 from cudalock.inputs.collected import EDITABLE
 from cudalock.model.causes import Allowances
 from cudalock.model.ecosystems import is_conda, is_foreign
-from cudalock.model.request import CudaChoice, Request, parse_cutoff
+from cudalock.model.request import CudaChoice, Request, is_cooldown, parse_cutoff
+from cudalock.tokens import filled, with_variables
 from cudalock.urls import (
     GitUrl,
     filename,
     local_path,
     path_url,
+    public,
     public_channel,
-    without_credentials,
 )
 
 T = TypeVar("T")
@@ -48,33 +49,40 @@ def parse_request(options: Namespace) -> Request:
     def listed(flag: str) -> list[str]:
         return list(getattr(options, flag, ()))  # `doctor` has only some of the flags.
 
-    indexes = filter(None, [options.index_url, *options.extra_index_url, *options.find_links])
+    places = filter(None, [options.index_url, *options.extra_index_url, *options.find_links])
     cuda, cutoff = options.cuda, options.exclude_newer
-    requirements = tuple(map(parse_requirement, options.requirements))
+    constraints = listed("constrain")
     return Request(
-        requirements=requirements,
-        texts=tuple(
-            (public_channel if is_conda(each.name) else without_credentials)(text.strip())
-            for each, text in zip(requirements, options.requirements, strict=True)
-        ),
+        requirements=tuple(map(parse_requirement, options.requirements)),
+        texts=tuple(map(public_requirement, options.requirements)),
         cuda=None if cuda is None else parsed("--cuda", CudaChoice.parse, cuda),
         exclude_newer=None if cutoff is None else parsed("--exclude-newer", parse_cutoff, cutoff),
+        cooldown=cutoff if cutoff and is_cooldown(cutoff) else "",
         allow=parsed("--allow", Allowances.parse, options.allow),
         no_build=options.no_build,
-        constraints=tuple(_limit("a constraint", each) for each in listed("constrain")),
+        constraints=tuple(_limit("a constraint", each) for each in constraints),
         overrides=tuple(_limit("an override", each) for each in listed("override")),
         prereleases=options.pre,
         only_binary=_names(options.only_binary),
         no_binary=_names(options.no_binary),
-        editable=frozenset(_folder(t) for t in options.requirements if t.startswith(EDITABLE)),
-        indexes=tuple(without_credentials(url) for url in indexes if url.startswith("http")),
+        editable=frozenset(
+            _folder(text)
+            for text in (*options.requirements, *constraints, *listed("override"))
+            if text.startswith(EDITABLE)
+        ),
+        indexes=tuple(public(url) for url in map(with_variables, places) if url.startswith("http")),
         channels=tuple(dict.fromkeys(public_channel(each.strip()) for each in options.channel)),
     )
 
 
+def public_requirement(text: str) -> str:
+    text = text.strip()
+    return public_channel(text) if is_conda(text.lower()) else public(text, is_file=True)
+
+
 def parse_requirement(text: str) -> Requirement:
     """PEP 508, a prefixed name, or a path or URL. Raises `BadInput`."""
-    text = text.strip().removeprefix(EDITABLE)
+    text = with_variables(text.strip().removeprefix(EDITABLE))
     if len(text) > MAX_LENGTH:  # Some of the patterns below take time by its square.
         raise BadInput(f"a requirement is longer than the limit of {MAX_LENGTH} characters")
     if is_conda(text.lower()):
@@ -82,6 +90,8 @@ def parse_requirement(text: str) -> Requirement:
         from cudalock.cli.conda_requirements import parse_conda
 
         return parse_conda(text)
+    if "${" in text:
+        filled(text)  # It refuses a variable that is not set.
     if re.search(r"(^|@\s*)(hg|svn|bzr)\+", text):
         raise BadInput(f"{text} is in a repository other than git's", hints=["name a wheel of it"])
     place, *markers = re.split(r"\s+;|;\s+", text, maxsplit=1)

@@ -16,6 +16,8 @@ from cudalock.facts.wrappers import toolchains_of
 from cudalock.files import write_atomically
 from cudalock.host.target import describe_host
 from cudalock.lock.earlier import Change, changes
+from cudalock.lock.lockfile import Lock
+from cudalock.lock.write import loader_for
 from cudalock.model.listing import counted, some
 from cudalock.sources.uv import Uv
 
@@ -29,8 +31,8 @@ def run(options: Namespace, output: Output) -> int:
     results = solve_all(lock_jobs(options, output), options.upgrade)
     tried = [_validated(each) if options.validate else (each, None) for each in results]
     # No lock is written until all are made.
-    for path, text in [(result.job.options.output, result.text) for result, _ in tried]:
-        write_atomically(path, text.encode())
+    for result, text in [(result, result.text.encode()) for result, _ in tried]:
+        _write(result, text)
     if output.as_json:
         reports = {each.job.options.target: _as_json(each, proof, output) for each, proof in tried}
         first = next(iter(reports.values()))
@@ -41,6 +43,19 @@ def run(options: Namespace, output: Output) -> int:
         if names := differing([result for result, _ in tried]):
             output.line(f"The targets differ in {some(names, 8)}", "bold")
     return NOT_PROVED if any(each and each.outcome == "no-gpu" for _, each in tried) else 0
+
+
+def _write(result: Result, text: bytes) -> None:
+    """The lock's loader wheel is there before it is, and its last one goes only after."""
+    path, old = result.job.options.output, result.job.old
+    if wheel := loader_for(path, result.resolution):
+        write_atomically(path.with_name(wheel.name), wheel.data)
+    write_atomically(path, text)
+    if isinstance(old, Lock) and old.loader and old.loader != result.lock.loader:
+        others = (each for each in path.parent.glob("pylock*.toml") if each.is_file())
+        is_used = any(old.loader.name.encode() in each.read_bytes() for each in others)
+        if old.loader_data() and not is_used:  # A copy of the lock may still name it.
+            path.with_name(old.loader.name).unlink()
 
 
 def _validated(result: Result) -> "tuple[Result, Validation]":
@@ -86,6 +101,8 @@ def _show(result: Result, validation: "Validation | None", output: Output) -> No
     if job.old:
         advice = "" if job.options.upgrade else " (--upgrade moves pins)"
         moved.insert(0, "Changed" if moved else f"No pin changed{advice}")
+    if loader := result.lock.loader:
+        moved.append(f"Commit {loader.name} too: with it, pip and uv load the libraries as we do")
     output.sections([_heading(result), *stack_lines(resolution), *moved, *output.host_summary()])
     if validation:
         from cudalock.cli import validate

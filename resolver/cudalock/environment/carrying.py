@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from packaging.pylock import Package
 
-from cudalock.lock.lockfile import DEFAULT_PATH, Lock, package_file
+from cudalock.lock.lockfile import DEFAULT_PATH, LOADER, Lock, package_file
 from cudalock.model.libtorch import Download
 from cudalock.sources.settings import Settings
 from cudalock.sources.simple import DistFile
@@ -28,10 +28,15 @@ def link_folders(settings: Settings) -> list[Path]:
 
 def downloads_of(lock: Lock) -> list[Download]:
     found = [*(each.file for each in lock.conda), *(lock.libtorch.files if lock.libtorch else ())]
-    for file in filter(None, map(package_file, lock.pylock.packages)):
-        url = lock.url_of(file)
-        found.append(Download(os.path.basename(file.name), url, "sha256", file.sha256, file.size))
-    return found
+    return [*found, *filter(None, (download_of(each, lock) for each in lock.pylock.packages))]
+
+
+def download_of(package: Package, lock: Lock) -> Download | None:
+    if not (file := package_file(package)):
+        return None
+    return Download(
+        os.path.basename(file.name), lock.url_of(file), "sha256", file.sha256, file.size
+    )
 
 
 def collect(
@@ -75,15 +80,16 @@ def _carried(folders: Sequence[Path], name: str) -> Path | None:
 def with_local_files(lock: Lock, folders: Sequence[Path]) -> Iterator[Path]:
     """The lock, or a copy that points into the folders, since uv looks only where a lock says.
 
-    The copy also lacks what cudalock builds itself.
+    The copy also lacks what cudalock builds or writes itself.
     """
     carried = partial(_carried, folders)
     document = tomllib.loads(lock.path.read_text(encoding="utf-8-sig"))
+    document["packages"] = [table for table in document["packages"] if table["name"] != LOADER]
     pairs = zip(lock.pylock.packages, document["packages"], strict=True)
     is_changed = [True for package, table in pairs if _redirect(package, table, lock, carried)]
     built = lock.built
     document["packages"] = [table for table in document["packages"] if table["name"] not in built]
-    if not (is_changed or built):
+    if not (is_changed or built or lock.loader):
         yield lock.path.absolute()
         return
     with tempfile.TemporaryDirectory(prefix="cudalock-lock-") as scratch:

@@ -24,6 +24,8 @@ class Linked:
     depends: tuple[str, ...]
     """Their names."""
     files: tuple[str, ...]
+    record: str
+    """The path of what says so."""
 
     @property
     def projects(self) -> dict[str, str]:
@@ -67,4 +69,5 @@ def _linked(prefix: Path) -> Iterator[Linked]:
             record = json.loads(path.read_bytes())
             depends = tuple(map(spec_name, record.get("depends") or ()))
             files = tuple(map(str, record.get("files") or ()))
-            yield Linked(record["name"], record["version"], record.get("url") or "", depends, files)
+            url, own = record.get("url") or "", f"{FOLDER}/{path.name}"
+            yield Linked(record["name"], record["version"], url, depends, files, own)

@@ -10,15 +10,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.version import Version
-
 from cudalock.environment import conda_meta
 from cudalock.environment import prefix as folder
 from cudalock.environment.activation import write_activation_script
+from cudalock.environment.belongings import take_along
 from cudalock.environment.carrying import link_folders
-from cudalock.environment.libtorch import FOLDER, install_libtorch
+from cudalock.environment.libtorch import install_libtorch
 from cudalock.environment.linking import Installed, install_hook
 from cudalock.environment.overlaps import overwritten
+from cudalock.environment.secret_links import with_secret_files
 from cudalock.environment.toolkit import add_links, check_compilers, toolkits_in
 from cudalock.environment.variables import extend_activation, templates
 from cudalock.environment.wheels import install_by_uv
@@ -29,37 +29,25 @@ from cudalock.host.system import bare_host
 from cudalock.host.target import describe_host
 from cudalock.lock.lockfile import Lock
 from cudalock.model.ecosystems import CONDA, is_conda
+from cudalock.sources.condarc import read_condarc
 from cudalock.sources.downloads import Downloads
 from cudalock.sources.http import Http
 from cudalock.sources.uv import Uv, python_in
 
 
 def is_current(lock: Lock, prefix: Path) -> bool:
-    """Whether the environment came from this lock and still has all of its packages.
+    """Whether the environment came from this lock and still has all of its files.
 
     uv keeps an installed package of the same version whatever its hash, so it cannot tell.
     """
     receipt = folder.read_receipt(prefix)
     if not receipt or receipt.digest != _digest(lock, prefix) or not python_in(prefix).exists():
         return False
-    records = (conda_meta.record_path(prefix, package) for package in lock.conda)
-    if not all(map(Path.exists, (*map(prefix.joinpath, receipt.native_files), *records))):
+    # A folder that is copied in may have changed since.
+    if any(each.directory and not each.directory.editable for each in lock.pylock.packages):
         return False
-    installed = folder.distributions(prefix)
-    return all(
-        package.name in installed
-        and (
-            not package.version
-            or package.version.public == _public(installed[package.name].version)
-        )
-        # A folder that is copied in may have changed since.
-        and not (package.directory and not package.directory.editable)
-        for package in lock.pylock.packages
-    )
-
-
-def _public(version: str) -> str:
-    return Version(version).public
+    manifest = folder.read_manifest(prefix)
+    return manifest is not None and all(os.path.lexists(f"{prefix}/{path}") for path in manifest)
 
 
 def install(lock: Lock, prefix: Path, uv: Uv, report: Callable[[str], None]) -> bool:
@@ -74,9 +62,12 @@ def install(lock: Lock, prefix: Path, uv: Uv, report: Callable[[str], None]) -> 
         try:
             create(lock, folder.staging_path(prefix), uv, report, final=prefix)
             folder.check_replaceable(prefix)
+            notes = take_along(prefix, folder.staging_path(prefix))
             folder.swap_in(prefix)
         finally:
             folder.tidy(prefix)
+    for note in notes:
+        report(note)
     return True
 
 
@@ -97,7 +88,7 @@ def create(
 ) -> None:
     """Make a new environment that works once its folder is renamed to `final`."""
     variables, final = templates(lock), final or prefix
-    wheels = _names(lock)
+    wheels, uv = _names(lock), with_secret_files(lock, uv, report)
     downloads = Downloads(
         Http(uv.settings),
         cache_dir(),
@@ -133,7 +124,6 @@ def create(
         replace(lock.libtorch, files=()).to_table() if lock.libtorch else {},
         [wrapper.to_table() for wrapper in lock.wrappers],
         variables,
-        sorted(path.relative_to(prefix).as_posix() for path in prefix.glob(f"{FOLDER}/lib/*")),
     )
     receipt.save(prefix)
 
@@ -149,6 +139,7 @@ def _create_conda(
     need_conda(str(lock.path))
     from cudalock.environment import conda
 
+    read_condarc(uv.settings.logins)
     if lock.platform != bare_host().platform:
         raise BadInput(f"{lock.path} is for {lock.platform}, whose Python does not run here")
     with conda.linked(lock, prefix, final, downloads, report):

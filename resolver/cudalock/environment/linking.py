@@ -2,7 +2,6 @@
 
 import fnmatch
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,16 +11,13 @@ from pathlib import Path
 from typing import Self
 
 from cudalock.binary.elf import Library, MalformedBinary, read_library
-from cudalock.binary.imports import public_modules
+from cudalock.binary.imports import added_folders, is_path_file, public_modules
 from cudalock.environment.conda_meta import linked_files, shared_libraries
 from cudalock.environment.prefix import distributions, recorded_files
 from cudalock.facts.torch import family
+from cudalock.lock.loader import loader_files
 from cudalock.model import sonames, symbols
-from cudalock.model.needs import Loading
-
-_HOOK = "_cudalock_loader"
-_CXX_RUNTIME = "libstdc++.so.6"
-_INSERTED = re.compile(r"sys\.path\..*?(\w+)\.__path__\[0\], *['\"](\w+)")
+from cudalock.model.needs import Helped, Loading
 
 
 @dataclass
@@ -77,22 +73,16 @@ class Installed:
         return next((package for package, paths in self.files.items() if inside in paths), "")
 
     def modules(self, package: str) -> list[str]:
-        paths = self.files[package]
-        for folder in self._added_to_path:
-            paths = [path.removeprefix(folder) for path in paths]
-        return public_modules(package, paths)
+        return public_modules(package, self.files[package], self._added_to_path)
 
     @cached_property
     def _added_to_path(self) -> list[str]:
-        """The folders in site-packages that `.pth` files name, plainly or in a line of code."""
-        found: list[str] = []
+        texts: list[str] = []
         for package, paths in self.files.items():
-            for path in (each for each in paths if each.endswith(".pth") and "/" not in each):
+            for path in filter(is_path_file, paths):
                 with suppress(OSError):
-                    text = Path(self.locate(package, path)).read_text("utf-8", "replace")
-                    found += (f"{line.rstrip('/ ')}/" for line in text.splitlines())
-                    found += (f"{name}/{folder}/" for name, folder in _INSERTED.findall(text))
-        return found
+                    texts.append(Path(self.locate(package, path)).read_text("utf-8", "replace"))
+        return added_folders(texts)
 
     def chains(self, loading: Mapping[str, Loading]) -> Iterator[Chain]:
         for package in sorted(set(loading) & set(self.files)):
@@ -163,27 +153,21 @@ def install_hook(
     installed: Installed, loading: Mapping[str, Loading], wheels: Sequence[str]
 ) -> None:
     """Make the loader find what wheels need from other packages, if any needs the help."""
-    # A wheel's run path may lead past conda's C++ runtime to the system's, which is then the one
-    # that conda's own libraries get, and too old for them.
-    preloads = [
-        (name, str(installed.shared[_CXX_RUNTIME]))
-        for name in (wheels if _CXX_RUNTIME in installed.shared else ())
-        if any(map(sonames.is_library_file, installed.files.get(name, ())))
-    ]
-    preloads += ((c.package, path) for c in installed.chains(loading) for path in c.preloads)
-    settings = [(name, text) for name in loading for text in loading[name].variables]
-    if not (helped := [name for name, _ in (*preloads, *settings) if name in installed.files]):
-        return
-    site = installed.locate(helped[0], "")
-    lines = dict.fromkeys(
-        f"{module} {os.path.relpath(path, site)}\n"
-        for package, path in preloads
-        for module in installed.modules(package)
-    )
-    lines |= dict.fromkeys(f"${text.replace('=', ' ', 1)}\n" for _, text in settings)
-    Path(site, f"{_HOOK}.txt").write_text("".join(lines), encoding="utf-8")
-    Path(site, f"{_HOOK}.py").write_bytes(Path(__file__).with_name("hook.py").read_bytes())
-    Path(site, f"{_HOOK}.pth").write_text(f"import {_HOOK}\n", encoding="utf-8")
+    lost = {chain.package for chain in installed.chains(loading) if chain.preloads}
+    has_runtime = sonames.CXX_RUNTIME in installed.shared
+
+    def helped(name: str) -> Helped:
+        own = loading.get(name, Loading())
+        is_native = name in wheels and any(map(sonames.is_library_file, installed.files[name]))
+        own = own if name in lost else Loading(variables=own.variables)
+        needs_runtime = has_runtime and is_native
+        return Helped(
+            installed.modules(name) if name in lost or needs_runtime else (), own, needs_runtime
+        )
+
+    names = [name for name in dict.fromkeys([*wheels, *loading]) if name in installed.files]
+    for file, data in loader_files(map(helped, names)).items():
+        Path(installed.locate(names[0], file)).write_bytes(data)
 
 
 def needed_by(path: Path) -> Sequence[str]:

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from importlib import metadata
@@ -19,11 +19,15 @@ from cudalock.environment.conda_meta import is_conda_prefix
 from cudalock.errors import BadInput
 from cudalock.model.overlaps import record_hashes
 
-_RECEIPT = "cudalock.json"
+RECEIPT = "cudalock.json"
+MANIFEST = "cudalock-files.json"
+SAVED = "cudalock-saved"
+"""The folder for installed files that the user had edited."""
 # What venv, virtualenv, uv and wheels' data files put at the top of an environment.
 _USUAL_ENTRIES = {
     *("bin", "etc", "include", "lib", "lib64", "man", "share", "scripts" * (os.name == "nt")),
-    *("pyvenv.cfg", ".gitignore", ".lock", "cachedir.tag", ".ds_store", _RECEIPT),
+    *("pyvenv.cfg", ".gitignore", ".lock", "cachedir.tag", ".ds_store"),
+    *("pip.conf", "pip.ini", ".condarc", RECEIPT, MANIFEST, SAVED),
 }
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -44,21 +48,41 @@ class Receipt:
     """Those two as the lock has them."""
     variables: dict[str, str] = field(default_factory=dict)
     """The templates of `environment.variables`."""
-    native_files: list[str] = field(default_factory=list)
-    """The libraries in the libtorch folder."""
 
     def save(self, prefix: Path) -> None:
-        (prefix / _RECEIPT).write_text(json.dumps(asdict(self), indent=2) + "\n", encoding="utf-8")
+        """With the manifest, which lists all that is there now."""
+        paths = sorted([*(path for path, _ in entries(prefix)), RECEIPT, MANIFEST])
+        (prefix / MANIFEST).write_text(json.dumps(paths, indent=0), encoding="utf-8")
+        (prefix / RECEIPT).write_text(json.dumps(asdict(self), indent=2) + "\n", encoding="utf-8")
 
 
 def read_receipt(prefix: Path) -> Receipt | None:
     try:
-        saved = json.loads((prefix / _RECEIPT).read_bytes())
+        saved = json.loads((prefix / RECEIPT).read_bytes())
         return Receipt(
             **{each.name: saved[each.name] for each in fields(Receipt) if each.name in saved}
         )
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return None
+
+
+def read_manifest(prefix: Path) -> set[str] | None:
+    try:
+        return set(map(str, json.loads((prefix / MANIFEST).read_bytes())))
+    except (OSError, ValueError, TypeError, RecursionError):
+        return None
+
+
+def entries(prefix: Path | str, start: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Its files, links and empty folders by their paths, less bytecode. Raises `BadInput`."""
+    for entry in list(os.scandir(prefix)):
+        path, is_folder = start + entry.name, entry.is_dir(follow_symlinks=False)
+        if is_folder and entry.stat().st_dev != os.stat(prefix).st_dev:
+            raise BadInput(f"{entry.path} is another file system, which replacing it would empty")
+        if is_folder and (os.listdir(entry) or entry.name == "__pycache__"):
+            yield from entries(entry.path, f"{path}/")
+        elif not (start.endswith("__pycache__/") and ".pyc" in entry.name):
+            yield path, entry
 
 
 def distributions(prefix: Path) -> dict[str, metadata.Distribution]:
@@ -105,13 +129,15 @@ def check_replaceable(prefix: Path) -> None:
         raise BadInput(f"{prefix} exists and is not a virtual environment", hints=hints)
     if Path(sys.prefix).resolve() == prefix:
         raise BadInput(f"cudalock itself runs from {prefix}, which install replaces", hints=hints)
+    if prefix in (here := Path.cwd().resolve(), *here.parents):
+        raise BadInput(f"the current folder is in {prefix}, which install replaces", hints=hints)
     installed = receipt.entries if receipt else []
     others = sorted(
         n for n in os.listdir(prefix) if n.lower() not in _USUAL_ENTRIES and n not in installed
     )
     if others:
         raise BadInput(
-            f"{prefix} also holds {', '.join(others[:3])}, which replacing it would delete",
+            f"{prefix} also holds {', '.join(others[:3])}, so it is more than an environment",
             hints=hints,
         )
 

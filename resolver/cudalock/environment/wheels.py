@@ -2,24 +2,36 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 from cudalock.environment import damage
 from cudalock.environment.carrying import link_folders, with_local_files
 from cudalock.environment.linking import Installed
-from cudalock.lock.lockfile import Lock
+from cudalock.errors import CudalockError
+from cudalock.lock.lockfile import Lock, package_file
 from cudalock.model.listing import some
+from cudalock.sources.http import Http
+from cudalock.sources.settings import Settings
 from cudalock.sources.uv import Uv, python_in
+
+_SAMPLE = 16 << 10
 
 
 def install_by_uv(lock: Lock, prefix: Path, uv: Uv, report: Callable[[str], None]) -> Installed:
     """All but what cudalock builds itself. Raises `UvFailed`."""
     report(f"installing the wheels of {lock.path}")
-    started = time.time()
-    with with_local_files(lock, link_folders(uv.settings)) as path:
+    started, watch = time.time(), _watch(lock, uv.settings)
+    folders = link_folders(uv.settings)
+    files = map(package_file, lock.pylock.packages)
+    if all(file and file.name.endswith(".whl") for file in files):
+        # uv would fetch each page of links, though it has nothing to build.
+        uv = Uv(replace(uv.settings, find_links=()))
+    with with_local_files(lock, folders) as path:
         command = ("pip", "install", "--preview-features", "pylock", "--no-deps")
         places = ("--python", python_in(prefix), "--requirements", path)
-        uv.run(f"installing {lock.path}", *command, *places, show_progress=True)
+        uv.run(f"installing {lock.path}", *command, *places, show_progress=True, meanwhile=watch)
         installed = Installed.at(prefix)
         if names := damage.damaged(lock, installed, started):
             task = f"replacing {some(names, 5)}, whose files have changed in uv's cache"
@@ -29,7 +41,27 @@ def install_by_uv(lock: Lock, prefix: Path, uv: Uv, report: Callable[[str], None
                 uv.run(task, *command, *places, *flags, "--no-cache")
                 return Installed.at(prefix)
             uv.run(task, "cache", "clean", "--force", *names)
-            uv.run(task, *command, *places, *flags, show_progress=True)
+            uv.run(task, *command, *places, *flags, show_progress=True, meanwhile=watch)
             installed = Installed.at(prefix)
     damage.trust(lock)
     return installed
+
+
+def _watch(lock: Lock, settings: Settings) -> Callable[[], None]:
+    """uv waits for as long as a server sends anything, so each call tries one file's start."""
+    files = (package_file(package) for package in lock.pylock.packages)
+    urls = cycle([file.url for file in files if file and file.url])
+
+    def watch() -> None:
+        from cudalock.sources.pace import TooSlow  # It loads requests.
+
+        try:
+            if (url := next(urls, None)) and not settings.offline:
+                Http(settings).fetch(
+                    url, lambda r: next(r.iter_content(_SAMPLE), b""), patient=False
+                )
+        except CudalockError as error:
+            if isinstance(error.__cause__, TooSlow):
+                raise
+
+    return watch

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -164,6 +165,18 @@ def load_hosts(name: str) -> list[Facts]:
         raise BadInput(f"{path} describes no host", hints=[f"write one: cudalock host -o {path}"])
     facts = parse_facts(table, lambda key: f"{path}: {key}")
     return [{"name": path.stem, **facts, "sources": (name,)}]
+
+
+def check_replaceable(path: Path) -> None:
+    """Raises `BadInput` if there is a file, and it is no host file of a format that we know."""
+    if path.is_file() and path.stat().st_size:
+        table: Mapping[str, Any] = {}
+        with suppress(BadInput):
+            table = read_toml(path)
+        is_known = str(table.get("format", ONE_FORMAT)) in (str(ONE_FORMAT), str(FLEET_FORMAT))
+        if not (table and is_known and set(table) <= {*KEYS, "format", "hosts", "unknown"}):
+            hint = "name another with -o, or delete it first"
+            raise BadInput(f"{path} is not a host file, so it was left as it is", hints=[hint])
 
 
 def save_host_file(host: Host, path: Path) -> None:

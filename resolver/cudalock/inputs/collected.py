@@ -13,6 +13,9 @@ from cudalock.errors import BadInput
 from cudalock.model.request import Project
 from cudalock.urls import public_channel
 
+OTHER_FILES = ("environment.yml", "environment.yaml", "requirements.txt")
+"""Where a project has its requirements, if not in its pyproject.toml."""
+PYTHON_VERSION = Path(".python-version")
 MAX_FILE_BYTES = 1 << 20
 EDITABLE = "--editable="
 """It starts the text of such a requirement, which is then one word of a command line."""

@@ -1,12 +1,12 @@
 """`[tool.cudalock]` in a `pyproject.toml`: values for flags, and named targets."""
 
 import difflib
-import os
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from cudalock.inputs.pyproject import Pyproject
+from cudalock.tokens import with_variables
 
 # Each key, and the name of its flag in `argparse`.
 _LISTS = {
@@ -73,4 +73,4 @@ def _values(project: Pyproject, table: Mapping[str, Any]) -> Values:
 def _text(project: Pyproject, key: str, value: object) -> str:
     if isinstance(value, bool | dict | list):
         raise project.line(key).error(f"{key} must be a quoted string")
-    return re.sub(r"\$\{(\w+)\}", lambda match: os.environ.get(match[1], match[0]), str(value))
+    return with_variables(str(value))

@@ -14,6 +14,7 @@ from cudalock.inputs.collected import Collected, Line, read_text
 from cudalock.inputs.requirements_file import read_lines
 from cudalock.model.conda import VARIABLE_NAME
 from cudalock.model.ecosystems import CONDA
+from cudalock.tokens import UnsetVariable, with_variables
 from cudalock.urls import public_channel
 
 _KEYS = ("name", "prefix", "channels", "dependencies", "variables", "platforms", "category")
@@ -100,9 +101,11 @@ class _Reader:
                 raise self._at(node).error(f"{key}: is not a dependency", hint)
 
     def _channel(self, line: Line) -> str:
-        text = os.path.expandvars(line.text)
-        if not text or "$" in text:
-            raise line.error("a channel is empty, or has a variable that is not set")
+        text = with_variables(re.sub(r"\$(\w+)", r"${\1}", line.text))
+        if not text or "$" in os.path.expandvars(text):
+            raise UnsetVariable(
+                f"{line.where}: a channel is empty, or has a variable that is not set"
+            )
         is_relative = text.startswith(("./", "../"))
         return (self._path.parent / text).resolve().as_uri() if is_relative else text
 

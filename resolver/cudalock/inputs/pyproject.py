@@ -1,6 +1,7 @@
 """The requirements in a `pyproject.toml`: its dependencies, extras and dependency groups."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ from packaging.utils import canonicalize_name
 from cudalock.errors import BadInput
 from cudalock.files import read_toml
 from cudalock.inputs.collected import EDITABLE, Collected, Line, read_text
+from cudalock.inputs.places import Places
+from cudalock.inputs.tables import Table
+from cudalock.inputs.tools import EVERY_EXTRA
 from cudalock.model.request import Project
-from cudalock.sources.settings import PYTORCH_INDEX
 from cudalock.sources.torch_projects import built_with
 from cudalock.urls import path_url
 
-EVERY_EXTRA = "*"
 MAX_INCLUSIONS = 1000
 MAX_DEPTH = 100
 
@@ -56,13 +58,31 @@ class Pyproject:
         tables = (("project",), ("dependency-groups",), ("tool", "poetry"))
         return any(self.table(*keys) for keys in tables)
 
+    @property
+    def has_dependencies(self) -> bool:
+        return bool(self.texts(self.table("project"), "dependencies")) or self._is_dynamic(())
+
+    def placed(self, extras: Sequence[str], given: Collection[str]) -> list[Line]:
+        """As constraints, the dependencies that it takes from no index, less those `given`.
+
+        They are for a project that is locked as a folder, whose metadata has only their names.
+        """
+        names: Iterable[str] = self._places
+        if not self._is_dynamic(extras):
+            known = map(canonicalize_name, self.table("project", "optional-dependencies"))
+            chosen = self._extras(
+                [name for name in known if name in map(canonicalize_name, extras)]
+            )
+            lines = [*self.texts(self.table("project"), "dependencies"), *chosen]
+            names = (canonicalize_name(_parsed(line).name) for line in self._expanded(lines, set()))
+        own = (name for name in names if name in self._places and name not in given)
+        return [self._sourced(self.line(name)) for name in dict.fromkeys(own)]
+
     def read(self, extras: Sequence[str], groups: Sequence[str], collected: Collected) -> None:
         project, uv = self.table("project"), self.table("tool", "uv")
         self._inclusions = 0
-        dynamic = {line.text for line in self.texts(project, "dynamic")}
         lines = self._groups(groups)
-        is_dynamic = "dependencies" in dynamic or (extras and "optional-dependencies" in dynamic)
-        if is_dynamic or (not project and self.table("tool", "poetry")):
+        if self._is_dynamic(extras):
             if EVERY_EXTRA in extras:
                 raise BadInput(f"{self.path} does not list its extras; name them with --extra")
             chosen = f"[{','.join(extras)}]" if extras else ""
@@ -73,11 +93,15 @@ class Pyproject:
             lines = list(self._expanded(lines, set()))
             if "name" in project and self.table("build-system") and uv.get("package", True):
                 collected.project = Project(
-                    self._own_name, path_url(str(self.path.parent)), built_with(self.path.parent)
+                    self.name, path_url(str(self.path.parent)), built_with(self.path.parent)
                 )
-        collected.requirements += dict.fromkeys(self._sourced(line, collected) for line in lines)
+        collected.requirements += dict.fromkeys(map(self._sourced, lines))
         collected.constraints += self.texts(uv, "constraint-dependencies")
-        collected.overrides += self.texts(uv, "override-dependencies")
+        collected.overrides += map(self._sourced, self.texts(uv, "override-dependencies"))
+        collected.overrides += (
+            line._replace(text=f"{line.text} ; sys_platform == 'never'")
+            for line in self.texts(uv, "exclude-dependencies")
+        )
         if text := str(project.get("requires-python", "")):
             try:
                 collected.pythons &= SpecifierSet(text)
@@ -85,8 +109,24 @@ class Pyproject:
                 raise self.line(text).error(f"{text!r} is not a valid requires-python") from error
 
     @property
-    def _own_name(self) -> str:
-        return canonicalize_name(str(self.table("project").get("name", "")))
+    def name(self) -> str:
+        table = self.table("project") or self.table("tool", "poetry")
+        return canonicalize_name(str(table.get("name", "")))
+
+    @cached_property
+    def _places(self) -> Places:
+        return Places(Table.read(self.path))
+
+    def _is_dynamic(self, extras: Sequence[str]) -> bool:
+        """Whether only its backend can say what it requires."""
+        project, poetry = self.table("project"), self.table("tool", "poetry")
+        dynamic = {line.text for line in self.texts(project, "dynamic")}
+        has_own = self.table("tool", "poetry", "dependencies").keys() - {"python"}
+        return bool(
+            "dependencies" in dynamic
+            or (extras and "optional-dependencies" in dynamic)
+            or (poetry and (not project or (has_own and "dependencies" not in project)))
+        )
 
     def _extras(self, names: Sequence[str]) -> list[Line]:
         table = self.table("project", "optional-dependencies")
@@ -130,7 +170,7 @@ class Pyproject:
         """An extra may name others of the same project."""
         for line in lines:
             parsed = _parsed(line)
-            if canonicalize_name(parsed.name) != self._own_name:
+            if canonicalize_name(parsed.name) != self.name:
                 yield line
                 continue
             self._count_inclusion(depth)
@@ -141,39 +181,15 @@ class Pyproject:
                     own.marker = own.marker & parsed.marker if own.marker else parsed.marker
                 yield inner._replace(text=str(own)) if parsed.marker else inner
 
-    def _sourced(self, line: Line, collected: Collected) -> Line:
-        """uv's table may say that a name means something other than the public package."""
+    def _sourced(self, line: Line) -> Line:
+        """A name may mean something other than the package on an index."""
         parsed = _parsed(line)
-        sources = {canonicalize_name(k): v for k, v in self.table("tool", "uv", "sources").items()}
-        entries = sources.get(canonicalize_name(parsed.name), [])
-        entries = entries if isinstance(entries, list) else [entries]
-        if all(isinstance(each, dict) and "index" in each for each in entries):
-            indexes = self.table("tool", "uv").get("index", [])
-            named = (i for i in indexes for each in entries if i.get("name") == each["index"])
-            # Of PyTorch's index, the variant is ours to choose.
-            urls = (str(index.get("url", "")) for index in named)
-            collected.lists["extra_index_url"] += (
-                u for u in urls if not u.startswith(PYTORCH_INDEX)
-            )
+        if not (place := self._places.of(canonicalize_name(parsed.name))):
             return line
-        source = entries[0] if len(entries) == 1 and isinstance(entries[0], dict) else {}
         extras = f"[{','.join(sorted(parsed.extras))}]" if parsed.extras else ""
         marker = f" ; {parsed.marker}" if parsed.marker else ""
-        if "path" in source and "marker" not in source:
-            place = path_url(str(self.path.parent / str(source["path"])))
-        elif source.keys() & {"git", "url"} and "marker" not in source:
-            revision = next(
-                (f"@{source[key]}" for key in ("rev", "tag", "branch") if key in source), ""
-            )
-            place = source.get("url") or f"git+{str(source['git']).removeprefix('git+')}{revision}"
-            place += f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
-        else:
-            problem = (
-                f"cudalock cannot follow the source that [tool.uv.sources] gives {parsed.name}"
-            )
-            raise line.error(problem, "it takes one index, git, url or path, with no marker")
-        editable = EDITABLE if source.get("editable") else ""
-        return line._replace(text=f"{editable}{parsed.name}{extras} @ {place}{marker}")
+        text = f"{EDITABLE * place.is_editable}{parsed.name}{extras} @ {place.url}{marker}"
+        return line._replace(text=text)
 
 
 def _parsed(line: Line) -> Requirement:

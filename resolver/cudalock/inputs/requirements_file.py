@@ -10,10 +10,11 @@ from typing import NamedTuple, NoReturn
 
 from cudalock.errors import BadInput
 from cudalock.inputs.collected import EDITABLE, Collected, Line, editable, read_text
+from cudalock.inputs.frozen import as_constraint, as_requirement
+from cudalock.tokens import with_variables
 
 MAX_FILES = 100
 _COMMENT = re.compile(r"(^|\s)#.*")
-_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _LOCAL = re.compile(
     r"(?P<name>[\w.-]+\s*+(\[[^\]]*\])?\s*@\s*+)?(?P<path>\.|[^:@;]+(/|\.whl|\.tar\.gz))"
 )
@@ -40,9 +41,11 @@ class _Options(argparse.ArgumentParser):
         raise ValueError(message.replace("unrecognized arguments:", "cudalock does not support"))
 
 
-def read_requirements(path: Path, collected: Collected, *, as_constraints: bool = False) -> None:
+def read_requirements(
+    path: Path, collected: Collected, *, as_constraints: bool = False, asker: str = ""
+) -> None:
     """Raises `BadInput`."""
-    _Reader(Path(), collected).file(path, "", _Within(path.parent, (), as_constraints))
+    _Reader(Path(), collected).file(path, asker, _Within(path.parent, (), as_constraints))
 
 
 def read_lines(lines: Iterable[Line], folder: Path, collected: Collected) -> None:
@@ -79,8 +82,7 @@ class _Reader:
         collected = self._collected
         found = collected.constraints if within.is_constraint else collected.requirements
         for line in _joined(lines):
-            text = _COMMENT.sub("", line.text).strip()
-            text = _VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], text)
+            text = with_variables(_COMMENT.sub("", line.text).strip())
             requirement, *rest = re.split(r"(?:^|(?<!\s)\s+)(?=-)", text, maxsplit=1)
             try:
                 options = self._parser.parse_args(shlex.split("".join(rest).replace("\\", "/")))
@@ -90,7 +92,8 @@ class _Reader:
                 place = editable(options.editable).removeprefix(EDITABLE)
                 requirement = EDITABLE + self._placed(place)
             elif requirement:
-                requirement = self._placed(requirement)
+                read = as_constraint if within.is_constraint else as_requirement
+                requirement = self._placed(read(line._replace(text=requirement), collected))
             if requirement:
                 found.append(line._replace(text=requirement))
             if options.hash:

@@ -12,10 +12,8 @@ from cudalock.files import read_toml
 from cudalock.lock.lockfile import Lock, package_file, read_lock
 from cudalock.lock_format import check_format
 from cudalock.model.conda import as_pep440
-from cudalock.model.cuda import is_variant
 from cudalock.model.earlier import Earlier
 from cudalock.model.ecosystems import CONDA, LIBTORCH
-from cudalock.sources.simple import DistFile
 
 
 @dataclass(frozen=True)
@@ -68,16 +66,6 @@ def earlier_pins(lock: Lock | Pylock, upgrade: Collection[str] = ()) -> Earlier:
 
 def for_another_target(lock: Lock) -> Earlier:
     return replace(earlier_pins(lock), any_variant=True, files=frozenset())
-
-
-def listed_files(lock: Lock) -> dict[str, DistFile]:
-    """Those that an index or a page of links gave, less the variants of torch's family."""
-    return {
-        each.name: DistFile(file.name, lock.url_of(file), file.sha256, index=each.index)
-        for each in lock.pylock.packages
-        if (file := package_file(each)) and each.version and not each.archive
-        if not is_variant(each.version.local or "")
-    }
 
 
 def changes(old: Lock | Pylock, new: Lock) -> list[Change]:

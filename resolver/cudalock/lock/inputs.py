@@ -9,7 +9,7 @@ from cudalock.host.hostfile import to_table
 from cudalock.lock.lockfile import Lock
 from cudalock.model.host import Host
 from cudalock.model.request import Request
-from cudalock.urls import local_path, without_credentials
+from cudalock.urls import local_path, public
 
 
 def is_unchanged(lock: Lock, request: Request, host: Host) -> bool:
@@ -18,6 +18,16 @@ def is_unchanged(lock: Lock, request: Request, host: Host) -> bool:
     if request.conda and ("python" not in host.given or host.python.tag == lock.python.tag):
         host = replace(host, python=lock.python)
     return not has_local and lock.fingerprint == fingerprint(lock, request, host)
+
+
+def is_for(lock: Lock, host: Host) -> bool:
+    """Whether it was made for this very host, whatever its Python."""
+    return host_tables(replace(host, python=lock.python)) == list(lock.hosts)
+
+
+def is_for_no_gpu(lock: Lock) -> bool:
+    """Whether its host had none, as opposed to one that was named."""
+    return all(each.get("gpus") == [] and "name" not in each for each in lock.hosts)
 
 
 def fingerprint(lock: Lock, request: Request, host: Host) -> str:
@@ -37,10 +47,11 @@ def _plain(value: Any) -> object:
 def request_table(request: Request) -> dict[str, Any]:
     asked = {
         "requirements": list(request.texts),
-        "constraints": [without_credentials(str(each)) for each in request.constraints],
-        "overrides": [without_credentials(str(each)) for each in request.overrides],
+        "constraints": [public(str(each), is_file=True) for each in request.constraints],
+        "overrides": [public(str(each), is_file=True) for each in request.overrides],
         "cuda": request.cuda and str(request.cuda),
-        "exclude-newer": request.exclude_newer,
+        "exclude-newer": request.cooldown or request.exclude_newer,
+        "exclude-newer-for": dict(request.own_cutoffs),
         "allow": list(request.allow.entries),
         "no-build": request.no_build,
         "pre": request.prereleases,

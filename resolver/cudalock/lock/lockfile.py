@@ -1,5 +1,6 @@
 """Reading a lock, and checking it against a host."""
 
+import hashlib
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from cudalock.model.needs import Loading, Needs
 from cudalock.urls import filename
 
 DEFAULT_PATH = Path("pylock.toml")
+LOADER = "cudalock-loader"
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,15 @@ class Lock:
     """Those that activating a conda environment sets."""
     request: Mapping[str, Any]
     fingerprint: str
+    hosts: tuple[Mapping[str, Any], ...]
+    flags: Mapping[str, Any] | None
+    """Those that were typed. None for a lock from before they were kept."""
+    other_indexes: frozenset[str]
+    """A mark for each index, other than the default, that it was made with."""
+    secret_links: frozenset[str]
+    """The packages whose URLs lack a token or a signature."""
+    loader: LockedFile | None
+    """The wheel that gives other installers our help for the loader. It is not in `pylock`."""
 
     @property
     def loading(self) -> dict[str, Loading]:
@@ -78,6 +89,13 @@ class Lock:
     def place(self, path: str) -> Path:
         """Its paths are from its own folder."""
         return (self.path.parent / path).resolve()
+
+    def loader_data(self) -> bytes | None:
+        """None unless the wheel is beside it, as it was written."""
+        if self.loader and (path := self.path.with_name(self.loader.name)).is_file():
+            data = path.read_bytes()
+            return data if hashlib.sha256(data).hexdigest() == self.loader.sha256 else None
+        return None
 
     def url_of(self, file: LockedFile) -> str:
         return file.url or self.place(str(file.path)).as_uri()
@@ -168,9 +186,10 @@ def _from_tool_table(path: Path, pylock: Pylock, tool: Mapping[str, Any]) -> Loc
     sources = {each.name for each in pylock.packages if not each.wheels}
     if stray := [build.package for build in builds if build.package not in sources]:
         raise ValueError(f"it has a build of {stray[0]}, and no source of that")
+    loader = next((each for each in pylock.packages if each.name == LOADER), None)
     return Lock(
         path=path,
-        pylock=pylock,
+        pylock=replace(pylock, packages=[each for each in pylock.packages if each is not loader]),
         platform=str(target["platform"]),
         python=Python.parse(target["python"]),
         requested=tuple(map(str, tool["requested"])),
@@ -190,6 +209,11 @@ def _from_tool_table(path: Path, pylock: Pylock, tool: Mapping[str, Any]) -> Loc
         wrappers=tuple(map(Wrapper.from_table, tool.get("wrappers", ()))),
         request=dict(tool["request"]),
         fingerprint=str(tool.get("fingerprint", "")),
+        hosts=tuple(map(dict, tool["hosts"])),
+        flags=dict(tool["flags"]) if "flags" in tool else None,
+        other_indexes=frozenset(map(str, tool.get("other-indexes", ()))),
+        secret_links=frozenset(map(str, tool.get("secret-links", ()))),
+        loader=package_file(loader) if loader else None,
         conda=tuple(map(CondaPackage.from_table, tool.get("conda", ()))),
         variables={
             matching(VARIABLE_NAME, name): matching(r"[^\0]*", value)

@@ -13,7 +13,7 @@ from cudalock.facts.distros import Distro, find_distro, how_to_install
 from cudalock.lock.lockfile import Lock, LockedFile, package_file
 from cudalock.model.causes import Cause
 from cudalock.model.host import Host
-from cudalock.sources.settings import PYPI
+from cudalock.sources.layers import PYPI
 from cudalock.urls import GitUrl
 
 # The Debian releases of Docker's `python` images, most wanted first, each with the Pythons that it
@@ -36,6 +36,15 @@ def requirements(lock: Lock) -> str:
         f"# For Python {lock.python.tag} on {lock.platform}: pip install --no-deps -r FILE",
         *hashed,
     ]
+    if loader := lock.loader:
+        lines.append(
+            "# Run pip in the folder that has this wheel, which helps the libraries to load:"
+        )
+        lines.append(f"./{loader.name} --hash=sha256:{quote(loader.sha256)}")
+    if secret := [each.name for each in lock.pylock.packages if each.name in lock.secret_links]:
+        lines.append(
+            f"# Their links are secret, so give pip the index or -f for: {' '.join(secret)}"
+        )
     if later := left_for_later(lock):
         lines += ["# These can have no hash, or compile against torch, so install them afterwards:"]
         lines += [f"#   pip install --no-deps {each}" for each in later]
@@ -122,10 +131,11 @@ def _base(lock: Lock) -> Distro:
 
 
 def _hashed(package: Package, lock: Lock) -> str:
-    """By URL unless it is PyPI's, so that pip cannot take another index's package for it."""
+    """By URL unless it is PyPI's or secret, so that pip needs no index for it."""
     file = package_file(package)
     assert file
-    pin = f"=={package.version}" if package.index == PYPI else f" @ {_place(file, lock)}"
+    is_by_name = package.index == PYPI or package.name in lock.secret_links
+    pin = f"=={package.version}" if is_by_name else f" @ {_place(file, lock)}"
     return f"{package.name}{pin} --hash=sha256:{quote(file.sha256)}"
 
 

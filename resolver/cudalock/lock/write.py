@@ -9,7 +9,8 @@ import tomlkit
 
 from cudalock.host.platforms import Interpreter, glibc_floor
 from cudalock.lock.inputs import fingerprint, host_tables, request_table
-from cudalock.lock.lockfile import parse_lock
+from cudalock.lock.loader import Wheel, loader_wheel
+from cudalock.lock.lockfile import LOADER, parse_lock
 from cudalock.lock_format import FOREIGN_FORMAT, PYTHON_FORMAT
 from cudalock.model.conda import CondaPackage
 from cudalock.model.ecosystems import LIBTORCH, is_conda, is_foreign
@@ -29,6 +30,9 @@ def lock_text(path: Path, request: Request, host: Host, resolution: Resolution) 
     packages = [_package(pin, folder, request) for pin in resolution.pins]
     if project := request.project:
         packages.append({"name": project.name, "directory": _directory(project.url, folder, True)})
+    if wheel := loader_for(path, resolution):
+        archive = _inline({"path": wheel.name, "hashes": _inline({"sha256": wheel.sha256})})
+        packages.append({"name": LOADER, "version": wheel.version, "archive": archive})
     document: dict[str, Any] = {
         "lock-version": "1.0",
         "created-by": "cudalock",
@@ -39,6 +43,11 @@ def lock_text(path: Path, request: Request, host: Host, resolution: Resolution) 
     }
     text = _HEADER + tomlkit.dumps(document)
     return text.replace(_UNSEALED, fingerprint(parse_lock(path, text), request, target), 1)
+
+
+def loader_for(path: Path, resolution: Resolution) -> Wheel | None:
+    """The wheel that the lock at `path` has beside it."""
+    return loader_wheel((pin.helped for pin in resolution.pins), path)
 
 
 def _relative(url: str, folder: Path) -> str | None:
@@ -126,9 +135,12 @@ def _tool_table(request: Request, host: Host, resolution: Resolution) -> dict[st
         "gpu": resolution.use_gpu and bool(has_cuda or host.gpus),
         "fingerprint": _UNSEALED,
         "request": request_table(request),
+        "flags": dict(request.flags),
         "hosts": host_tables(host),
     }
     optional = {
+        "other-indexes": sorted(request.other_indexes),
+        "secret-links": [pin.name for pin in resolution.pins if pin.file.is_secret],
         "libtorch": foreign.libtorch and foreign.libtorch.to_table(),
         "wrappers": [wrapper.to_table() for wrapper in foreign.wrappers],
         "needs": needs,

@@ -35,7 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     options = parser.parse_args(arguments)
     try:
-        settings = replace(load_settings(), torch_index=None, find_links=(), extra_index_urls=())
+        settings = load_settings()
+        main = tuple(each for each in settings.indexes if each.url == settings.index_url)
+        settings = replace(settings, indexes=main, torch_index=None, find_links=())
         with Repository(settings, cache_dir(), lambda text: print(text, file=sys.stderr)) as source:
             survey = Survey(source, options.folder, options.again)
             for name in options.only or ("torch", "nvidia", *wheels.HEAVY_PACKAGES):

@@ -42,6 +42,7 @@ class Code(StrEnum):
     # These only ever warn.
     NOT_CHECKED = "not-checked"
     INDEX_UNREACHABLE = "index-unreachable"
+    INDEX_KEPT = "index-kept"
     LAST_RESORT = "last-resort"
     UNKNOWN_EXTRA = "unknown-extra"
 

@@ -1,9 +1,9 @@
 """What a build asks of the machine that runs it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from packaging.version import Version
 
@@ -118,6 +118,16 @@ class Loading:
     @classmethod
     def from_table(cls, table: Mapping[str, Any]) -> Self:
         return cls(*(tuple(map(str, table.get(key, ()))) for key in ("loads", "opens", "sets")))
+
+
+class Helped(NamedTuple):
+    """A package, with only what it needs help with."""
+
+    modules: Sequence[str]
+    loading: Loading
+    needs_condas_runtime: bool
+    """Its run path may lead past conda's C++ runtime to the system's, which is then the one that
+    conda's own libraries get, and too old for them."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What the user asks for, apart from the host."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Self
@@ -14,6 +15,10 @@ from cudalock.model.cuda import CudaVersion
 from cudalock.model.earlier import Earlier
 
 EVERY_PACKAGE = ":all:"
+NO_CUTOFF = "false"
+_SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
+_UNITS = "w|wks?|weeks?|d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?"
+_SPAN = re.compile(rf"(\d+ ?({_UNITS}),? ?)+(ago)?|p(?=.*\d)(\d+[wd])*(t(\d+[hms])+)?")
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,10 @@ class Request:
     """The requirements as they were typed, without credentials."""
     cuda: CudaChoice | None = None
     exclude_newer: datetime | None = None
+    cooldown: str = ""
+    """If `exclude_newer` was given as a time before now, then as it was given."""
+    own_cutoffs: tuple[tuple[str, str], ...] = ()
+    """Those of some packages and indexes, as they were given."""
     allow: Allowances = field(default_factory=Allowances)
     no_build: bool = False
     observed: tuple[Observation, ...] = ()
@@ -108,7 +117,11 @@ class Request:
     """The URLs of folders."""
     project: Project | None = None
     indexes: tuple[str, ...] = ()
-    """Those that flags or files name, without credentials."""
+    """Those that flags or the project name, without secrets, each after its pinned packages."""
+    other_indexes: frozenset[str] = frozenset()
+    """A mark for each that is searched, other than the default."""
+    flags: Mapping[str, object] = field(default_factory=dict, compare=False)
+    """Those that were typed, as the lock keeps them."""
     earlier: Earlier = field(default_factory=Earlier, compare=False)
     stand_ins: tuple[tuple[str, str], ...] = ()
     """For some packages, another that meets every requirement on it."""
@@ -122,6 +135,10 @@ class Request:
         """With any of these, the environment is conda's, and so is its Python."""
         return [each for each in self.requirements if isinstance(each, CondaRequirement)]
 
+    def cutoff_for(self, name: str, index: str | None) -> datetime | None:
+        own = (text for key in (name, index) for each, text in self.own_cutoffs if each == key)
+        return parse_cutoff(text) if (text := next(own, None)) else self.exclude_newer
+
 
 def parse_timestamp(text: str) -> datetime:
     """In UTC, which is also the zone of one that names none. Raises `ValueError`."""
@@ -129,11 +146,25 @@ def parse_timestamp(text: str) -> datetime:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def parse_cutoff(text: str) -> datetime:
+def is_cooldown(text: str) -> bool:
+    """Whether it is a length of time as uv takes one: `7 days`, or ISO 8601's `P7D`."""
+    return bool(_SPAN.fullmatch(text.lower()))
+
+
+def parse_cutoff(text: str) -> datetime | None:
     """The first moment to exclude. A date includes its whole day; the default zone is UTC."""
     try:
+        if text.lower() == NO_CUTOFF:
+            return None
+        if is_cooldown(text):
+            parts = re.findall(r"(\d+) ?([wdhms])", text.lower())
+            return datetime.now(UTC) - timedelta(
+                seconds=sum(int(n) * _SECONDS[u] for n, u in parts)
+            )
         if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
             return datetime.combine(date.fromisoformat(text) + timedelta(days=1), time(), UTC)
         return parse_timestamp(text)
     except (ValueError, OverflowError):
-        raise ValueError(f"{text!r} is not a date such as 2026-12-24 or a timestamp") from None
+        raise ValueError(
+            f"{text!r} is not a date such as 2026-12-24, a timestamp, or a time such as '7 days'"
+        ) from None

@@ -15,6 +15,8 @@ _SYSTEM = re.compile(
     r"(ld-linux[\w-]*|lib(c|m|mvec|dl|rt|pthread|util|resolv|anl|z|gcc_s|stdc\+\+|python3[.\w]*))"
     r"\.so[.0-9]*|libc\.musl.*"
 )
+OF_THE_MACHINE = f"{_SYSTEM.pattern}|{_DRIVER.pattern}"
+CXX_RUNTIME = "libstdc++.so.6"
 
 
 def is_library_file(path: str) -> bool:

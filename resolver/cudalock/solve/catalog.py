@@ -1,6 +1,7 @@
 """The `Universe` of a real request: the indexes, seen from the target host."""
 
 import math
+import re
 import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
@@ -43,6 +44,7 @@ from cudalock.sources.simple import DistFile, version_text
 from cudalock.sources.source import Source
 
 _UNUSABLE = Key("<unusable>")
+_GPU_LABEL = re.compile(r"cpu|cu(da)?\d")
 
 
 class Catalog:
@@ -125,11 +127,24 @@ class Catalog:
         self.roots += [
             Requirement(Key(name)) for name in ("torch", "numpy") if self.is_provided(name)
         ]
-        self.roots += (replace(self._split(each, None)[0], optional=True) for each in limits)
+        # A constraint's URL says where a package is, unless a requirement does.
+        placed = {key_name(each.name) for each in wanted if each.url}
+        limits = [each for each in limits if not (each.url and key_name(each.name) in placed)]
+        self.roots += (self._limit(each) for each in limits)
         self.roots += (self._held(name) for name in sorted(self.earlier.held))
         # A file that the user names replaces the index for that project.
         self._overridden = {root.key.name for root in self.roots if root.only}
         self._lookahead.anticipate([*wanted, *request.implied])
+
+    def _limit(self, constraint: Declared) -> Requirement:
+        """`pip freeze` gives the build that suited another host, such as `torch==2.1.0+cu121`."""
+        limit = replace(self._split(constraint, None)[0], optional=True)
+        public, _, label = str(limit.specifier).partition("+")
+        if _GPU_LABEL.search(label) and limit.is_exact and len(limit.specifier) == 1:
+            files = self._repository.files(limit.key.name) or ()
+            if not any(f"{public.lstrip('=')}+{label}-" in file.name for file in files):
+                return replace(limit, specifier=SpecifierSet(f"=={public.lstrip('=')}"))
+        return limit
 
     def _held(self, name: str) -> Requirement:
         moved = Cause(Code.VERSION_CONFLICT, "is not the release that the lock has")

@@ -70,9 +70,9 @@ class Requirement:
 
     def unlocks(self, release: Release) -> bool:
         """Whether it asks for a release that is offered only on request."""
-        if self.optional or self.parent is release:
+        if self.parent is release:
             return False
-        return self.only is release if release.direct else self.is_exact
+        return self.only is release if release.direct else self.is_exact and not self.optional
 
     def __str__(self) -> str:
         if self.only and self.only.direct:

@@ -13,7 +13,7 @@ from cudalock.model.conda import CondaPackage, CondaRequirement
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Host, Python
-from cudalock.model.needs import Loading, Needs
+from cudalock.model.needs import Helped, Loading, Needs
 from cudalock.solve.foreign import Foreign, ForeignPin
 from cudalock.solve.newest import HeldBack
 from cudalock.sources.simple import DistFile
@@ -31,6 +31,7 @@ class Pin:
     requires_python: SpecifierSet
     needs: Needs | None
     loading: Loading
+    helped: Helped
 
     def __str__(self) -> str:
         cuda = self.needs.cuda if self.needs else None

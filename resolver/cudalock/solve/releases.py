@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -109,6 +110,9 @@ class Release:
         if self.file.yanked is not None:
             reason = f": {self.file.yanked}" if self.file.yanked else ""
             verdict |= self._last_resort(f"was yanked by its publisher{reason}")
+        if self.file.is_fallback:
+            problem = f"is from {self.file.index}, since no release on an earlier index fits"
+            verdict |= self._last_resort(problem)
         requires_python = python_specifier(self.file.requires_python)
         if not self._policy.interpreter.surely_satisfies(requires_python):
             verdict |= self._last_resort(
@@ -241,15 +245,17 @@ def _base(version: Version) -> Version:
 
 def group_releases(name: str, files: Iterable[DistFile], policy: FilePolicy) -> list[Release]:
     """Newest first, without files uploaded after the cutoff or with unreadable names."""
-    cutoff = policy.request.exclude_newer
-    by_version: dict[Version, list[Group]] = {}
+    request = policy.request
+    by_version: dict[Version, list[tuple[Group, datetime | None]]] = {}
     for group in Listing.of(files, name).groups:
+        # A group is of one index. Unpacking it to see which is slow, and seldom matters.
+        cutoff = request.cutoff_for(name, group.files()[0].index if request.own_cutoffs else None)
         if not cutoff or group.is_before(cutoff):
             with suppress(InvalidVersion):
-                by_version.setdefault(Version(group.version), []).append(group)
+                by_version.setdefault(Version(group.version), []).append((group, cutoff))
 
     def files_of(version: Version) -> Iterator[DistFile]:
-        for group in by_version[version]:
+        for group, cutoff in by_version[version]:
             for file in group.files():
                 if not (cutoff and (uploaded := file.uploaded) and uploaded >= cutoff):
                     yield file

@@ -23,13 +23,14 @@ from cudalock.solve.flavours import flavoured
 from cudalock.solve.foreign import ForeignPin, foreign_part
 from cudalock.solve.graph import Key, Solution
 from cudalock.solve.keeping import Wheels, keeping
+from cudalock.solve.loading import helped
 from cudalock.solve.newest import headline_names, held_back
 from cudalock.solve.pins import Pin, Resolution
 from cudalock.solve.provided import Base, Provided
 from cudalock.solve.refusal import causes_of, demand
 from cudalock.solve.releases import Release
 from cudalock.solve.rounds import any_solution, best_solution
-from cudalock.solve.warnings import index_warnings, publisher_warnings, solution_warnings
+from cudalock.solve.warnings import index_warnings, solution_warnings, source_warnings
 from cudalock.sources.http import CONNECTIONS
 from cudalock.sources.repository import Repository
 
@@ -81,7 +82,7 @@ def resolve(
     warnings += tooling.warnings()
     if solution.releases.keys() & {"torch", LIBTORCH} and not catalog.provided_libtorch:
         warnings += index_warnings(repository.indexes)
-    warnings += publisher_warnings(repository.indexes, solution.releases)
+    warnings += source_warnings(repository.indexes, solution.releases)
     if failure := catalog.wrappers.libtorches.index_failure:
         warnings.append(
             Cause(Code.INDEX_UNREACHABLE, "torch's wheels were not used", found=failure)
@@ -137,7 +138,10 @@ def _solved(
         rounds = Rounds(request, host, repository, deadline, improve=best)
         rounds.problem.check_names()
         if isinstance(joint := rounds.run(solve_wheels), Refused):
-            raise Unresolvable(request, joint.causes, joint.asked)
+            repository.indexes.passed_over |= repository.channels.passed_over(rounds.problem.subdir)
+            names = {*joint.asked, *(cause.package for cause in joint.causes)}
+            warnings = list(source_warnings(repository.indexes, names))
+            raise Unresolvable(request, joint.causes, joint.asked, warnings=warnings)
         (catalog, outcome), conda = joint.wheels, joint
     else:
         catalog, outcome = solve_wheels(request, host, None)
@@ -197,7 +201,8 @@ def _with_conda(wheels: Resolution, joint: "Joint", repository: Repository) -> R
 def _check_names(catalog: Catalog, repository: Repository) -> None:
     unknown = [name for name in catalog.requested if catalog.project(name) is None]
     if unknown:
-        searched = ", ".join(repository.indexes.locations) or "nowhere"
+        places = (place for name in unknown for place in repository.indexes.locations(name))
+        searched = ", ".join(dict.fromkeys(places)) or "nowhere"
         raise BadInput(
             f"no package is named {' or '.join(unknown)}",
             hints=[f"check the spelling; looked in {searched}"],
@@ -231,9 +236,7 @@ def _refusal(
         return next((own for own, other in catalog.stood_in.items() if other == name), name)
 
     warnings = index_warnings(repository.indexes)
-    warnings += publisher_warnings(
-        repository.indexes, {*failure.asked, *(e.key.name for e in ends)}
-    )
+    warnings += source_warnings(repository.indexes, {*failure.asked, *(e.key.name for e in ends)})
     if lacks_cuda and not (repository.settings.torch_index or catalog.is_provided("torch")):
         problem = "PyTorch's index is off (CUDALOCK_TORCH_INDEX), and it may have a CUDA build"
         warnings.append(Cause(Code.INDEX_UNREACHABLE, problem))
@@ -259,6 +262,7 @@ def _pin(
         needs = replace(footprint.needs, libraries=catalog.supplies.from_host(release, solution))
         loading = footprint.loading
     variables = tooling.variables(release.name)
+    loading = replace(loading, variables=variables)
     names = solution.dependency_names[release.name]
     sha256 = repository.sha256(release.file)
     if not catalog.policy.has_hash(release.name, release.version, sha256):
@@ -272,5 +276,6 @@ def _pin(
         tuple(sorted(name for name in names if not catalog.is_provided(name))),
         catalog.metadata(release).requires_python,
         tooling.needs(release.name, needs) or (Needs() if variables else None),
-        replace(loading, variables=variables),
+        loading,
+        helped(release, loading, solution, catalog),
     )

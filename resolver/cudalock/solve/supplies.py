@@ -78,7 +78,7 @@ class Supplies:
             self._added[release] = {
                 soname: provider
                 for soname, provider in providers.items()
-                if release not in bare.releases.values() or not self._is_in(soname, bare)
+                if release not in bare.releases.values() or not self.is_in(soname, bare)
             }
         return solve()
 
@@ -116,7 +116,7 @@ class Supplies:
             # Beside torch, a lack of NVIDIA's libraries is told as a second CUDA major.
             beside = "torch" in solution.releases
             wanted = (s for s in part.foreign if not (beside and nvidia.providers_of(s)))
-            absent = (s for s in wanted if s not in known and not self._is_in(s, solution))
+            absent = (s for s in wanted if s not in known and not self.is_in(s, solution))
             if not (soname := next(absent, None)):
                 return []
             cause = self._lacks(release, soname, footprint.source([part.path]))
@@ -131,32 +131,36 @@ class Supplies:
         """Each with the part that links against it, or None if it is only opened by name."""
         wanted: dict[str, Part | None] = dict.fromkeys(footprint.opened)
         wanted |= {soname: part for part in footprint.required for soname in part.foreign}
-        return {name: part for name, part in wanted.items() if not self._is_in(name, solution)}
+        return {name: part for name, part in wanted.items() if not self.is_in(name, solution)}
 
-    def _is_in(self, soname: str, solution: Solution) -> bool:
+    def is_in(self, soname: str, solution: Solution) -> bool:
+        return bool(self.source(soname, solution)) or self.is_condas(soname)
+
+    def is_condas(self, soname: str) -> bool:
+        return bool(self._base and self._base.has_library(soname))
+
+    def source(self, soname: str, solution: Solution) -> Release | None:
+        """The release whose wheel has it, unless conda has it."""
         releases = solution.releases
-        if self._base and self._base.has_library(soname):
-            return True
+        if self.is_condas(soname):
+            return None
         for provider in nvidia.providers_of(soname).values():
-            if (
-                provider.package in releases
-                and releases[provider.package].version in provider.releases
-            ):
-                return True
+            if (own := releases.get(provider.package)) and own.version in provider.releases:
+                return own
         # torch first: it is the likeliest, and its list is usually shipped.
         for name in sorted(releases, key=lambda name: (name != "torch", name)):
-            file = releases[name].file
-            if name == "torch" and (exports := self._builds.own_exports(releases[name])):
+            release = releases[name]
+            if name == "torch" and (exports := self._builds.own_exports(release)):
                 if soname in exports:
-                    return True
-            elif footprint := self._evidence.footprints.get(releases[name]):
+                    return release
+            elif footprint := self._evidence.footprints.get(release):
                 if footprint.provides(soname):
-                    return True
-            elif file.is_wheel:
-                paths = self._readings.library_files(file)
+                    return release
+            elif release.file.is_wheel:
+                paths = self._readings.library_files(release.file)
                 if any(soname in sonames.sonames_of(path) for path in paths):
-                    return True
-        return False
+                    return release
+        return None
 
     def _provider(self, release: Release, soname: str, solution: Solution) -> Provider | None:
         offered = nvidia.providers_of(soname)

@@ -28,12 +28,15 @@ def index_warnings(indexes: Indexes) -> list[Cause]:
     return [Cause(Code.INDEX_UNREACHABLE, problem, found=failures[min(failures)])]
 
 
-def publisher_warnings(indexes: Indexes, names: Collection[str]) -> list[Cause]:
-    problem = "may have a better wheel at its publisher, whose list could not be fetched"
-    failures = sorted(dict(indexes.publisher_failures).items())
-    return [
-        Cause(Code.INDEX_UNREACHABLE, problem, n, found=why) for n, why in failures if n in names
-    ]
+def source_warnings(indexes: Indexes, names: Collection[str]) -> Iterator[Cause]:
+    """Places that were not used for some of the packages."""
+    for name in sorted(names):
+        if why := indexes.publisher_failures.get(name):
+            problem = "may have a better wheel at its publisher, whose list could not be fetched"
+            yield Cause(Code.INDEX_UNREACHABLE, problem, name, found=why)
+        if other := indexes.passed_over.get(name):
+            problem = f"is kept where the lock has it from, though {other} has one of that name"
+            yield Cause(Code.INDEX_KEPT, f"{problem}; {indexes.homes.how_to_move(name)}", name)
 
 
 def solution_warnings(

@@ -1,6 +1,7 @@
 """Running a project's build backend in a throwaway environment."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 from warnings import catch_warnings
 
 from build import BuildBackendException, BuildException, ProjectBuilder
+from packaging.utils import canonicalize_name
 
 from cudalock.errors import BuildFailed, NoAnswer
 from cudalock.model.host import Python
@@ -47,8 +49,11 @@ class Backend:
         uv.run(self._task, *create)
 
     def install(self, requirements: Collection[str], *flags: str | Path) -> None:
+        command = ("pip", "install", "--python", self._python, *flags, "--")
+        for text in sorted(requirements):  # uv has no variable that pins a package to an index.
+            if uv := self._uv.pinned(canonicalize_name(re.split(r"[^\w.-]", text.strip())[0])):
+                uv.run(self._task, *command[:2], "--no-deps", *command[2:], text)
         if requirements:
-            command = ("pip", "install", "--python", self._python, *flags, "--")
             self._uv.run(self._task, *command, *sorted(requirements))
 
     @contextmanager

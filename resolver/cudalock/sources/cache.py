@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from cudalock.files import write_atomically
+from cudalock.files import READ_ONLY, write_atomically
 
 T = TypeVar("T")
 
@@ -34,9 +34,13 @@ class Cache:
 
     def put(self, kind: str, key: str, value: Any) -> None:
         path = self._path(kind, key)
-        path.parent.mkdir(parents=True, exist_ok=True)
         data = marshal.dumps(value)
-        write_atomically(path, _checksum(data) + data)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, _checksum(data) + data)
+        except OSError as error:
+            if error.errno not in READ_ONLY:  # One that is shared or built in is still of use.
+                raise
 
     def _path(self, kind: str, key: str) -> Path:
         return self._root / kind / hashlib.sha256(key.encode()).hexdigest()

@@ -3,8 +3,9 @@
 import asyncio
 import base64
 import os
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from datetime import datetime, timedelta
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -14,8 +15,11 @@ from rattler import exceptions, networking
 
 from cudalock import __version__
 from cudalock.errors import BadInput, NoAnswer, NotCached
+from cudalock.model.ecosystems import CONDA
+from cudalock.sources.condarc import read_condarc
+from cudalock.sources.homes import Homes
 from cudalock.sources.settings import Settings
-from cudalock.urls import check_url, credentials, public_channel, without_credentials
+from cudalock.urls import check_url, public_channel, server
 
 T = TypeVar("T")
 Record = rattler.RepoDataRecord
@@ -23,8 +27,6 @@ Keep = Callable[[str, list[Record]], list[Record]]
 """Given a package's name and some of its records, those to offer the solver."""
 
 DEFAULT = "conda-forge"
-# conda/conda@0f64223fb, conda/base/constants.py
-_DEFAULTS = "https://repo.anaconda.com/pkgs/main,https://repo.anaconda.com/pkgs/r"
 _TIME_LIMIT = 600
 """For one file of a channel's index, in seconds."""
 
@@ -32,11 +34,16 @@ _TIME_LIMIT = 600
 class Channels:
     """Methods raise `NoAnswer`, or `BadInput` for a channel that does not exist."""
 
-    def __init__(self, settings: Settings, cache: Path) -> None:
-        alias = public_channel(settings.channel_alias or "")
-        aliased = {"channel_alias": check_url(alias).rstrip("/") + "/"} if alias else {}
+    def __init__(self, settings: Settings, cache: Path, homes: Homes) -> None:
+        self.condarc = read_condarc(settings.logins)
+        alias = self.condarc.alias
+        aliased = {"channel_alias": f"{check_url(alias)}/"} if alias else {}
         self._config = rattler.ChannelConfig(root_dir=os.getcwd(), **aliased)
-        self._defaults = (settings.default_channels or _DEFAULTS).split(",")
+        self._homes = homes
+        self._withheld: dict[str, list[str]] = {}
+        self._asked: set[str] = set()
+        self._used: Sequence[str] = ()
+        self._pinned: Collection[str] = ()
         self._offline = settings.offline
         self._settings = settings
         self._folder = cache / "repodata"
@@ -45,21 +52,73 @@ class Channels:
         self._failure: Exception | None = None
 
     def urls(self, channel: str) -> list[str]:
-        """`defaults` is several."""
-        names = map(public_channel, self._defaults) if channel == "defaults" else [channel]
+        """A name such as `defaults` is several."""
         try:
-            return [check_url(rattler.Channel(n.strip(), self._config).base_url) for n in names]
+            names = map(self._placed, self.condarc.groups.get(channel, [channel]))
+            return [check_url(rattler.Channel(name, self._config).base_url) for name in names]
         except exceptions.InvalidChannelError as error:
             raise BadInput(f"{channel!r} is not a channel: {error}") from error
+
+    def use(self, urls: Sequence[str], named: Sequence[str], pinned: Collection[str]) -> None:
+        """Say which channels a request searches, which it names, and which packages have theirs."""
+        allowed, denied = (
+            {url for name in names for url in self.urls(name)}
+            for names in (self.condarc.allowed, self.condarc.denied)
+        )
+        for url in urls:
+            if url in denied or (allowed and url not in allowed):
+                key = "denylist_channels" if url in denied else "allowlist_channels"
+                raise BadInput(f"conda's {key} setting rules out the channel {url}")
+        known = {url for name in self._homes.channels for url in self.urls(name)}
+        known |= {f"{home.place}/" for home in self._homes.packages.values()}
+        self._used, self._pinned = urls, pinned
+        self._asked = {url for name in named for url in self.urls(name)} - known
 
     def records(self, urls: Sequence[str], subdir: str, name: str) -> list[Record]:
         """In the order of the channels."""
 
         async def gather() -> list[list[Record]]:
             places = ((url, each) for url in urls for each in (subdir, "noarch"))
-            return await asyncio.gather(*(self.fetch(*place, name) for place in places))
+            return await asyncio.gather(*(self.offered(*place, subdir, name) for place in places))
 
         return [record for found in self._run(gather()) for record in found]
+
+    async def offered(self, url: str, subdir: str, target: str, name: str) -> list[Record]:
+        """A locked package comes only from its channel, a mirror, or one that is newly named."""
+        found = await self._fetch(url, subdir, name)
+        if not found or name in self._pinned:
+            return found
+
+        async def of_both(url: str) -> list[Record]:
+            return [r for each in (target, "noarch") for r in await self._fetch(url, each, name)]
+
+        if not (home := self._homes.packages.get(CONDA + name)):
+            # rattler applies a strict priority only to the channels that it reads itself.
+            earlier = takewhile(url.__ne__, self._used if self.condarc.priority == "Strict" else ())
+            return [] if any([await of_both(each) for each in earlier]) else found
+        if url in (f"{home.place}/", *self._asked):
+            return found
+        if f"{home.place}/" not in self._used and any(
+            r.sha256 and r.sha256.hex() in home.files.values() for r in await of_both(url)
+        ):
+            return found
+        self._withheld.setdefault(name, []).append(url)
+        return []
+
+    def passed_over(self, subdir: str) -> dict[str, str]:
+        """After a failure, a channel that each locked package was kept from, by its full name.
+
+        Raises `BadInput` if that left a package with none.
+        """
+        for name, others in list(self._withheld.items()):
+            if not self.records(self._used, subdir, name):
+                is_given = f"{self._homes.packages[CONDA + name].place}/" in self._used
+                raise self._homes.refusal(CONDA + name, sorted(set(others)), is_given=is_given)
+        return {CONDA + name: min(others) for name, others in self._withheld.items()}
+
+    def _placed(self, name: str) -> str:
+        own = (url for key, url in self.condarc.servers.items() if f"{name}/".startswith(f"{key}/"))
+        return f"{url}/{name}" if (url := next(own, None)) else name
 
     def solve(
         self,
@@ -74,14 +133,14 @@ class Channels:
     ) -> list[Record] | str:
         """The records, or the solver's account of why there are none."""
         solving = rattler.solve(
-            [_Filtered(self, url, keep) for url in urls],
+            [_Filtered(self, url, subdir, keep) for url in urls],
             list(map(rattler.MatchSpec, specs)),
             self._gateway(""),
             [rattler.Subdir(subdir), rattler.Subdir("noarch")],
             locked_packages=preferred,
             virtual_packages=virtual,
             timeout=timedelta(seconds=seconds),
-            channel_priority=rattler.ChannelPriority.Flexible,
+            channel_priority=rattler.ChannelPriority[self.condarc.priority],
             exclude_newer=cutoff and cutoff - timedelta(milliseconds=1),
             timestamp_policy="allow-missing",
         )
@@ -98,9 +157,10 @@ class Channels:
                 hints=["a lower bound on those packages shortens the search"],
             ) from error
 
-    async def fetch(self, url: str, subdir: str, name: str) -> list[Record]:
+    async def _fetch(self, url: str, subdir: str, name: str) -> list[Record]:
         if (url, subdir, name) not in self._records:
             try:
+                self._settings.logins.real(url)  # It refuses a URL whose token was not given.
                 found = await self._gateway(url).query(
                     [url],
                     [rattler.Subdir(subdir)],
@@ -108,7 +168,7 @@ class Channels:
                     recursive=False,
                     channel_relations="disabled",
                 )
-            except exceptions.GatewayError as error:
+            except (exceptions.GatewayError, BadInput) as error:
                 self._failure = self._failure or self._described(url, error)
                 raise
             # The order in which they arrive must not settle a tie.
@@ -117,12 +177,12 @@ class Channels:
 
     def _gateway(self, url: str) -> rattler.Gateway:
         """One for each server, since rattler tells them apart by neither port nor scheme."""
-        if (server := _server(url)) not in self._gateways:
+        if (own := server(url)) not in self._gateways:
             action: Any = "force-cache-only" if self._offline else "cache-or-fetch"
             config = rattler.SourceConfig(cache_action=action)
-            client = _client(self._settings, server)
-            self._gateways[server] = rattler.Gateway(self._folder, config, client=client)
-        return self._gateways[server]
+            client = _client(self._settings, own)
+            self._gateways[own] = rattler.Gateway(self._folder, config, client=client)
+        return self._gateways[own]
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         """rattler turns an error of ours that passes through it into mere text."""
@@ -134,6 +194,8 @@ class Channels:
 
     def _described(self, url: str, error: Exception) -> Exception:
         reason = public_channel(str(error).rpartition("Caused by: ")[2].strip())
+        if isinstance(error, BadInput):
+            return error
         if self._offline and not url.startswith("file:"):
             return NotCached(url)
         if "could not find subdir" in str(error):
@@ -144,45 +206,34 @@ class Channels:
 class _Filtered:
     """One channel, as a `rattler.RepoDataSource`."""
 
-    def __init__(self, channels: Channels, url: str, keep: Keep) -> None:
-        self._channels, self._url, self._keep = channels, url, keep
+    def __init__(self, channels: Channels, url: str, target: str, keep: Keep) -> None:
+        self._channels, self._url, self._target, self._keep = channels, url, target, keep
 
     async def fetch_package_records(
         self, platform: rattler.Subdir, name: rattler.PackageName
     ) -> list[Record]:
-        records = await self._channels.fetch(self._url, str(platform), name.normalized)
-        return self._keep(name.normalized, records)
+        offer = self._channels.offered(self._url, str(platform), self._target, name.normalized)
+        return self._keep(name.normalized, await offer)
 
     def package_names(self, platform: rattler.Subdir) -> list[str]:
         return []  # Asked only for a spec whose name is a pattern.
 
 
-def _server(url: str) -> str:
-    parts = urlsplit(without_credentials(url).lower())
-    usual = {"http": ":80", "https": ":443"}.get(parts.scheme, "")
-    return f"{parts.scheme}://{parts.netloc.removesuffix(usual)}"
-
-
-def _client(settings: Settings, server: str) -> rattler.Client:
+def _client(settings: Settings, own: str) -> rattler.Client:
     """rattler sees only public URLs, so that no secret gets into its cache or its records."""
-    logins = {
-        (urlsplit(url).hostname, urlsplit(public_channel(url)).path.rstrip("/") + "/"): login
-        for url in settings.channel_urls
-        if _server(url) == server and (login := credentials(url))
-    }
+    urls = [f"{url}/" for url in settings.logins.channels if server(url) == own]
+    logins = {urlsplit(url)[1:3]: user for url in urls if (user := settings.logins.user(url))}
 
     def headers(host: str, path: str) -> dict[str, str] | None:
-        for (own_host, folder), login in logins.items():
-            if host == own_host and path.startswith(folder):
+        for (place, folder), login in logins.items():
+            if host == urlsplit(f"//{place}").hostname and path.startswith(folder):
                 return {
                     "Authorization": f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"
                 }
         return None
 
     with_tokens = {
-        public_channel(url).rstrip("/") + "/": [without_credentials(url).rstrip("/") + "/"]
-        for url in settings.channel_urls
-        if public_channel(url) != without_credentials(url)
+        url: [settings.logins.real(url)] for url in urls if settings.logins.has_token(url)
     }
     middlewares: list[Any] = [networking.RetryMiddleware(settings.retries)]
     middlewares += [networking.AddHeadersMiddleware(headers)] if logins else []

@@ -21,7 +21,7 @@ class Documents:
 
     def adopt(self, url: str) -> str:
         """A link in a document, without the credentials that some servers put there."""
-        return self._http.adopt(url)
+        return self._http.logins.adopt(url)
 
     def text(self, url: str, missing: Collection[int] = ()) -> str:
         """Empty for a status in `missing`. Raises `NoAnswer`."""

@@ -58,14 +58,24 @@ class Downloads:
         self._cache.put("downloads", url, {"stamp": stamp, "file": file.to_table()})
         return file
 
-    def path(self, file: Download, elsewhere: Iterable[Path] = ()) -> Path:
-        """A copy with the right hash: ours, one of `elsewhere`, or a new download."""
+    def keep(self, name: str, url: str) -> str:
+        """Download a file into the cache, and return its SHA-256."""
+        return self._fetch(name, url, "sha256", None)[0]
+
+    def cached(self, file: Download, elsewhere: Iterable[Path] = ()) -> Path | None:
+        """A copy with the right hash: ours, or one of `elsewhere`."""
         beside = (folder / file.name for folder in self._carried)
         for path in (self._folder / file.digest, *beside, *elsewhere):
             if os.path.isfile(path) and os.access(path, os.R_OK):
                 with path.open("rb") as copy:
                     if hashlib.file_digest(copy, file.algorithm).hexdigest() == file.digest:
                         return path
+        return None
+
+    def path(self, file: Download, elsewhere: Iterable[Path] = ()) -> Path:
+        """One that is `cached`, or a new download."""
+        if path := self.cached(file, elsewhere):
+            return path
         is_small = file.size is not None and file.size < _WORTH_REPORTING
         return self._fetch("" if is_small else file.name, file.url, file.algorithm, file.digest)[1]
 

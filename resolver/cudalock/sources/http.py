@@ -1,18 +1,16 @@
-"""HTTP with pip's credentials, and bounded retries.
+"""HTTP with the user's credentials, and bounded retries.
 
 requests is slow to load, so that waits for the first fetch, which an offline run never makes.
 """
 
-import posixpath
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, TypeVar
-from urllib.parse import urlsplit
 
 from cudalock.errors import NoAnswer, NotCached
 from cudalock.sources.cache import Once
 from cudalock.sources.settings import Settings
-from cudalock.urls import credentials, public_channel, without_credentials
+from cudalock.urls import public_channel
 
 if TYPE_CHECKING:
     from requests import Response, Session
@@ -31,22 +29,9 @@ class Http:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._logins: dict[str, tuple[str, str]] = {}
-        for url in (*settings.urls, *settings.channel_urls):
-            self.adopt(url)
-        self._tokens = {
-            public_channel(url).rstrip("/"): without_credentials(url).rstrip("/")
-            for url in settings.channel_urls
-        }
+        self.logins = settings.logins
         self._closed = threading.Event()
         self._session: Once[Session] = Once()
-
-    def adopt(self, url: str) -> str:
-        """Keep a URL's credentials for its server alone, and return it without them."""
-        clean = without_credentials(url)
-        if clean != url and (login := credentials(url)):
-            self._logins[clean] = login
-        return clean
 
     def fetch(
         self,
@@ -66,6 +51,8 @@ class Http:
             raise NotCached(url)
         import requests
 
+        from cudalock.sources.pace import TooSlow
+
         retries = self._settings.retries if patient else min(self._settings.retries, 1)
         for attempt in range(retries + 1):
             pause = _FIRST_PAUSE * 2**attempt
@@ -83,6 +70,8 @@ class Http:
                     f"cannot reach {url}: {_innermost(error)}",
                     hints=["for a private certificate authority, set PIP_CERT to its bundle"],
                 ) from error
+            except TooSlow as error:  # Another try would take as long.
+                raise NoAnswer(f"cannot fetch {url}: {error}") from error
             except (requests.RequestException, ConnectionError) as error:
                 failure = NoAnswer(f"cannot reach {url}: {_innermost(error)}")
             if attempt == retries or self._closed.wait(min(pause, _LONGEST_PAUSE)):
@@ -122,13 +111,11 @@ class Http:
 
         session = self._session.get(None, lambda: Session(self._settings, CONNECTIONS * 2))
         timeout = self._settings.timeout
-        if channel := next((c for c in self._tokens if url.startswith(f"{c}/")), None):
-            url = self._tokens[channel] + url.removeprefix(channel)
         try:
-            login = self._login(url)
+            login = self.logins.user(url)
             return session.request(
                 method,
-                url,
+                self.logins.real(url),
                 headers=headers,
                 # As uv and git send them. requests would fail on what Latin-1 lacks.
                 auth=login and HTTPBasicAuth(*(part.encode() for part in login)),
@@ -136,12 +123,6 @@ class Http:
             )
         except ValueError as error:  # A server's link or redirect is not a URL.
             raise InvalidURL(error) from error
-
-    def _login(self, url: str) -> tuple[str, str] | None:
-        """The credentials given for this server; of several, those for the closest path."""
-        known = [base for base in list(self._logins) if urlsplit(base)[:2] == urlsplit(url)[:2]]
-        closest = max(known, key=lambda base: len(posixpath.commonpath([base, url])), default=None)
-        return self._logins[closest] if closest else None
 
 
 def _refusal(url: str, response: "Response") -> NoAnswer:

@@ -1,79 +1,121 @@
-"""Finding a project's files on the configured indexes."""
+"""Choosing the index that a project comes from, and finding its files there."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 from packaging.version import InvalidVersion, Version
 
-from cudalock.errors import NoAnswer
+from cudalock.errors import BadInput, NoAnswer
 from cudalock.facts import torch
 from cudalock.facts.publishers import publishers
 from cudalock.model.cuda import is_variant
-from cudalock.sources.cache import Cache, Once
-from cudalock.sources.http import CONNECTIONS, Http
-from cudalock.sources.listing import Listing, Packed, pack
-from cudalock.sources.namesakes import check_same_package
+from cudalock.sources.cache import Once
+from cudalock.sources.homes import Home, Homes
+from cudalock.sources.http import CONNECTIONS
+from cudalock.sources.layers import PYPI, PYTORCH_INDEX, Index, Then
+from cudalock.sources.listing import Group, Listing
+from cudalock.sources.pages import MISSING, MISSING_IN_BUCKET, Pages
 from cudalock.sources.publishers import Publishers
-from cudalock.sources.settings import PYPI, PYTORCH_INDEX, Settings
-from cudalock.sources.simple import ACCEPT, DistFile, Entry, dist_file, page_entries, version_text
-from cudalock.urls import local_path, without_credentials
-
-if TYPE_CHECKING:
-    from requests import Response
-
-MAX_PAGE_BYTES = 128 << 20
+from cudalock.sources.settings import Settings
+from cudalock.sources.simple import DistFile, version_text
+from cudalock.urls import local_path
 
 
 class Indexes:
-    def __init__(self, settings: Settings, http: Http, cache: Cache) -> None:
-        self._http = http
-        self._cache = cache
-        self._offline = settings.offline
-        self._extras = [without_credentials(url) for url in settings.extra_index_urls]
-        self._main = [without_credentials(settings.index_url)] if settings.index_url else []
-        self._find_links = [without_credentials(url) for url in settings.find_links]
-        self._torch_index = without_credentials(settings.torch_index or "")
+    def __init__(self, settings: Settings, pages: Pages, sha256: Callable[[DistFile], str]) -> None:
+        self._settings = settings
+        self._pages = pages
+        self._sha256 = sha256
+        self._torch_index = settings.torch_index or ""
         self._links: Once[list[DistFile]] = Once()
+        self._listings: Once[Listing | None] = Once()
         self._projects: Once[Listing | None] = Once()
-        self.locked: Mapping[str, DistFile] = {}
-        """By project, the file in the lock that is being replaced."""
+        self.homes = Homes()
+        """Those of the lock that is being replaced."""
+        self.passed_over: dict[str, str] = {}
+        """By project, a place that would have come first if the lock did not have another."""
         self.torch_index_failures: dict[str, str] = {}
         """Why PyTorch's index was not used, by project."""
         self.publisher_failures: dict[str, str] = {}
         self._publishers = None
         if settings.publishers is not None:
             self._publishers = Publishers(
-                without_credentials(settings.publishers).rstrip("/"),
-                lambda url: self._fetch("lists", url, (404,), False, "application/json", _text),
-                lambda url: list(self._page(url, None, patient=False, is_bucket=True) or ()),
+                settings.publishers,
+                pages.json_text,
+                lambda url: list(
+                    pages.files(url, None, missing=MISSING_IN_BUCKET, patient=False) or ()
+                ),
             )
 
-    @property
-    def locations(self) -> list[str]:
-        return [*self._extras, *self._main, *self._find_links]
+    def locations(self, name: str) -> list[str]:
+        indexes, links = self._places(name)
+        return [*(index.url for index in indexes), *links]
 
     def files(self, name: str) -> Listing | None:
         """The files that may be a project's, or None if no index has heard of it.
 
-        Only the first index that has the project is used, so that a public package cannot
-        stand in for a private one. Raises `NoAnswer` or `BadInput`.
+        As a rule only the first index that has the project is used, so that a public package
+        cannot stand in for a private one. Raises `NoAnswer` or `BadInput`.
         """
         return self._projects.get(name, lambda: self._files(name))
 
+    def linked(self, url: str, name: str) -> list[DistFile]:
+        """The project's files in a folder or on a page of links."""
+
+        def list_files() -> list[DistFile]:
+            path = local_path(url)
+            if path and path.is_dir():
+                return [DistFile(file.name, file.as_uri()) for file in sorted(path.iterdir())]
+            return list(self._pages.files(url, None) or ())
+
+        return [file for file in self._links.get(url, list_files) if version_text(file, name)]
+
+    def listing(self, index: Index, name: str) -> Listing | None:
+        def fetch() -> Listing | None:
+            if index.needs_login and not self._settings.logins.is_known(index.url):
+                raise BadInput(f'{index.url} has authenticate = "always", and no login was found')
+            if index.is_flat:
+                files = self.linked(index.url, name)
+                return Listing.of([replace(file, index=index.url) for file in files], name)
+            missing = MISSING_IN_BUCKET if self._is_pytorchs(index.url) else MISSING
+            folder, mark, query = index.url.partition("?")
+            url = f"{folder.rstrip('/')}/{name}/{mark}{query}"
+            return self._pages.files(url, index.url, name, (*missing, *index.missing))
+
+        return self._listings.get((index.url, name), fetch)
+
+    def _places(self, name: str) -> tuple[list[Index], Sequence[str]]:
+        """The indexes to ask, in order, and the folders and pages of links."""
+        indexes = self._settings.indexes
+        if pinned := [index for index in indexes if index.pins(name)]:
+            return pinned, ()
+
+        def rank(index: Index) -> int:
+            """PyTorch's index holds stale copies of ordinary packages."""
+            if not self._is_pytorchs(index.url):
+                return 1
+            return 0 if name in torch.family() else 2
+
+        serving = (index for index in indexes if index.serves(name))
+        return sorted(serving, key=rank), self._settings.find_links
+
     def _files(self, name: str) -> Listing | None:
-        found, private = None, False
-        for index in sorted([*self._extras, *self._main], key=lambda url: self._rank(url, name)):
-            if found := self._page(f"{index}/{name}/", index, name):
-                private = index in self._extras and index != PYPI
-                break
-        more = [file for url in self._find_links for file in self._linked(url, name)]
-        if name in torch.family() and self._torch_index and not private:
+        indexes, links = self._places(name)
+        more = [file for url in links for file in self.linked(url, name)]
+        home = self.homes.packages.get(name)
+        is_variants = bool(home and name in torch.family() and self._is_pytorchs(home.place))
+        if home and not (is_variants or any(index.pins(name) for index in indexes)):
+            indexes = self._kept(name, home, indexes, more)
+        first, found = self._search(name, indexes)
+        is_private = first and first.url not in (PYPI, self._settings.index_url)
+        is_private = is_private or any(index.pins(name) and index.url != PYPI for index in indexes)
+        if name in torch.family() and self._torch_index and not is_private:
             more += self._variant_files(name, list(found or ()))
-        if name in publishers() and self._publishers and not private:
+            if is_variants and (failure := self.torch_index_failures.get(name)):
+                raise NoAnswer(f"{self.homes.lock} has {name} from PyTorch's index: {failure}")
+        if name in publishers() and self._publishers and not is_private:
             try:
                 own = list(found or ())
                 named = {file.name for file in (*more, *own)}
@@ -81,21 +123,58 @@ class Indexes:
             except NoAnswer as error:
                 self.publisher_failures[name] = str(error)
         if more:
-            found = Listing([*Listing.of(more, name).groups, *(found.groups if found else ())])
-        if found:
-            # What PyTorch's index or a publisher adds says nothing of whose the name is.
-            plain = (
-                file for file in found if not (file.is_published or _variant_version(file, name))
-            )
-            indexes = (*self._extras, *self._main)
-            check_same_package(name, plain, self.locked, indexes, has_links=bool(self._find_links))
+            return Listing([*Listing.of(more, name).groups, *(found.groups if found else ())])
         return found
 
-    def _rank(self, index: str, name: str) -> int:
-        # PyTorch's index holds stale copies of ordinary packages.
-        if self._is_pytorchs(index):
-            return 0 if name in torch.family() else 3
-        return 2 if index == PYPI else 1
+    def _search(self, name: str, indexes: Sequence[Index]) -> tuple[Index | None, Listing | None]:
+        """The first index that has the project, and its files with what the later ones add."""
+        having = (index for index in indexes if self.listing(index, name))
+        if not (first := next(having, None)):
+            return None, None
+        groups: list[Group] = []
+        later = indexes[indexes.index(first) + 1 :] if first.then is not Then.NOTHING else ()
+        for index in (first, *(each for each in later if not self._is_stale(each, name))):
+            known = {group.version for group in groups}
+            listing = self.listing(index, name) or Listing(())
+            new = (group for group in listing.groups if group.version not in known)
+            is_fallback = index is not first and first.then is Then.LAST_RESORTS
+            groups += map(_as_fallback, new) if is_fallback else new
+        return first, Listing(groups)
+
+    def _kept(
+        self, name: str, home: Home, indexes: Sequence[Index], linked: Sequence[DistFile]
+    ) -> list[Index]:
+        """Of the indexes: the one that the lock has it from, a mirror, or one that is asked for.
+
+        None if it is from the links. Raises `BadInput` if it could only be a namesake.
+        """
+        own = next((index for index in indexes if home.is_at(index.url)), None)
+        passed: list[str] = []
+        for index in indexes:
+            if not (listing := self.listing(index, name)):
+                continue
+            if (
+                index is own
+                or self.homes.is_asked_for(index, home)
+                or (not own and self._has_locked_file(listing, home))
+            ):
+                self.passed_over |= {name: passed[0]} if passed else {}
+                return [index]
+            passed.append(index.url)
+        is_linked = not (own or home.index) and self.homes.known is not None
+        if linked and (is_linked or self._has_locked_file(linked, home)):
+            self.passed_over |= {name: passed[0]} if passed else {}
+        elif passed or linked or own:
+            raise self.homes.refusal(name, passed, is_given=bool(own))
+        return []
+
+    def _has_locked_file(self, files: Iterable[DistFile], home: Home) -> bool:
+        """A mirror has, and a namesake does not."""
+        alike = (file for file in files if file.name in home.files)
+        return any(self._sha256(file) == home.files[file.name] for file in alike)
+
+    def _is_stale(self, index: Index, name: str) -> bool:
+        return self._is_pytorchs(index.url) and name not in torch.family()
 
     def _is_pytorchs(self, index: str) -> bool:
         return any(
@@ -103,16 +182,6 @@ class Indexes:
             for base in (PYTORCH_INDEX, self._torch_index)
             if base
         )
-
-    def _linked(self, url: str, name: str) -> list[DistFile]:
-        def list_files() -> list[DistFile]:
-            path = local_path(url)
-            if path and path.is_dir():
-                return [DistFile(file.name, file.as_uri()) for file in sorted(path.iterdir())]
-            return list(self._page(url, None) or ())
-
-        files = self._links.get(url, list_files)
-        return [file for file in files if version_text(file, name)]
 
     def _variant_files(self, name: str, defaults: list[DistFile]) -> list[DistFile]:
         """The `+cpu` and `+cuNNN` wheels on PyTorch's index; nothing if that is unreachable."""
@@ -136,7 +205,10 @@ class Indexes:
 
     def _variant_pages(self, name: str) -> list[list[DistFile]]:
         def page(index: str) -> list[DistFile]:
-            return list(self._page(f"{index}/{name}/", index, name, patient=False) or ())
+            return list(
+                self._pages.files(f"{index}/{name}/", index, name, MISSING_IN_BUCKET, patient=False)
+                or ()
+            )
 
         # The top-level page lists every variant. A mirror may have only the variants' folders.
         everything = page(self._torch_index)
@@ -145,82 +217,12 @@ class Indexes:
         with ThreadPoolExecutor(CONNECTIONS) as pool:
             return list(pool.map(page, (f"{self._torch_index}/{v}" for v in torch.variants())))
 
-    def _page(
-        self,
-        url: str,
-        index: str | None,
-        project: str = "",
-        *,
-        patient: bool = True,
-        is_bucket: bool = False,
-    ) -> Listing | None:
-        def packed(text: str, content_type: str, base: str) -> tuple[str, Packed]:
-            with _reading(url):
-                return base, pack(page_entries(text, content_type, base, index), project)
 
-        def as_file(base: str, entry: Entry) -> DistFile:
-            with _reading(url):
-                file = dist_file(entry, base, index)
-            return replace(file, url=self._http.adopt(file.url)) if "@" in file.url else file
+def _as_fallback(group: Group) -> Group:
+    def files(listed: Callable[[], list[DistFile]]) -> list[DistFile]:
+        return [replace(file, is_fallback=True) for file in listed()]
 
-        if path := local_path(url):
-            path = path / "index.html" if path.is_dir() else path
-            if not path.exists():
-                return None
-            page = packed(path.read_text("utf-8", "replace"), "text/html", path.as_uri())
-        else:
-            # A bucket, as PyTorch's index is, answers 403 for what it does not have.
-            is_bucket = is_bucket or bool(index and self._is_pytorchs(index))
-            missing = (403, 404) if is_bucket else (404, 410)
-            page = self._fetch(
-                "projects" if project else "pages", url, missing, patient, ACCEPT, packed
-            )
-        return Listing.unpacking(page[1], partial(as_file, page[0])) if page else None
-
-    def _fetch(
-        self,
-        kind: str,
-        url: str,
-        missing: tuple[int, ...],
-        patient: bool,
-        accept: str,
-        read: Callable[[str, str, str], Any],
-    ) -> Any:
-        """What `read` makes of its text, type and final URL, or None if it is missing.
-
-        Online, a cached page is always revalidated, so the cache cannot change an answer.
-        """
-        cached = self._cache.get(kind, url)
-        etag, known = cached or (None, None)
-        if cached and self._offline:
-            return known
-
-        def consume(response: "Response") -> Any:
-            if response.status_code == 304 and cached:
-                return known
-            text = self._http.body(response, MAX_PAGE_BYTES).decode(errors="replace")
-            found, headers = None, response.headers
-            if response.status_code not in missing:
-                base = without_credentials(response.url)
-                found = read(text, headers.get("Content-Type", ""), base)
-            self._cache.put(kind, url, (found and headers.get("ETag"), found))
-            return found
-
-        headers = {"Accept": accept, "Cache-Control": "max-age=0"}
-        headers |= {"If-None-Match": etag} if etag else {}
-        return self._http.fetch(url, consume, headers=headers, expected=missing, patient=patient)
-
-
-def _text(text: str, *_: str) -> str:
-    return text
-
-
-@contextmanager
-def _reading(url: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise NoAnswer(f"cannot read the index page {url}: {error}") from error
+    return group._replace(files=partial(files, group.files))
 
 
 def _variant_version(file: DistFile, name: str) -> Version | None:

@@ -7,6 +7,7 @@ from typing import Any
 from packaging.version import Version
 
 from cudalock.binary.contents import read_contents
+from cudalock.binary.imports import added_folders, is_path_file, public_modules
 from cudalock.binary.members import Archive, read_member
 from cudalock.binary.torch_names import read_names
 from cudalock.binary.torch_wheel import Stamp, read_build, read_stamp
@@ -51,6 +52,18 @@ class Readings:
             return list(filter(is_library_file, wheel.names()))
 
         return list(self._read(f"library-files-{READERS}", file, read, costly=False))
+
+    def modules(self, file: DistFile, package: str) -> list[str]:
+        """Those by which it is imported."""
+
+        def read(wheel: Archive) -> list[str]:
+            texts = []
+            for name in filter(is_path_file, wheel.names()):
+                with wheel.open(name) as member:
+                    texts.append(member.read(MAX_METADATA_BYTES).decode(errors="replace"))
+            return public_modules(package, wheel.names(), added_folders(texts))
+
+        return list(self._read(f"modules-{READERS}", file, read, costly=False))
 
     def record(self, file: DistFile) -> dict[str, str]:
         """The hashes of its modules and libraries."""

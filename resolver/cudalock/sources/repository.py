@@ -34,11 +34,12 @@ from cudalock.sources.metadata import (
     fields,
     headers,
 )
+from cudalock.sources.pages import Pages
 from cudalock.sources.settings import Settings
 from cudalock.sources.simple import DistFile, split_hash
 from cudalock.sources.torch_projects import built_with
 from cudalock.sources.uv import Uv
-from cudalock.urls import GitUrl, check_file_url, filename, local_path, without_credentials
+from cudalock.urls import GitUrl, check_file_url, filename, local_path
 
 if TYPE_CHECKING:
     from requests import Response
@@ -58,7 +59,8 @@ class Repository:
         self._once: Once[Any] = Once()
         self._pool = ThreadPoolExecutor(CONNECTIONS)
         self.http = Http(settings)
-        self.indexes = Indexes(settings, self.http, self._cache)
+        pages = Pages(self.http, self._cache, offline=settings.offline)
+        self.indexes = Indexes(settings, pages, self.sha256)
         self.report = report
         self.downloads = Downloads(self.http, cache, report, offline=settings.offline)
         self._documents = Documents(self.http, self._cache, offline=settings.offline)
@@ -85,7 +87,7 @@ class Repository:
     def channels(self) -> "Channels":
         from cudalock.sources.channels import Channels  # It needs the conda extra.
 
-        return Channels(self.settings, self._cache_folder)
+        return Channels(self.settings, self._cache_folder, self.indexes.homes)
 
     def closed(self) -> dict[Origin, str]:
         """Why a source of libtorch is of no use now. The wheel's is PyTorch's index alone."""
@@ -105,10 +107,9 @@ class Repository:
 
         try:
             if libtorch.origin is Origin.NUGET:
-                index = without_credentials(self.settings.nuget_index or "")
-                feed = NuGet(index, self._documents, self.downloads)
+                feed = NuGet(self.settings.nuget_index or "", self._documents, self.downloads)
                 return feed.parts(*libtorch.package.split("/"))
-            base = without_credentials(self.settings.libtorch_url or "")
+            base = self.settings.libtorch_url
             name = libtorch.package.rpartition("/")[2]
             return (self.downloads.hashed(name, f"{base}/{quote(libtorch.package)}"),)
         except NoAnswer as error:
@@ -118,7 +119,7 @@ class Repository:
     def julia_trees(self, wrappers: Sequence[Wrapper]) -> list[Wrapper]:
         from cudalock.sources import julia
 
-        if not (server := without_credentials(self.settings.julia_server or "")):
+        if not (server := self.settings.julia_server):
             raise NoAnswer(
                 "Julia's packages cannot be locked: its server is off (JULIA_PKG_SERVER)"
             )
@@ -135,10 +136,11 @@ class Repository:
             commit = commits.get(key) or self._once.get(key, lambda: self.git.commit(*key))
             exact = GitUrl(key[0], commit, place.subdirectory)
             return DistFile(filename(key[0]), str(exact), revision=place.revision)
-        bare, sha256 = split_hash(self.http.adopt(check_file_url(url)))
+        link, sha256 = split_hash(check_file_url(url))
+        bare = self.http.logins.adopt(link)
         if (path := local_path(bare)) and path.is_dir():
             return DistFile(path.resolve().name, path.resolve().as_uri(), is_folder=True)
-        return DistFile(filename(bare), bare, sha256)
+        return DistFile(filename(bare), bare, sha256, is_secret=self.http.logins.is_secret(bare))
 
     def metadata(self, file: DistFile, python: Python) -> Metadata:
         """Raises `BadMetadata`, or `BuildFailed` for an sdist."""
@@ -162,6 +164,8 @@ class Repository:
             return file.sha256 or ""
 
         def compute() -> str:
+            if file.is_secret and not file.index:  # `install` may have no other way to get it.
+                return self.downloads.keep(file.name, file.url)
             self.report(f"hashing {file.name}")
             return self._download(file, None)
 

@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 import certifi
 import requests
-from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InsecureRequestWarning
 
 from cudalock import __version__
 from cudalock.errors import BadInput
+from cudalock.sources.pace import PacedAdapter
 from cudalock.sources.settings import Settings
 
 
@@ -23,7 +23,7 @@ class Session(requests.Session):
         super().__init__()
         self.headers["User-Agent"] = f"cudalock/{__version__}"
         self.mount("https://", _TlsAdapter(settings, connections))
-        self.mount("http://", HTTPAdapter(pool_maxsize=connections))
+        self.mount("http://", PacedAdapter(pool_maxsize=connections))
         self._proxy = settings.proxy
         self._merged: dict[Hashable, Any] = {}
 
@@ -36,7 +36,7 @@ class Session(requests.Session):
         return self._merged[server]
 
 
-class _TlsAdapter(HTTPAdapter):
+class _TlsAdapter(PacedAdapter):
     """Trusts the system's authorities as well as the bundle, as pip does.
 
     All connections share one context, since loading the authorities costs more than a handshake.

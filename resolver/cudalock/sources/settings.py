@@ -1,52 +1,36 @@
-"""Where to look for packages and how to connect, configured the way pip is."""
+"""Where to look for packages and how to connect, once every layer has had its say."""
 
-import configparser
 import os
-import re
-import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from importlib.util import find_spec
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import platformdirs
-
 from cudalock.errors import BadInput
-from cudalock.urls import check_url, local_path, path_url, quotable
+from cudalock.sources.layers import PYPI, PYTORCH_INDEX, USUAL, Index, Layer, Role
+from cudalock.sources.logins import Logins
+from cudalock.sources.pip_config import pip_layer, pip_options
+from cudalock.tokens import HIDDEN, filled, with_variables
+from cudalock.urls import check_url, local_path, path_url, public, quotable
 
-
-def _constant(module: str, name: str) -> str:
-    """Without importing the module, which for pypi_simple takes longer than a warm resolve."""
-    spec = find_spec(module)
-    assert spec and spec.origin
-    source = Path(spec.origin).read_text(encoding="utf-8")
-    return str(re.findall(rf'^{name}\b[^=]*= "(.+)"', source, re.MULTILINE)[0])
-
-
-PYPI = _constant("pypi_simple", "PYPI_SIMPLE_ENDPOINT").rstrip("/")
-PYTORCH_INDEX = "https://download.pytorch.org/whl"
 NUGET_INDEX = "https://api.nuget.org/v3/index.json"
 JULIA_SERVER = "https://pkg.julialang.org"
 
 
 @dataclass(frozen=True)
 class Settings:
-    """URLs here may hold credentials. Everything that leaves this subpackage must not."""
+    """Its URLs are public, and `logins` has their secrets."""
 
-    index_url: str | None = PYPI
-    extra_index_urls: tuple[str, ...] = ()
+    indexes: tuple[Index, ...] = (Index(PYPI, Role.DEFAULT),)
+    """In the order in which they are searched."""
     find_links: tuple[str, ...] = ()
     torch_index: str | None = PYTORCH_INDEX
     publishers: str | None = ""
     """A mirror of the publishers' own places, or empty for those themselves. None is off."""
     nuget_index: str | None = NUGET_INDEX
     julia_server: str | None = JULIA_SERVER
-    channels: tuple[str, ...] = ()
-    channel_alias: str | None = None
-    default_channels: str | None = None
-    """With commas between them."""
+    logins: Logins = field(default_factory=Logins)
     has_public_indexes: bool = True
-    """False if pip is told to use no index."""
+    """False if pip or uv is told to use no index."""
     offline: bool = False
     cert: str | None = None
     client_cert: str | None = None
@@ -56,15 +40,8 @@ class Settings:
     retries: int = 3
 
     @property
-    def urls(self) -> list[str]:
-        urls = (*self.extra_index_urls, self.index_url, *self.find_links, self.torch_index)
-        return [url for url in (*urls, self.publishers, self.nuget_index, self.julia_server) if url]
-
-    @property
-    def channel_urls(self) -> list[str]:
-        """Those that may have credentials."""
-        named = (*self.channels, self.channel_alias, *(self.default_channels or "").split(","))
-        return [url for url in named if url and "://" in url]
+    def index_url(self) -> str | None:
+        return next((each.url for each in self.indexes if each.role is Role.DEFAULT), None)
 
     @property
     def libtorch_url(self) -> str | None:
@@ -73,105 +50,110 @@ class Settings:
 
 
 def load_settings(
+    layers: Sequence[Layer] | None = None,
+    pip: Mapping[str, str] | None = None,
     *,
-    index_url: str | None = None,
-    extra_index_urls: Sequence[str] = (),
-    find_links: Sequence[str] = (),
     channels: Sequence[str] = (),
-    trusted_hosts: Sequence[str] = (),
-    no_index: bool = False,
     offline: bool = False,
 ) -> Settings:
-    """Combine flags with pip's variables and configuration files. Raises `BadInput`."""
-    pip = _pip_options()
-    for link in find_links:
-        if (path := local_path(_as_url(link))) and not path.exists():
-            raise BadInput(f"--find-links: there is no file or folder {link}")
+    """Each layer outranks the next. The default is pip's alone. Raises `BadInput`."""
+    pip = pip_options() if pip is None else pip
+    layers = [pip_layer(pip)] if layers is None else layers
     for option in ("cert", "client-cert"):
         if option in pip and not Path(pip[option]).expanduser().exists():
             raise BadInput(f"pip's {option} setting names {pip[option]}, which does not exist")
-
-    if no_index:  # As a flag, it outranks the others.
-        index_url, extra_index_urls = None, ()
-    no_index |= pip.get("no-index", "").lower() in ("1", "true", "yes", "on")
-    index = index_url or (None if no_index else pip.get("index-url", PYPI))
-    extras = [*extra_index_urls, *([] if no_index else pip.get("extra-index-url", "").split())]
-    torch_index = os.environ.get("CUDALOCK_TORCH_INDEX") or ("off" if no_index else PYTORCH_INDEX)
-    publishers = os.environ.get("CUDALOCK_PUBLISHERS") or ("off" if no_index else "")
-    nuget_index = os.environ.get("CUDALOCK_NUGET_INDEX") or ("off" if no_index else NUGET_INDEX)
-    # As in Julia itself, an empty value turns the server off and the scheme may be left out.
-    julia_server = os.environ.get("JULIA_PKG_SERVER", "" if no_index else JULIA_SERVER)
-    if julia_server and "://" not in julia_server:
-        julia_server = f"https://{julia_server}"
     try:
         timeout = float(pip.get("timeout", Settings.timeout))
         retries = int(pip.get("retries", Settings.retries))
     except ValueError as error:
         raise BadInput(f"pip's timeout and retries settings must be numbers: {error}") from error
+
+    logins, no_index = Logins(), any(layer.no_index for layer in layers)
+
+    def other_source(variable: str, usual: str) -> str | None:
+        text = os.environ.get(variable) or ("off" if no_index else usual)
+        return None if text.lower() == "off" else text and logins.add(_index_url(text)).rstrip("/")
+
+    indexes = tuple(_indexes(layers, logins))
+    links = (logins.add(_as_url(each)) for layer in layers for each in layer.find_links)
+    for channel in channels:
+        if "://" in channel:
+            logins.add(check_url(with_variables(channel)), is_channel=True)
+    # As in Julia itself, an empty value turns the server off and the scheme may be left out.
+    julia_server = os.environ.get("JULIA_PKG_SERVER", "" if no_index else JULIA_SERVER)
+    if julia_server and "://" not in julia_server:
+        julia_server = f"https://{julia_server}"
     return Settings(
-        index_url=_index_url(index) if index else None,
-        extra_index_urls=tuple(dict.fromkeys(map(_index_url, extras))),
-        find_links=tuple(map(_as_url, [*find_links, *pip.get("find-links", "").split()])),
-        torch_index=None if torch_index.lower() == "off" else _index_url(torch_index),
-        publishers=None if publishers.lower() == "off" else publishers and check_url(publishers),
-        nuget_index=None if nuget_index.lower() == "off" else check_url(nuget_index),
-        julia_server=check_url(julia_server).rstrip("/") if julia_server else None,
-        channels=tuple(check_url(each) if "://" in each else each for each in channels),
-        channel_alias=os.environ.get("CONDA_CHANNEL_ALIAS"),
-        default_channels=os.environ.get("CONDA_DEFAULT_CHANNELS"),
+        indexes=indexes,
+        find_links=tuple(dict.fromkeys(links)),
+        torch_index=other_source("CUDALOCK_TORCH_INDEX", PYTORCH_INDEX),
+        publishers=other_source("CUDALOCK_PUBLISHERS", ""),
+        nuget_index=other_source("CUDALOCK_NUGET_INDEX", NUGET_INDEX),
+        julia_server=logins.add(check_url(julia_server)).rstrip("/") if julia_server else None,
+        logins=logins,
         has_public_indexes=not no_index,
         offline=offline,
         cert=os.path.expanduser(pip.get("cert", "")) or None,
         client_cert=os.path.expanduser(pip.get("client-cert", "")) or None,
         proxy=pip.get("proxy"),
-        trusted_hosts=(*trusted_hosts, *pip.get("trusted-host", "").split()),
+        trusted_hosts=tuple(host for layer in layers for host in layer.trusted_hosts),
         timeout=min(timeout, 86_400) if timeout > 0 else Settings.timeout,
         retries=max(retries, 0),
     )
 
 
+def _indexes(layers: Sequence[Layer], logins: Logins) -> Iterator[Index]:
+    """The first default stands. Even an index that is not used gives its login."""
+    found: list[Index] = []
+    usual: list[str | None] = []
+    is_off = False
+    for layer in layers:
+        is_off |= layer.no_index
+        _check_distinct(layer.indexes)
+        for given in layer.indexes:
+            if is_off and not given.url.startswith("http"):
+                continue
+            url = given.url and logins.add(_index_url(given.url, is_flat=given.is_flat))
+            url = url if given.is_flat else url.rstrip("/")
+            if is_off:
+                continue
+            has_default = None in usual or any(each.role is Role.DEFAULT for each in found)
+            usual += [url] if given.role is Role.DEFAULT and url != USUAL else []
+            if given.role is not Role.DEFAULT or not has_default:
+                found.append(replace(given, url=url))
+            elif given.pinned:
+                found.append(replace(given, url=url, role=Role.EXPLICIT))
+        usual += [None] if is_off or not layer.has_default else []
+    if None not in usual and not any(each.role is Role.DEFAULT for each in found):
+        found.append(Index(USUAL, Role.DEFAULT))
+    stand_in = next(filter(None, usual), None if is_off else PYPI)
+    for index in sorted(found, key=lambda each: each.role):
+        if index.url != USUAL:
+            yield index
+        elif stand_in:
+            yield replace(index, url=stand_in, is_named=False)
+
+
+def _check_distinct(indexes: Sequence[Index]) -> None:
+    """Or one of them would be passed over, and its packages sought elsewhere."""
+    seen: dict[str, str] = {}
+    for url in (with_variables(each.url).rstrip("/") for each in indexes):
+        is_hidden = HIDDEN in (shown := public(url)) and HIDDEN not in url
+        if is_hidden and filled(seen.setdefault(shown, url)) != filled(url):
+            raise BadInput(f"two indexes differ only in what looks like a token: {shown}")
+
+
 def _as_url(text: str) -> str:
+    text = with_variables(text)
+    if "${" in text:
+        filled(text)
     return check_url(text) if "://" in text else path_url(text)
 
 
-def _index_url(text: str) -> str:
+def _index_url(text: str, *, is_flat: bool = False) -> str:
     if "://" in text and len(text.split()) > 1:
         raise BadInput(f"index {quotable(text)!r} has a space or a comment in it")
-    url = _as_url(text).rstrip("/")
-    if (path := local_path(url)) and not path.is_dir():
+    url = _as_url(text)
+    if (path := local_path(url)) and not (path.is_dir() or (is_flat and path.exists())):
         raise BadInput(f"index {quotable(text)} is neither a URL nor a folder")
     return url
-
-
-def _pip_options() -> dict[str, str]:
-    """Variables override `[install]`, which overrides `[global]`; later files win in each."""
-    parser = configparser.RawConfigParser(strict=False)
-    for path in _pip_config_files():
-        try:
-            parser.read(path, encoding="utf-8-sig")
-        except (configparser.Error, UnicodeDecodeError) as error:
-            # The parser's own message quotes lines, which may hold a password.
-            raise BadInput(f"pip's configuration file {path} is not a UTF-8 INI file") from error
-    layers: list[Mapping[str, str]] = [parser[s] for s in ("global", "install") if s in parser]
-    layers.append({key[4:]: value for key, value in os.environ.items() if key.startswith("PIP_")})
-    return {
-        key.lower().replace("_", "-").replace("default-timeout", "timeout"): value.strip()
-        for layer in layers
-        for key, value in layer.items()
-        if value.strip()
-    }
-
-
-def _pip_config_files() -> list[Path]:
-    """The files of https://pip.pypa.io/en/stable/topics/configuration/, least specific first."""
-    chosen = os.environ.get("PIP_CONFIG_FILE")
-    if chosen == os.devnull:
-        return []
-    name = "pip.ini" if os.name == "nt" else "pip.conf"
-    folders = platformdirs.site_config_dir("pip", appauthor=False, multipath=True).split(os.pathsep)
-    folders.append("/etc")
-    if not (chosen and os.path.exists(chosen)):
-        folders += [os.path.expanduser("~/.pip"), os.path.expanduser("~/.config/pip")]
-        folders.append(platformdirs.user_config_dir("pip", appauthor=False, roaming=True))
-    folders.append(sys.prefix)
-    return [*(Path(folder, name) for folder in folders), *([Path(chosen)] if chosen else [])]

@@ -50,6 +50,10 @@ class DistFile:
     revision: str | None = None
     """For a repository, what was asked for, which may be empty. Its URL has the commit."""
     metadata_sha256: str | None = None
+    is_secret: bool = False
+    """Whether its URL lacks a token or a signature."""
+    is_fallback: bool = False
+    """Whether an earlier index has its project, though not its release."""
 
     @property
     def is_tree(self) -> bool:
@@ -114,7 +118,8 @@ def _is_empty_listing(text: str, url: str, index: str | None, links: list[Entry]
         return False
     if not index:
         return bool(links or re.search("<html|<body", text, re.IGNORECASE))
-    return not links and canonicalize_name(filename(url.rstrip("/"))) in canonicalize_name(text)
+    project = filename(url.partition("?")[0].rstrip("/"))
+    return not links and canonicalize_name(project) in canonicalize_name(text)
 
 
 def version_text(file: DistFile, project: str) -> str | None:
@@ -142,9 +147,13 @@ def split_hash(url: str) -> tuple[str, str | None]:
     return bare, match[1].lower() if match else None
 
 
-def _join(base: str, link: str) -> str:
+def link_of(entry: Entry, base: str) -> str:
+    """Raises `ValueError`."""
+    if not isinstance(link := entry.get("url"), str):
+        raise ValueError("its JSON is not a list of files")
     # Pages have thousands of links, most are absolute, and urljoin is slow.
-    return link if link.startswith(("https://", "http://")) else urljoin(base, link)
+    url = link if link.startswith(("https://", "http://")) else urljoin(base, link)
+    return url.partition("#")[0]
 
 
 def checked_digest(text: str | None) -> str | None:
@@ -162,7 +171,7 @@ def dist_file(entry: Entry, base: str, index: str | None) -> DistFile:
         metadata_hashes = metadata if isinstance(metadata, dict) else {}
         file = DistFile(
             name=entry["filename"].strip(),
-            url=_join(base, entry["url"]).partition("#")[0],
+            url=link_of(entry, base),
             sha256=checked_digest((entry.get("hashes") or {}).get("sha256")),
             size=size or None,
             upload_time=(entry.get("upload-time") or "").strip() or None,
@@ -171,6 +180,7 @@ def dist_file(entry: Entry, base: str, index: str | None) -> DistFile:
             has_metadata=bool(metadata),
             metadata_sha256=checked_digest(metadata_hashes.get("sha256")),
             index=index,
+            is_secret=entry.get("is-secret") is True,
         )
     except _MALFORMED as error:
         raise ValueError("its JSON is not a list of files") from error

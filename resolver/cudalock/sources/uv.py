@@ -2,65 +2,127 @@
 
 import math
 import os
+import re
 import ssl
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 from uv import find_uv_bin
 
 from cudalock.errors import NoAnswer
-from cudalock.files import cache_dir
-from cudalock.sources.settings import PYPI, Settings
-from cudalock.urls import local_path, without_credentials
+from cudalock.files import UNWRITABLE_CACHE, cache_dir
+from cudalock.sources.layers import Role
+from cudalock.sources.settings import Settings
+from cudalock.tokens import HIDDEN
+from cudalock.urls import local_path, public, server
+
+# uv's other variables would change what is installed, or how. These say where it keeps things,
+# finds Pythons and gets logins, and how hard it works.
+_HARMLESS = re.compile(
+    r"UV_(CACHE_DIR|NO_CACHE|LINK_MODE|COMPILE_BYTECODE\w*|CONCURRENT_\w+|LOCK_TIMEOUT|STACK_SIZE"
+    r"|NO_PROGRESS|HTTP_\w*TIMEOUT|PYTHON_\w+|(NO_)?MANAGED_PYTHON|ASTRAL_MIRROR_URL|LIBC|GIT_LFS"
+    r"|KEYRING_PROVIDER|CREDENTIALS_DIR|INDEX_\w+_(USERNAME|PASSWORD)|\w+_ENDPOINT_URL)"
+)
 
 
 class UvFailed(NoAnswer):
     def __init__(self, task: str, output: str) -> None:
-        output = without_credentials(output).strip()
-        super().__init__(f"{task} failed" + (f":\n{output}" if output else ""))
+        output = public(output).strip()
+        is_of_cache = re.search(r"cache.*\n?.*(Permission denied|Read-only file)", output)
+        super().__init__(
+            f"{task} failed" + (f":\n{output}" if output else ""),
+            hints=[UNWRITABLE_CACHE] if is_of_cache else [],
+        )
 
 
 class Uv:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self._searched = [each for each in settings.indexes if each.role is not Role.EXPLICIT]
 
-    def run(self, task: str, *arguments: str | Path, show_progress: bool = False) -> None:
-        """Raises `UvFailed`, whose message starts with `task`."""
-        if arguments[0] == "pip" and not (
-            self.settings.index_url or self.settings.extra_index_urls
-        ):
+    def run(
+        self,
+        task: str,
+        *arguments: str | Path,
+        show_progress: bool = False,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Raises `UvFailed`, whose message starts with `task`.
+
+        `meanwhile` is called each time the timeout has passed, and stops uv by raising.
+        """
+        if arguments[0] == "pip" and all(each.is_flat for each in self._searched):
             arguments = (*arguments[:2], "--no-index", *arguments[2:])
-        done = subprocess.run(
+        environment = self._environment()
+        # uv draws its progress bars only straight onto a terminal, and may quote a token there.
+        is_shown = show_progress and sys.stderr.isatty() and not self.settings.logins.has_tokens
+        with subprocess.Popen(
             [find_uv_bin(), "--no-config", *arguments],
-            env=self._environment(),
+            env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
-            # uv draws its progress bars only straight onto a terminal.
-            stderr=None if show_progress and sys.stderr.isatty() else subprocess.PIPE,
+            stderr=None if is_shown else subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
-            check=False,
+        ) as process:
+            try:
+                while True:
+                    try:
+                        printed = process.communicate(timeout=self.settings.timeout)[1]
+                        break
+                    except subprocess.TimeoutExpired:
+                        meanwhile()
+            finally:
+                process.kill()
+        if process.returncode:
+            raise UvFailed(task, printed or "")
+
+    def pinned(self, name: str) -> Self | None:
+        """One that searches only where a package is pinned, if it is."""
+        own = (replace(each, role=Role.EXTRA) for each in self.settings.indexes if each.pins(name))
+        indexes = tuple(own)
+        return (
+            type(self)(replace(self.settings, indexes=indexes, find_links=())) if indexes else None
         )
-        if done.returncode:
-            raise UvFailed(task, done.stderr or "")
+
+    def can_fetch(self, url: str) -> bool:
+        """Whether it is given the login that we have for a public URL."""
+        logins = self.settings.logins
+        places = [each.url for each in self._searched if not each.is_flat]
+        own = (
+            each
+            for each in (*places, self.settings.torch_index or "")
+            if server(each) == server(url)
+        )
+        return not logins.user(url) or logins.user(url) in map(logins.user, own)
 
     def _environment(self) -> dict[str, str]:
         """The settings as variables, which unlike arguments keep credentials out of `ps`."""
         settings = self.settings
-        extras = [url for url in settings.extra_index_urls if url != PYPI]
-        default = settings.index_url
-        if default and len(extras) < len(settings.extra_index_urls):
-            extras, default = [*extras, default], PYPI
-        links = [url for url in settings.find_links if (p := local_path(url)) is None or p.exists()]
+
+        def whole(urls: Iterable[str]) -> list[str]:
+            """A place whose token was not given matters only if a file is needed from it."""
+            known = (url for url in urls if HIDDEN not in url or settings.logins.has_token(url))
+            return list(map(settings.logins.whole, dict.fromkeys(known)))
+
+        *extras, default = whole(each.url for each in self._searched if not each.is_flat) or [""]
+        links = (*(each.url for each in self._searched if each.is_flat), *settings.find_links)
+        links = tuple(url for url in links if not url.endswith((".whl", ".tar.gz", ".zip")))
         # A mirror of PyTorch's index is named only so that uv learns its credentials.
         mirror = settings.torch_index or ""
         values = {
             "UV_DEFAULT_INDEX": default,
             "UV_INDEX": _joined(" ", extras),
-            "UV_FIND_LINKS": _joined(",", links),
-            "UV_EXTRA_INDEX_URL": mirror if without_credentials(mirror) != mirror else None,
+            "UV_FIND_LINKS": _joined(
+                ",", whole(url for url in links if not (p := local_path(url)) or p.exists())
+            ),
+            "UV_EXTRA_INDEX_URL": _joined(
+                " ", whole([mirror] * bool(settings.logins.user(mirror)))
+            ),
             "UV_OFFLINE": "1" if settings.offline else None,
             "UV_INSECURE_HOST": _joined(" ", settings.trusted_hosts),
             "UV_HTTP_RETRIES": str(settings.retries),
@@ -79,7 +141,11 @@ class Uv:
             values["SSL_CERT_FILE"] = system.cafile if is_folder else bundle
         if os.environ.get("CUDALOCK_CACHE_DIR") and not os.environ.get("UV_CACHE_DIR"):
             values["UV_CACHE_DIR"] = str(cache_dir() / "uv")
-        return {**os.environ, **{name: value for name, value in values.items() if value}}
+        own = (
+            name for name in os.environ if not name.startswith("UV_") or _HARMLESS.fullmatch(name)
+        )
+        inherited = {name: os.environ[name] for name in own}
+        return inherited | {name: value for name, value in values.items() if value}
 
 
 def python_in(prefix: Path) -> Path:
@@ -88,5 +154,5 @@ def python_in(prefix: Path) -> Path:
     return prefix / ("python.exe" if (prefix / "conda-meta").is_dir() else "Scripts/python.exe")
 
 
-def _joined(separator: str, values: Sequence[str]) -> str:
+def _joined(separator: str, values: Iterable[str]) -> str:
     return separator.join(value.replace(separator, f"%{ord(separator):02X}") for value in values)

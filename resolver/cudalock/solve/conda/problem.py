@@ -143,6 +143,7 @@ class CondaProblem:
         """Raises `BadInput`."""
         wanted = dict.fromkeys([*self.asked, "python"])
         if unknown := [n for n in wanted if not self._channels.records(self.urls, self.subdir, n)]:
+            self._channels.passed_over(self.subdir)
             raise BadInput(
                 f"no conda package is named {' or '.join(unknown)}",
                 hints=[f"check the spelling; looked for {self.subdir} in {', '.join(self.urls)}"],
@@ -152,15 +153,22 @@ class CondaProblem:
             raise BadInput(f"cudalock cannot use {asked}: it needs CPython 3.7 or newer")
 
     def _urls(self) -> list[str]:
-        names = [name for name in self.request.channels if name != NO_DEFAULTS] or [DEFAULT]
-        names += (each.channel for each in self.request.conda if each.channel)
-        urls = list(dict.fromkeys(url for name in names for url in self._channels.urls(name)))
-        # Files leave out the channel that their author's conda was set up with.
-        if NO_DEFAULTS in self.request.channels or self._channels.records(
-            urls, self.subdir, "python"
-        ):
+        channels, asked = self._channels, self.request.channels
+        named = [name for name in asked if name != NO_DEFAULTS]
+        usual = [] if NO_DEFAULTS in asked else channels.condarc.channels
+        names = [*named, *(name for name in usual if name != NO_DEFAULTS)] or [DEFAULT]
+        own = [each.channel for each in self.request.conda if each.channel]
+
+        def use(names: list[str]) -> list[str]:
+            urls = list(dict.fromkeys(url for name in names for url in channels.urls(name)))
+            channels.use(urls, named, [each.package for each in self.request.conda if each.channel])
             return urls
-        return list(dict.fromkeys([*urls, *self._channels.urls(DEFAULT)]))
+
+        urls = use([*names, *own])
+        # Files leave out the channel that their author's conda was set up with.
+        if usual or NO_DEFAULTS in asked or channels.records(urls, self.subdir, "python"):
+            return urls
+        return use([*names, *own, DEFAULT])
 
     def _from_channel(
         self, requirement: CondaRequirement, found: Collection[Record]

@@ -1,0 +1,88 @@
+"""PDM's sources: pdm-project/pdm@a7e9d001, docs/usage/config.md."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import platformdirs
+
+from cudalock.inputs.tables import Table
+from cudalock.sources.layers import USUAL, Index, Layer, Role, Then
+from cudalock.sources.logins import with_user
+from cudalock.urls import without_credentials
+
+_PYPI = "pypi"
+_PATTERNS = ("include_packages", "exclude_packages")
+_KEYS = ("name", "url", "type", "username", "password", "verify_ssl", *_PATTERNS)
+
+
+def pdm_layer(pdm: Table) -> Layer:
+    """For `[tool.pdm]`. Raises `BadInput`.
+
+    Unless told to respect their order, PDM takes the newest release on any source. We take another
+    source's only if none on the first fits, and ask the one named `pypi` last.
+    """
+    own = {source.text("name"): source for source in pdm.tables("source")}
+    for source in own.values():
+        source.check_keys(_KEYS)
+    stored, is_ignored = _stored(pdm.folder)
+    names = [*([] if _PYPI in own or is_ignored else [_PYPI]), *own]
+    names += () if is_ignored else (name for name in stored if name not in names)
+    resolution = pdm.table("resolution")
+    layer = Layer(
+        has_default=_PYPI in names,
+        only_binary=resolution.texts("only-binary"),
+        no_binary=resolution.texts("no-binary"),
+        cutoff=resolution.text("exclude-newer"),
+    )
+    role = Role.EXTRA
+    for name in names:
+        source = own.get(name, Table({}, "PDM's ", pdm.folder))
+        source = replace(source, values={**stored.get(name, {}), **source.values})
+        if name == _PYPI or source.text("url"):
+            index = _index(source, Role.DEFAULT if name == _PYPI else role)
+            layer.indexes.append(replace(index, is_named=name in own))
+            if source.text("verify_ssl") == "false":
+                layer.trusted_hosts.append(urlsplit(without_credentials(index.url)).netloc)
+        if name == _PYPI and resolution.is_on("respect-source-order"):
+            role = Role.LAST
+    return layer
+
+
+def _index(source: Table, role: Role) -> Index:
+    if (kind := source.text("type") or "index") not in ("index", "find_links"):
+        raise source.error("type", f"cannot be {kind!r}")
+    root = source.folder.resolve().as_uri()
+    url = re.sub(r"file:///?\$\{PROJECT_ROOT\}|\{root:uri\}", lambda _: root, source.text("url"))
+    included, excluded = (
+        tuple(re.sub(r"[-_.]+", "-", pattern).lower() for pattern in source.texts(key))
+        for key in _PATTERNS
+    )
+    user = source.text("username"), source.text("password")
+    return Index(
+        with_user(source.place(url), *user) if url else USUAL,
+        role,
+        Then.LAST_RESORTS,
+        included,
+        excluded,
+        is_flat=kind == "find_links",
+    )
+
+
+def _stored(project: Path) -> tuple[dict[str, dict[str, object]], bool]:
+    """The sources in its configuration, and whether it is to use only the project's."""
+    home = os.environ.get("PDM_CONFIG_FILE") or platformdirs.user_config_path("pdm") / "config.toml"
+    paths = (platformdirs.site_config_path("pdm") / "config.toml", Path(home), project / "pdm.toml")
+    found: dict[str, dict[str, object]] = {_PYPI: {}}
+    for path in paths:
+        for key, value in Table.read(path).table(_PYPI).values.items():
+            if isinstance(value, dict):
+                found.setdefault(key, {}).update(value)
+            else:
+                found[_PYPI][key] = value
+    variables = {key: f"PDM_PYPI_{key.upper()}" for key in ("url", "username", "password")}
+    variables["ignore_stored_index"] = "PDM_IGNORE_STORED_INDEX"
+    found[_PYPI] |= {key: os.environ[name] for key, name in variables.items() if name in os.environ}
+    return found, Table(found[_PYPI]).is_on("ignore_stored_index")

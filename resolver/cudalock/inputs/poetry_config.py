@@ -1,0 +1,92 @@
+"""Poetry's sources: python-poetry/poetry@f4670233, docs/repositories.md."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import platformdirs
+from packaging.utils import canonicalize_name
+
+from cudalock.inputs.tables import Applies, Table
+from cudalock.sources.layers import PYTORCH_INDEX, USUAL, Index, Layer, Role, Then
+from cudalock.sources.logins import with_user
+
+# `default` and `secondary` are those of Poetry 1, in the order that it searched them.
+_PRIORITIES = ("default", "primary", "secondary", "supplemental", "explicit")
+_PYPI = "pypi"
+
+
+def poetry_layer(poetry: Table, applies: Applies) -> Layer:
+    """For `[tool.poetry]`. Raises `BadInput`.
+
+    Poetry takes the newest release on any primary source. We take another source's only if none
+    on the first fits, and ask PyPI after the other primary ones.
+    """
+    sources = sorted(
+        poetry.tables("source"),
+        key=lambda each: (_PRIORITIES.index(_priority(each)), each.text("name").lower() == _PYPI),
+    )
+    indexes = {each.text("name").lower(): _index(each) for each in sources}
+    layer = Layer(list(indexes.values()))
+    # Before Poetry 1.5, a source such as PyTorch's was added to PyPI, and it cannot do without.
+    primary = [each for each in layer.indexes if each.role is Role.EXTRA]
+    if primary := [each for each in primary if not each.url.startswith(PYTORCH_INDEX)]:
+        layer.indexes[layer.indexes.index(primary[-1])] = replace(primary[-1], role=Role.DEFAULT)
+    elif _PYPI in indexes:
+        layer.has_default = False
+    elif indexes:
+        layer.indexes.append(Index(USUAL, Role.DEFAULT, Then.LAST_RESORTS))
+    for name, entry in entries(poetry, applies):
+        if source := entry.text("source").lower():
+            if source not in (*indexes, _PYPI):
+                raise entry.error("source", "names no [[tool.poetry.source]]")
+            index = indexes.get(source, Index(USUAL))
+            layer.indexes.append(replace(index, role=Role.EXPLICIT, pinned=(name,)))
+    return layer
+
+
+def entries(poetry: Table, applies: Applies) -> Iterator[tuple[str, Table]]:
+    """The dependencies that are more than a version, and are for the target."""
+    groups = poetry.table("group")
+    tables = [poetry.table("dependencies"), poetry.table("dev-dependencies")]
+    for table in (*tables, *(groups.table(name, "dependencies") for name in groups.values)):
+        for key in (key for key, value in table.values.items() if not isinstance(value, str)):
+            for entry in table.tables(key):
+                platform = entry.text("platform")
+                own = Table({"platform": platform and f"sys_platform == {platform!r}"}, entry.where)
+                if entry.holds("markers", applies) and own.holds("platform", applies):
+                    yield canonicalize_name(key), entry
+
+
+def _priority(source: Table) -> str:
+    older = next((key for key in ("default", "secondary") if source.is_on(key)), "primary")
+    if (priority := source.text("priority") or older) not in _PRIORITIES:
+        raise source.error("priority", f"cannot be {priority!r}")
+    return priority
+
+
+def _index(source: Table) -> Index:
+    source.check_keys(("name", "url", "priority", "default", "secondary"))
+    name, url = source.text("name"), source.text("url")
+    if url == USUAL and name.lower() != _PYPI:
+        raise source.error("url", "is missing")
+    roles = {"default": Role.EXTRA, "primary": Role.EXTRA, "explicit": Role.EXPLICIT}
+    return Index(
+        url and with_user(source.place(url), *_user(name, source.folder)),
+        roles.get(_priority(source), Role.LAST),
+        Then.LAST_RESORTS,
+        is_flat=url.endswith((".html", ".htm")),
+        is_named=True,
+    )
+
+
+def _user(name: str, project: Path) -> Iterator[str]:
+    home = os.environ.get("POETRY_CONFIG_DIR")
+    home = home or platformdirs.user_config_dir("pypoetry", appauthor=False, roaming=True)
+    paths = (project / "poetry.toml", Path(home, "auth.toml"), Path(home, "config.toml"))
+    tables = [Table.read(path).table("http-basic", name) for path in paths]
+    for key in ("username", "password"):
+        variable = re.sub(r"[.-]", "_", f"POETRY_HTTP_BASIC_{name}_{key}".upper())
+        yield next(filter(None, [os.environ.get(variable), *(t.text(key) for t in tables)]), "")

@@ -1,0 +1,81 @@
+"""A table in another tool's settings, whose mistakes are reported with its file."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from packaging.markers import InvalidMarker, Marker, UndefinedComparison, UndefinedEnvironmentName
+
+from cudalock.errors import BadInput
+from cudalock.files import read_toml
+from cudalock.sources.pip_config import is_on
+
+Applies = Callable[[Marker], bool]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Methods raise `BadInput`. A key that is absent is empty."""
+
+    values: Mapping[str, Any]
+    where: str = ""
+    folder: Path = Path()
+    """What its paths are from."""
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Empty if there is no such file."""
+        return cls(read_toml(path) if path.is_file() else {}, f"{path}: ", path.parent)
+
+    def __bool__(self) -> bool:
+        return bool(self.values)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.values
+
+    def error(self, key: str, problem: str, *hints: str) -> BadInput:
+        return BadInput(f"{self.where}{key} {problem}", hints=hints)
+
+    def table(self, *keys: str) -> Self:
+        if not keys:
+            return self
+        if not isinstance(values := self.values.get(keys[0], {}), dict):
+            raise self.error(keys[0], "must be a table")
+        return type(self)(values, f"{self.where}{keys[0]}.", self.folder).table(*keys[1:])
+
+    def tables(self, key: str) -> list[Self]:
+        """For one table, or a list of them."""
+        value = self.values.get(key, [])
+        each = value if isinstance(value, list) else [value]
+        return [type(self)({key: entry}, self.where, self.folder).table(key) for entry in each]
+
+    def text(self, key: str) -> str:
+        if isinstance(value := self.values.get(key, ""), dict | list):
+            raise self.error(key, "must be a quoted string")
+        return str(value).lower() if isinstance(value, bool) else str(value).strip()
+
+    def texts(self, key: str) -> list[str]:
+        value = self.values.get(key, [])
+        each = value if isinstance(value, list) else [value]
+        return [type(self)({key: entry}, self.where).text(key) for entry in each]
+
+    def is_on(self, key: str) -> bool:
+        return is_on(self.text(key))
+
+    def place(self, text: str) -> str:
+        """A URL, or a path from the current folder."""
+        is_url = "://" in text or text.startswith(("${", "~"))
+        return text if is_url else str(self.folder / text)
+
+    def holds(self, key: str, applies: Applies) -> bool:
+        """Whether the marker under a key is true, if there is one."""
+        try:
+            return not self.text(key) or applies(Marker(self.text(key)))
+        except (InvalidMarker, UndefinedComparison, UndefinedEnvironmentName) as error:
+            raise self.error(key, f"is not a valid marker: {self.text(key)!r}") from error
+
+    def check_keys(self, known: Collection[str]) -> None:
+        """One that we do not know may change where packages come from."""
+        if unknown := [key for key in self.values if key not in known]:
+            raise self.error(unknown[0], "is a setting that cudalock cannot honour")

@@ -1,0 +1,72 @@
+"""What uv, Poetry and PDM have been told about where a project's packages come from."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.markers import Marker
+from packaging.utils import canonicalize_name
+
+from cudalock.facts.torch import family
+from cudalock.inputs.pdm_config import pdm_layer
+from cudalock.inputs.poetry_config import poetry_layer
+from cudalock.inputs.tables import Applies, Table
+from cudalock.inputs.uv_config import UvConfig
+from cudalock.sources.layers import PYTORCH_INDEX, Index, Layer, Role
+
+EVERY_EXTRA = "*"
+_VARIANTS_FOLDER = re.compile(rf"{re.escape(PYTORCH_INDEX)}(/(cpu|cu\d+))?/?")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What decides which of a package's several sources is meant."""
+
+    applies: Applies = Marker.evaluate
+    extras: Collection[str] = ()
+    groups: Collection[str] = ()
+
+    def has(self, source: Table) -> bool:
+        def is_among(key: str, chosen: Collection[str]) -> bool:
+            name = canonicalize_name(source.text(key))
+            return not name or EVERY_EXTRA in chosen or name in map(canonicalize_name, chosen)
+
+        is_asked = is_among("extra", self.extras) and is_among("group", self.groups)
+        return is_asked and source.holds("marker", self.applies)
+
+
+def tool_layers(
+    projects: Sequence[Path], dependencies: Sequence[Path], selection: Selection, *, for_pip: bool
+) -> list[Layer]:
+    """Each is a folder. Of `dependencies`, only the pins count. Raises `BadInput`."""
+    layers = []
+    sourced = [Table.read(each / "pyproject.toml").table("tool", "uv") for each in dependencies]
+    for folder in projects:
+        uv = UvConfig(folder, for_pip=for_pip).layer(sourced, selection.has)
+        tools = Table.read(folder / "pyproject.toml").table("tool")
+        own = [poetry_layer(tools.table("poetry"), selection.applies)]
+        if "pdm" in tools or any((folder / name).exists() for name in ("pdm.toml", "pdm.lock")):
+            own.append(pdm_layer(tools.table("pdm")))
+        # The tool that the project uses outranks what this machine has set up for another.
+        layers += [uv, *own] if "uv" in tools else [*own, uv]
+    for folder in dependencies:
+        poetry = Table.read(folder / "pyproject.toml").table("tool", "poetry")
+        layers.append(
+            Layer([i for i in poetry_layer(poetry, selection.applies).indexes if i.pinned])
+        )
+    return list(map(_without_variants, layers))
+
+
+def _without_variants(layer: Layer) -> Layer:
+    """To name a folder of PyTorch's index is to guess at the host, whose build we choose."""
+
+    def for_the_rest(index: Index) -> Index:
+        if not (index.is_named and _VARIANTS_FOLDER.fullmatch(index.url)):
+            return index
+        if index.role is not Role.EXPLICIT or any(map(index.pins, family())):
+            layer.notes.append(f"torch's build is chosen for the host, not taken from {index.url}")
+        pinned = tuple(name for name in index.pinned if name not in family())
+        return replace(index, pinned=pinned, excluded=(*index.excluded, *family()))
+
+    return replace(layer, indexes=list(map(for_the_rest, layer.indexes)))

@@ -1,0 +1,97 @@
+"""What one tool's settings, or the flags, say about where packages come from."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
+from fnmatch import fnmatchcase
+from importlib.util import find_spec
+from pathlib import Path
+
+
+def _constant(module: str, name: str) -> str:
+    """Without importing the module, which for pypi_simple takes longer than a warm resolve."""
+    spec = find_spec(module)
+    assert spec and spec.origin
+    source = Path(spec.origin).read_text(encoding="utf-8")
+    return str(re.findall(rf'^{name}\b[^=]*= "(.+)"', source, re.MULTILINE)[0])
+
+
+PYPI = _constant("pypi_simple", "PYPI_SIMPLE_ENDPOINT").rstrip("/")
+PYTORCH_INDEX = "https://download.pytorch.org/whl"
+USUAL = ""
+"""As a URL: PyPI, or what the layers beneath put in its place."""
+
+
+class Role(IntEnum):
+    """In the order in which indexes are searched."""
+
+    EXTRA = auto()
+    DEFAULT = auto()
+    """It takes PyPI's place."""
+    LAST = auto()
+    EXPLICIT = auto()
+    """It is asked only for the packages that are pinned to it."""
+
+
+class Then(Enum):
+    """What the later indexes add to a project that this one has."""
+
+    NOTHING = auto()
+    LAST_RESORTS = auto()
+    EQUALS = auto()
+
+
+@dataclass(frozen=True)
+class Index:
+    url: str
+    role: Role = Role.EXTRA
+    then: Then = Then.NOTHING
+    pinned: tuple[str, ...] = ()
+    """Patterns for the names that come only from the indexes that they are pinned to."""
+    excluded: tuple[str, ...] = ()
+    is_flat: bool = False
+    """Whether it is one folder or page of every project's files."""
+    is_named: bool = False
+    """Whether a flag or the project names it, rather than this machine's settings."""
+    missing: tuple[int, ...] = ()
+    """The HTTP statuses besides 404 that mean that it lacks a project."""
+    needs_login: bool = False
+    cutoff: str = ""
+
+    def pins(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.pinned)
+
+    def serves(self, name: str) -> bool:
+        """For a name that is pinned nowhere."""
+        is_excluded = any(fnmatchcase(name, pattern) for pattern in self.excluded)
+        return self.role is not Role.EXPLICIT and not is_excluded
+
+
+@dataclass
+class Layer:
+    """URLs are as they were given, with their secrets."""
+
+    indexes: list[Index] = field(default_factory=list)
+    has_default: bool = True
+    """False if it does away with PyPI and puts nothing there."""
+    no_index: bool = False
+    """It turns off the indexes of this layer and of those beneath."""
+    find_links: list[str] = field(default_factory=list)
+    trusted_hosts: list[str] = field(default_factory=list)
+    only_binary: list[str] = field(default_factory=list)
+    no_binary: list[str] = field(default_factory=list)
+    cutoff: str = ""
+    cutoffs: dict[str, str] = field(default_factory=dict)
+    """By package."""
+    notes: list[str] = field(default_factory=list)
+    """What to tell the user."""
+
+
+def as_pip_takes(main: str | None, extras: Iterable[str], *, is_named: bool) -> list[Index]:
+    """pip has no order. Ours puts PyPI last, so that it cannot stand in for a private index."""
+    found = [
+        Index(url, Role.LAST if url.rstrip("/") == PYPI else Role.EXTRA, is_named=is_named)
+        for url in extras
+    ]
+    return [*found, Index(main, Role.DEFAULT, is_named=is_named)] if main else found

@@ -1,0 +1,126 @@
+"""The secrets in URLs. Everything else works with public URLs, which get theirs back here."""
+
+from itertools import takewhile
+from typing import NamedTuple
+from urllib.parse import quote
+
+from cudalock.errors import BadInput
+from cudalock.tokens import HIDDEN, filled
+from cudalock.urls import credentials, public, public_channel, server, without_credentials
+
+
+class _Place(NamedTuple):
+    """An index, a channel or the like, whose secrets serve the other URLs of its server too."""
+
+    url: str
+    stem: str
+    real_stem: str
+    """The URL as far as its last token: public, and as it was given."""
+    query: str
+
+    @property
+    def has_secret(self) -> bool:
+        return bool(self.query) or self.stem != self.real_stem
+
+
+class Logins:
+    """The first secret given for a URL stands. Safe to share between threads."""
+
+    def __init__(self) -> None:
+        self._users: dict[str, tuple[str, str]] = {}
+        self._places: list[_Place] = []
+        self._tokens: set[str] = set()
+        self._links: dict[str, str] = {}
+        self.channels: list[str] = []
+        """The public URLs of those that have been added."""
+
+    def add(self, url: str, *, is_channel: bool = False) -> str:
+        """Keep the secrets of a place, and return its public URL. Raises `BadInput`."""
+        shown = (public_channel if is_channel else public)(url)
+        real, _, query = self._without_user(filled(url), shown).partition("?")
+        real, hidden = real.rstrip("/"), shown.partition("?")[0].rstrip("/")
+        if HIDDEN not in real:
+            tail = "" if is_channel or HIDDEN not in hidden else hidden.rpartition(HIDDEN)[2]
+            stems = hidden.removesuffix(tail), real.removesuffix(tail)
+            self._places.append(_Place(hidden, *stems, "" if "?" in shown else query))
+            self._tokens |= set(real.split("/")) - set(hidden.split("/")) - {"t"}
+        self.channels += [shown.rstrip("/")] * is_channel
+        return shown
+
+    def adopt(self, url: str) -> str:
+        """Likewise for one link, which a server may have signed."""
+        shown = without_credentials(url)
+        for place in self._places:
+            if shown.startswith(f"{place.real_stem}/"):
+                shown = place.stem + shown.removeprefix(place.real_stem)
+        if self._tokens:
+            shown = "/".join(HIDDEN if part in self._tokens else part for part in shown.split("/"))
+        shown = public(shown, is_file=True)
+        if shown != url:
+            self._links[shown] = self._without_user(filled(url), shown)
+        return shown
+
+    def is_secret(self, url: str) -> bool:
+        """Whether it takes more than its server's login to fetch a public URL."""
+        return HIDDEN in url or url in self._links or self.real(url) != url
+
+    @property
+    def has_tokens(self) -> bool:
+        return any(place.has_secret for place in self._places)
+
+    def has_token(self, url: str) -> bool:
+        """Whether one was given for this place."""
+        return any(p.url == url.rstrip("/") and p.stem != p.real_stem for p in self._places)
+
+    def real(self, url: str) -> str:
+        """With its tokens. Raises `BadInput` if one was not given."""
+        # PEP 658's file is signed as its wheel is, if it can be had at all.
+        if link := self._links.get(wheel := url.removesuffix(".metadata")):
+            path, mark, query = link.partition("?")
+            return f"{path}{url.removeprefix(wheel)}{mark}{query}"
+        own = (each for each in self._places if server(each.url) == server(url))
+        place = max(own, key=lambda p: (_shared(p.url, url), p.has_secret), default=None)
+        if place and f"{url}/".startswith(f"{place.stem}/"):
+            url = place.real_stem + url.removeprefix(place.stem)
+        if HIDDEN in url:
+            raise BadInput(
+                f"{url} has a token in place of {HIDDEN}, which locks and messages leave out",
+                hints=["give its index or channel again, in a flag, a variable or a project file"],
+            )
+        return f"{url}{'&' if '?' in url else '?'}{place.query}" if place and place.query else url
+
+    def user(self, url: str) -> tuple[str, str] | None:
+        """The name and password given for this server; of several, those for the closest path."""
+        known = [base for base in list(self._users) if server(base) == server(url)]
+        closest = max(known, key=lambda base: _shared(base, url), default=None)
+        return self._users[closest] if closest else None
+
+    def is_known(self, url: str) -> bool:
+        """Whether there is any secret to send with it."""
+        from requests.utils import get_netrc_auth  # Slow to load.
+
+        return bool(self.user(url) or self.is_secret(url) or get_netrc_auth(url))
+
+    def whole(self, url: str) -> str:
+        """With every secret, for another program."""
+        user = self.user(url)
+        return with_user(self.real(url), *user) if user else self.real(url)
+
+    def _without_user(self, url: str, shown: str) -> str:
+        clean = without_credentials(url)
+        if clean != url and (user := credentials(url)):
+            self._users.setdefault(shown, user)
+        return clean
+
+
+def _shared(first: str, second: str) -> int:
+    """How many folders two URLs start with in common."""
+    pairs = zip(first.split("/"), second.split("/"), strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+
+def with_user(url: str, name: str, password: str) -> str:
+    """A URL that has a login of its own keeps it."""
+    if not (name or password) or not url.startswith("http") or without_credentials(url) != url:
+        return url
+    return url.replace("://", f"://{quote(name, safe='')}:{quote(password, safe='')}@", 1)
