@@ -14,11 +14,29 @@ GPUS = {
     "5.2": ["GeForce GTX TITAN X", "M60"],
     "6.0": ["Tesla P100-PCIE-16GB", "p100"],
     "6.1": ["GTX 1080 Ti", "1080ti", "NVIDIA GeForce GTX 1060 6GB", "NVIDIA TITAN X (Pascal)"],
-    "7.0": ["Tesla V100-SXM2-32GB-LS", "Tesla V100S-PCIE-32GB", "v100", "Titan V"],
-    "7.5": ["T4", "nvidia-tesla-t4", "T1000", "NVIDIA GeForce RTX 2070 Super with Max-Q Design"],
+    "7.0": [
+        "Tesla V100-SXM2-32GB-LS",
+        "Tesla V100S-PCIE-32GB",
+        "v100",
+        "Titan V",
+        "GRID V100DX-32C",
+    ],
+    "7.5": [
+        "GRID RTX8000P-48C",
+        "GRID RTX6000P-24C",
+        "T4",
+        "nvidia-tesla-t4",
+        "T1000",
+        "NVIDIA GeForce RTX 2070 Super with Max-Q Design",
+    ],
     "8.0": [
         *("NVIDIA A100-SXM4-80GB", "NVIDIA A100 80GB PCIe", "Tesla A100", "a100_80gb", "A100-40G"),
-        *("NVIDIA A100-SXM4-40GB MIG 1g.5gb", "GRID A100D-2-20C", "NVIDIA A800 40GB Active"),
+        *(
+            "NVIDIA A100-SXM4-40GB MIG 1g.5gb",
+            "GRID A100D-2-20C",
+            "GRID A100DX-80C",
+            "NVIDIA A800 40GB Active",
+        ),
     ],
     "8.6": [
         *("A10G", "A10", "a6000", "NVIDIA GeForce RTX 3050Ti Laptop GPU", "NVIDIA A40-16Q"),
@@ -36,9 +54,12 @@ GPUS = {
     "9.0": [
         *("NVIDIA H100 80GB HBM3", "NVIDIA H100 NVL", "8x H100", "NVIDIA H20-3e", "sm_90a"),
         *("NVIDIA GH200 144G HBM3e", "NVIDIA H100XM-80C", "H100 SXM5"),
+        *("H100L-94C", "NVIDIA H100XL-94C", "H100XS-64C", "H800L-94C", "H200X-141C", "H20X-141C"),
+        "NVIDIA H100L-1-12CME",
     ],
     "10.0": ["B200", "NVIDIA GB200", "sm_100"],
     "10.3": ["NVIDIA B300 SXM6 AC"],
+    "11.0": ["NVIDIA Thor", "Jetson AGX Thor", "Jetson Thor"],
     "12.0": [
         *("NVIDIA GeForce RTX 5090", "RTX PRO 6000", "NVIDIA RTX PRO 5000 72GB Blackwell"),
         "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition",

@@ -345,3 +345,9 @@ def test_real_triton_and_xformers_without_a_gpu(fake_driver):
         "except Exception as error: print(why_unsupported(error))"
     )
     assert "this release lacks" in call("xformers", script).stdout
+
+
+def test_cupy_has_its_own_cache_folder_by_the_time_it_is_imported(fake, cudalock):
+    fake("cupy-cuda12x", "reads-cache-folder")
+    cudalock("resolve", "cupy-cuda12x", *TARGET)
+    assert kernels(cudalock("validate", "--json"))["cupy matmul on GPU 1"] is None

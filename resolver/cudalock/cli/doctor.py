@@ -13,6 +13,7 @@ from cudalock.doctor.examine import Examination, examine
 from cudalock.doctor.nuget_cache import cached_packages
 from cudalock.doctor.patient import Patient, default_prefix, find_patient
 from cudalock.doctor.repair import Repair, repair
+from cudalock.environment.stages import NO_GPU
 from cudalock.environment.validate import Outcome, Validation
 from cudalock.errors import Incompatible
 from cudalock.files import cache_dir
@@ -76,7 +77,8 @@ def _show_sound(patient: Patient, found: Examination, host: Host, output: Output
     for line in output.warning_lines(found.warnings):
         output.line(line)
     if found.outcome is Outcome.NO_GPU:
-        output.prose("Not proved: there is no GPU here. Host flags judge it for another machine.")
+        reason = "there is no GPU here" if found.run.obstacle == NO_GPU else found.run.obstacle
+        output.prose(f"Not proved: {reason}. Host flags judge it for another machine.")
 
 
 def _json(

@@ -29,6 +29,7 @@ def host_json(host: Host) -> dict[str, Any]:
         | facts
     )
     facts |= {"kinds": list(map(host_json, host.kinds))} if host.kinds else {}
+    facts |= {"gpu_obstacle": host.gpu_obstacle} if host.gpu_obstacle else {}
     return {**facts, "origins": {fact: host.origin(fact) for fact in _LABELS}}
 
 
@@ -53,6 +54,8 @@ def host_table(host: Host) -> list[str]:
         rows.append(("compilers", f"{', '.join(host.compilers)} ({host.origin('compilers')})"))
     if host.driver_problem:
         rows.append(("problem", host.driver_problem))
+    if host.gpu_obstacle:
+        rows.append(("note", host.gpu_obstacle))
     return [f"{label:<10} {text}" for label, text in rows]
 
 
@@ -83,6 +86,7 @@ def _by_origin(host: Host, with_python: bool) -> list[str]:
         groups[origin].append(text)
     if host.toolchains:
         groups[host.origin("toolchains")].append(_toolchains(host))
+    groups["note"] = [host.gpu_obstacle] if host.gpu_obstacle else []
     return [f"{origin}: {', '.join(texts)}" for origin, texts in groups.items() if texts]
 
 

@@ -12,7 +12,7 @@ from cudalock.cli.options import check_time_limit, index_settings
 from cudalock.cli.output import Output
 from cudalock.cli.project import with_project_indexes
 from cudalock.environment.install import create
-from cudalock.environment.stages import Stage
+from cudalock.environment.stages import NO_GPU, Stage
 from cudalock.environment.validate import Outcome, Validation, validate
 from cudalock.errors import NOT_PROVED, BadInput, Incompatible
 from cudalock.files import scratch_folder
@@ -98,8 +98,10 @@ def _conclusion(result: Validation) -> str:
     ran = {stage.name for stage in result.runs[-1].stages if stage.status == "passed"}
     if result.outcome is Outcome.FAILED:
         return "Failed"
-    if result.outcome is Outcome.NO_GPU:
+    if (obstacle := result.runs[-1].obstacle) == NO_GPU:
         return "Not proved: everything loads, but with no GPU here no kernel was run"
+    if obstacle:
+        return f"Not proved: nothing failed, but {obstacle}"
     if "kernel" in ran:
         failed = ", ".join(dict.fromkeys(each.package for each in result.runs[-1].warnings()))
         but = f", except those of {failed}" if failed else ""

@@ -92,7 +92,7 @@ def examine(
     )
     if causes:
         outcome = Outcome.FAILED
-    elif use_gpu and loaded.run.lacked_gpu and (not host.is_gpu_target or host.gpus == here.gpus):
+    elif loaded.run.obstacle and (not host.is_gpu_target or host.gpus == here.gpus):
         outcome = Outcome.NO_GPU
     else:
         outcome = Outcome.PASSED

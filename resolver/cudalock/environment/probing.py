@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cudalock.facts.symptoms import shows_busy_gpu
 from cudalock.host.pasted import plain_text
 from cudalock.host.system import bare_host
 from cudalock.logs.recognise import recognise
@@ -96,7 +97,7 @@ def run_probe(
 
 def _explained(check: Check, printed: str) -> Check:
     """A compiler, or a library that falls back on the CPU, prints the reason and raises another."""
-    if not check.failure:
+    if not check.failure or shows_busy_gpu(check.failure):
         return check
     host = bare_host()
     alone = [cause.problem for cause in recognise(check.failure, host).causes[:1]]
@@ -104,7 +105,7 @@ def _explained(check: Check, printed: str) -> Check:
         failure = f"{check.failure}{PRINTED}{plain_text(line).strip()[-_LONGEST_LINE:]}"
         problems = [cause.problem for cause in recognise(failure, host).causes]
         # The line counts if it gives a cause where there was none, or displaces a vague one.
-        if problems and not any(problem in problems for problem in alone):
+        if shows_busy_gpu(line) or (problems and not any(each in problems for each in alone)):
             return replace(check, failure=failure)
     return check
 

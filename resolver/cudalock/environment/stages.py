@@ -14,6 +14,8 @@ from cudalock.environment.native import Native
 from cudalock.environment.plan import Plan
 from cudalock.environment.probing import PRINTED, Check, run_probe
 from cudalock.facts.probes import KernelProbe
+from cudalock.facts.symptoms import shows_busy_gpu
+from cudalock.host.nvidia import BUSY, slurm_obstacle
 from cudalock.host.system import bare_host, library_path
 from cudalock.logs.recognise import recognise
 from cudalock.model.causes import Cause, Code
@@ -21,7 +23,7 @@ from cudalock.model.host import Host
 from cudalock.model.sonames import is_drivers
 
 _DRIVER_FILES = ("libcuda.so*", "libnvidia-*.so*", "libdxcore.so*")
-_NO_GPU = "there is no GPU to run on"
+NO_GPU = "there is no GPU to run on"
 _NO_FRAMEWORK = "no GPU framework that cudalock has a probe for is installed"
 _NO_LIBRARY = "no library is known to be required"
 _NONE_RAN = "no package's probe ran to its end"
@@ -35,7 +37,9 @@ class Stage:
     name: str
     checks: tuple[Check, ...] = ()
     skipped: str = ""
-    """Why it was not run."""
+    """Why it was not run, or not to its end."""
+    obstacle: str = ""
+    """Why it had no GPU, if it needed one."""
 
     @property
     def status(self) -> str:
@@ -53,8 +57,9 @@ class Run:
     """The packages whose every check ran and passed."""
 
     @property
-    def lacked_gpu(self) -> bool:
-        return any(stage.skipped == _NO_GPU for stage in self.stages)
+    def obstacle(self) -> str:
+        """Why it proves nothing about the GPUs, if there was none that it could use."""
+        return next((stage.obstacle for stage in self.stages if stage.obstacle), "")
 
     def causes(self) -> list[Cause]:
         return self._failures(optional=False)
@@ -124,20 +129,23 @@ class Runner:
         probe = partial(self.probe, variables)
         checks = probe("link") if plan.frameworks or plan.libraries else ()
         own = native.link(variables, ours_first=is_clean) if native else ()
-        link = Stage("link", checks + own, skipped="" if checks or own else _NO_LIBRARY)
+        link = _stage("link", checks + own) if checks or own else Stage("link", skipped=_NO_LIBRARY)
         yield link
         checks = probe("imports")
         if native and not any(check.failure for check in own):
             checks += native.compute(0, variables, ours_first=is_clean)
-        yield Stage("import", checks)
+        yield _stage("import", checks)
 
         if not plan.use_gpu:
             driver = Stage("driver", skipped=plan.without_gpu)
         elif host.driver_problem:
             driver = Stage("driver", (Check("the driver", host.driver_problem),))
+        elif checks := () if host.lacks_gpu else probe("driver"):
+            driver = _stage("driver", checks)
         else:
-            checks = () if host.lacks_gpu else probe("driver")
-            driver = Stage("driver", checks, skipped="" if checks else _NO_GPU)
+            # Where Slurm only sets CUDA_VISIBLE_DEVICES, detection still sees the node's GPUs.
+            reason = host.gpu_obstacle or (host.gpus and slurm_obstacle()) or NO_GPU
+            driver = Stage("driver", skipped=reason, obstacle=reason)
         yield driver
 
         gpus = len(driver.checks)
@@ -148,7 +156,7 @@ class Runner:
         else:
             checks = self._kernels(variables, gpus, proved, is_clean=is_clean)
             own = native.compute(gpus, variables, ours_first=is_clean) if native else ()
-            kernel = Stage("kernel", checks + own)
+            kernel = _stage("kernel", checks + own)
             is_idle = kernel.status == "passed" and not (proved or own)
             yield replace(kernel, skipped=_NONE_RAN) if is_idle else kernel
 
@@ -198,6 +206,24 @@ class Runner:
         return tuple(checks)
 
 
+def _stage(name: str, checks: tuple[Check, ...]) -> Stage:
+    """A check that met a busy GPU has neither passed nor failed, so it is left out."""
+    busy = [check for check in checks if shows_busy_gpu(check.failure or "")]
+    if not busy:
+        return Stage(name, checks)
+
+    def follows(check: Check) -> bool:
+        """A package that could not allocate goes on to fail in vaguer words, as cuBLAS does."""
+        if not (check.failure and check.package and check.package in {c.package for c in busy}):
+            return False
+        return _code(name, check.failure) in (Code.VALIDATION_FAILED, Code.DRIVER_BROKEN)
+
+    said = str(busy[0].failure).partition("\n")[0]
+    rest = tuple(check for check in checks if check not in busy and not follows(check))
+    stage = Stage(name, rest, obstacle=f"{BUSY} ({busy[0].name}: {said})")
+    return stage if stage.status == "failed" else replace(stage, skipped=stage.obstacle)
+
+
 @contextmanager
 def driver_alone() -> Iterator[dict[str, str]]:
     """Some containers offer the driver only through LD_LIBRARY_PATH. Take that, and no more."""
@@ -216,7 +242,7 @@ def _lacks_driver(failure: str) -> bool:
 def _obstacle(probe: KernelProbe, gpus: int) -> str:
     if gpus < probe.gpus:
         return f"it takes {probe.gpus} GPUs"
-    return f"that of {' or '.join(probe.needs)} failed"
+    return f"that of {' or '.join(probe.needs)} did not pass"
 
 
 def _culprit(

@@ -36,6 +36,7 @@ class Outcome(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     NO_GPU = "no-gpu"
+    """There was none, or it was busy."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def validate(
     final = runs[-1]
     if final.causes():
         outcome = Outcome.FAILED
-    elif final.lacked_gpu:
+    elif final.obstacle:
         outcome = Outcome.NO_GPU
     else:
         outcome = Outcome.PASSED

@@ -9,12 +9,14 @@ from cudalock.facts.tables import read_rows
 from cudalock.model.cuda import Capability
 from cudalock.model.host import Gpu
 
-# Parts of a name that never change the capability.
+# Parts of a name that never change the capability. vGPUs are named as in the appendices of
+# https://docs.nvidia.com/ai-enterprise/.
 _NOISE = re.compile(
     r"""
       ^\d+\ ?x\ ?                          # a count: 8x H100
     | \(.*?\) | \bmig\b.*                  # (Pascal); MIG 1g.5gb
-    | (?<=\w)(?:(?<=\d)(?:d|xm|x))?(?:-\d+)?-\d+[abcq]$   # a vGPU profile: A100D-2-20C
+    | (?<=\w)(?:(?<=\d)(?:[dl]|dx|x[lms]?))?             # a vGPU's board: H100L, V100DX
+      (?:-\d+)?-\d+(?:[abcq]|cme)$                        # and its profile: -94C, -2-20C
     | -3e$                                 # H20-3e
     | \b\d{1,3}\ ?gi?b?\b | \bhbm\d?e?\b   # memory
     | \b(?:sxm\d?|pci-?e|nvl\d*|sff|fhhl|dgxs|ls|ac|dc|active)\b
@@ -24,6 +26,8 @@ _NOISE = re.compile(
     """,
     re.VERBOSE,
 )
+# Only the Quadros have such profiles. A later RTX 6000 has its generation in the name.
+_TURING_VGPU = re.compile(r"\b(rtx[68]000)p?(?=-\d+[abcq]$)")
 _BRAND = re.compile(r"^(?:geforce|tesla|quadro|jetson|grid)")
 _SERIES = re.compile(r"^(?:rtx|gtx|gt|agx)")
 _GENERATION = re.compile(r"(?:ada|blackwell)$")
@@ -65,7 +69,8 @@ def guess_gpu(printed: str) -> Gpu:
 
 
 def _key(name: str) -> str:
-    return _squash(_NOISE.sub(" ", name.strip().lower().replace("_", " ")))
+    name = _TURING_VGPU.sub(r"quadro \1", name.strip().lower().replace("_", " "))
+    return _squash(_NOISE.sub(" ", name))
 
 
 def _named(name: str) -> list[Gpu]:

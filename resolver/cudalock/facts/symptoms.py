@@ -46,6 +46,8 @@ class Kind:
     vague: bool
     """Whether it often merely follows from another message."""
     harmless: str
+    busy: bool
+    """Whether it shows a GPU that is held by another process, or out of memory."""
 
 
 @cache
@@ -60,9 +62,14 @@ def kinds() -> tuple[Kind, ...]:
             first_source(table),
             table.get("vague", False),
             table.get("harmless", ""),
+            table.get("busy", False),
         )
         for name, table in tables.items()
     )
+
+
+def shows_busy_gpu(text: str) -> bool:
+    return any(kind.busy and kind.pattern.search(text) for kind in kinds())
 
 
 def driver_cure(problem: str) -> str:

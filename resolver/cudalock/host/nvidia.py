@@ -15,12 +15,13 @@ from cudalock.model.cuda import Capability, CudaVersion, DriverVersion
 from cudalock.model.host import Gpu
 
 STUB = "the libcuda that loads is a toolkit's stub, not the driver's library"
+BUSY = "the GPU is busy or out of memory"
 
 _TIME_LIMIT = 60
 _WSL_LIBRARIES = "usr/lib/wsl/lib"
 
 # CUresult, from cuda.h.
-_STUB_LIBRARY = 34
+_STUB_LIBRARY, _NO_DEVICE = 34, 100
 _MISMATCH = "the NVIDIA kernel module and its libraries are different versions"
 _CUDA_PROBLEMS = {
     _STUB_LIBRARY: STUB,
@@ -35,20 +36,40 @@ _NVML_PROBLEMS = {
     17: "the operating system blocks access to the GPU",
     18: f"{_MISMATCH}, as after an update with no reboot",
 }
+_NVML_FAULTS = (15, 18)
+"""The problems that a job's limits cannot explain."""
+# What a job or step has on this node, from sbatch(1) and srun(1) of Slurm 22.05.
+_SLURM_GPU_IDS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
 
 
 def detect_nvidia(root: Path = Path("/")) -> dict[str, object]:
-    """The host's `driver`, `driver_cuda`, `driver_problem` and `gpus`."""
+    """The host's `driver`, `driver_cuda`, `driver_problem`, `gpus` and `gpu_obstacle`."""
     nvml, cuda = _ask_libraries(root)
     if "gpus" not in nvml:
         nvml = _ask_nvidia_smi(root) or nvml
     # libcuda's list is what programs get, where NVML's includes GPUs denied to this job.
     gpus = tuple(_gpu(*entry) for entry in cuda.get("gpus") or nvml.get("gpus") or ())
     driver = _driver(nvml.get("driver", "")) or _kernel_module_version(root)
-    if cuda.get("gpus"):
-        return {"driver": driver, "driver_cuda": CudaVersion.parse(cuda["cuda"]), "gpus": gpus}
+    if cuda.get("gpus") or cuda.get("busy"):
+        return {
+            "driver": driver,
+            "driver_cuda": CudaVersion.parse(cuda["cuda"]) if "cuda" in cuda else None,
+            "gpus": gpus or None,
+            "gpu_obstacle": f"{BUSY} (CUDA error {cuda['busy']})" if "busy" in cuda else None,
+        }
+    is_hidden = cuda.get("error") in (None, _NO_DEVICE) and not cuda.get("died")
+    if is_hidden and nvml.get("error") not in _NVML_FAULTS and (obstacle := slurm_obstacle()):
+        return {"driver": driver, "gpus": (), "gpu_obstacle": obstacle}
     problem = _problem(nvml, cuda, root, has_gpu=bool(gpus or driver or _gpu_on_bus(root)))
     return {"driver": driver, "driver_problem": problem, "gpus": (gpus or None) if problem else ()}
+
+
+def slurm_obstacle() -> str | None:
+    """What to say inside a job without GPUs. Slurm hides the node's, as a broken driver would."""
+    has_gpus = os.environ.get("SLURM_GPUS_ON_NODE") not in (None, "", "0")
+    if has_gpus or any(map(os.environ.get, _SLURM_GPU_IDS)) or "SLURM_JOB_ID" not in os.environ:
+        return None
+    return "this Slurm job was granted no GPU on this node (ask for one with --gpus=1)"
 
 
 def _problem(nvml: dict[str, Any], cuda: dict[str, Any], root: Path, has_gpu: bool) -> str | None:

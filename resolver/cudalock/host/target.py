@@ -40,7 +40,7 @@ def stand_in(here: Host, target: Host) -> Host:
     """This machine, less a GPU whose behaviour would say nothing of the target's."""
     if (target.driver, target.gpus) == (here.driver, here.gpus):
         return here
-    return replace(here, gpus=(), driver_problem=None)
+    return replace(here, gpus=(), driver_problem=None, gpu_obstacle=None)
 
 
 def overlay(host: Host, facts: Facts) -> Host:
@@ -58,6 +58,8 @@ def overlay(host: Host, facts: Facts) -> Host:
         stale |= set(_DRIVER)
     if facts.get("driver") or facts.get("gpus"):
         stale.add("driver_problem")
+    if {"driver", "gpus"} & set(facts) or changes("platform"):
+        stale.add("gpu_obstacle")
     if changes("gpus"):
         stale.add("driver_cuda")
     if facts.get("driver") and host.gpus == ():

@@ -71,6 +71,8 @@ class Host:
     driver_problem: str | None = None
     """Why the driver is unusable, on a host that has or should have a GPU."""
     gpus: tuple[Gpu, ...] | None = None
+    gpu_obstacle: str | None = field(default=None, compare=False)
+    """Why this process can use no GPU just now, though nothing is broken. It is never saved."""
     libraries: tuple[str, ...] | None = None
     """The sonames that the loader can find."""
     toolchains: tuple[Toolchain, ...] | None = None
@@ -96,7 +98,8 @@ class Host:
     @property
     def is_gpu_target(self) -> bool:
         """Whether it has a GPU, working or not, or a driver that implies one."""
-        return bool(self.gpus or self.driver_problem or (self.driver and not self.lacks_gpu))
+        is_implied = (self.driver or self.gpu_obstacle) and not self.lacks_gpu
+        return bool(self.gpus or self.driver_problem or is_implied)
 
     def origin(self, fact: str) -> str:
         if getattr(self, fact) is None:

@@ -50,8 +50,9 @@ def require_target(what: str, choice: CudaChoice | None, host: Host) -> None:
     """Raises `BadInput`."""
     if choice or host.is_gpu_target:
         return
+    lack = host.gpu_obstacle or "no GPU was detected"
     raise BadInput(
-        f"{what} was requested, but no GPU was detected and no target was given",
+        f"{what} was requested, but {lack} and no target was given",
         hints=[
             'to lock for a GPU machine: --driver 535.183.01 --gpu "RTX 4090", or --host FILE'
             " (`cudalock host -o FILE` writes one there)",

@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-import cupy
-
 from .common import MATRIX, SQUARE, check_device, check_values, on_each_gpu
 
 if TYPE_CHECKING:
     from .common import Checks
 
+# A cached kernel would hide missing headers. CuPy reads this as it is imported.
+os.environ["CUPY_CACHE_DIR"] = os.getcwd()
+
+import cupy
+
 
 def checks(plan: dict[str, Any]) -> Checks:
-    os.environ["CUPY_CACHE_DIR"] = os.getcwd()  # A cached kernel would hide missing headers.
     return on_each_gpu("cupy", "matmul", plan["gpus"], cupy.cuda.runtime.getDeviceCount, compare)
 
 

@@ -5,19 +5,21 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
+if TYPE_CHECKING:
+    from .common import Checks
+
+# Before Triton is imported, which torch may do.
+os.environ.pop("TRITON_INTERPRET", None)  # That computes on the CPU, and copies the result.
+os.environ["TRITON_CACHE_DIR"] = os.getcwd()  # A cached launcher would hide a missing compiler.
+
 import torch
 import triton
 import triton.language as tl
 
 from .extension import check, on_each_gpu, operand
 
-if TYPE_CHECKING:
-    from .common import Checks
-
 
 def checks(plan: dict[str, Any]) -> Checks:
-    os.environ.pop("TRITON_INTERPRET", None)  # That computes on the CPU, and copies the result.
-    os.environ["TRITON_CACHE_DIR"] = os.getcwd()  # A cached launcher would hide a missing compiler.
     return on_each_gpu("triton kernel", plan, compare)
 
 
