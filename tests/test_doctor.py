@@ -193,11 +193,65 @@ def test_a_kernel_that_fails_though_reading_saw_nothing(environment, cudalock, f
     assert cudalock("doctor", "--json").codes() == ["gpu-unsupported"]
 
 
-def test_packages_that_have_nothing_to_do_with_gpus_are_not_imported(environment, cudalock):
-    environment(wheel("tool", requires=["gone"], files={"tool/__init__.py": "raise SystemExit"}))
-    result = cudalock("doctor")
+def plain(name, code, **options):
+    return wheel(name, files={f"{name}/__init__.py": code}, **options)
+
+
+@pytest.mark.parametrize(
+    ("code", "error"),
+    [
+        ("import gone", "No module named 'gone'"),
+        (
+            "import torch; torch.cuda; raise ValueError('for no known reason')",
+            "for no known reason",
+        ),
+        ("import os; os.kill(os.getpid(), 9)", "killed by signal 9"),
+    ],
+)
+def test_a_top_level_package_that_does_not_import(environment, cudalock, code, error):
+    environment(torch(), plain("tool", code, requires=["torch"]), plain("zeal", "1 / 0"))
+    result = cudalock("doctor", *TARGET, "--json")
+    found = {cause["package"]: cause["found"] for cause in result.json["causes"]}
+    assert (result.code, error in found["tool"], "division" in found["zeal"]) == (1, True, True)
+    assert error in " ".join(cudalock("doctor", *TARGET).out.split())
+
+
+def test_the_receipt_says_what_was_requested(index, cudalock):
+    index.add("app", requires=["lib", "unused"])
+    index.add("lib")
+    index.publish(plain("unused", "1 / 0"))
+    cudalock("resolve", "app", "lib")
+    cudalock("install")
+    assert cudalock("doctor").code == 0
+    (SITE / "lib/__init__.py").unlink()  # It may be a hard link into a cache.
+    (SITE / "lib/__init__.py").write_text("raise OSError('damaged')")
+    (cause,) = cudalock("doctor", "--json").json["causes"]
+    assert (cause["package"], cause["found"]) == ("lib", "OSError: damaged")
+    for folder in SITE.glob("lib*"):
+        shutil.rmtree(folder)
+    result = cudalock("doctor", "--json")
+    assert (result.code, result.json["fixes"][0]["message"][:12]) == (1, "Put lib back")
+
+
+def test_an_editable_project_that_does_not_import(environment, cudalock):
+    Path("mine.py").write_text("import gone")
+    environment(wheel("mine", files={"_mine.pth": str(Path.cwd())}, own_module=False))
+    assert "No module named 'gone'" in cudalock("doctor", "--json").json["causes"][0]["found"]
+
+
+def test_stray_modules_and_packages_that_dislike_each_other_are_no_fault(environment, cudalock):
+    strays = dict.fromkeys(["tests/__init__.py", "example/__init__.py", "setup.py"], "1 / 0")
+    environment(
+        wheel("py-yam", files={"yam.py": "", "release.py": "1 / 0"}, own_module=False),
+        wheel("pictures", files={"PIC/__init__.py": "", **strays}, own_module=False),
+        wheel("cushion", files={"art.py": "", **strays}, own_module=False),
+        plain("first", ""),
+        plain("second", "import sys; assert 'first' not in sys.modules"),
+    )
+    result = cudalock("doctor", "--json")
+    (imports,) = (stage["checks"] for stage in result.json["stages"] if stage["name"] == "import")
     assert result.code == 0
-    assert "no package uses torch or CUDA" in result.out
+    assert {check["name"] for check in imports} >= {"yam", "PIC", "art", "first", "second"}
 
 
 def test_a_top_level_package_without_gpu_code_is_loaded_if_it_needs_libraries(

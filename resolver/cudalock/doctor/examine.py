@@ -65,16 +65,16 @@ def examine(
     )
     predicted = reading.findings(elsewhere=host.libraries not in (None, here.libraries))
     use_gpu = use_gpu and reading.has_cuda
-    loaded = load(patient, reading, requested, stand_in(here, host), use_gpu, time_limit, report)
+    loaded = load(patient, reading, wanted, stand_in(here, host), use_gpu, time_limit, report)
 
     findings = list(_weighed(predicted, loaded, same_system=host.glibc == here.glibc))
     named = [cause for cause, firm in findings if firm]
     observed = [pair for pair in loaded.failures if not any(_explains(c, pair[0]) for c in named)]
     bystanders = {*reading.importers, *reading.linkers}
     for cause, _ in observed:
-        # A package with no GPU code may fail to import for reasons unrelated to GPUs.
+        # A dependency with no GPU code may have modules that nothing here imports.
         is_unrelated = cause.code is Code.VALIDATION_FAILED and cause.package in bystanders
-        findings.append(Finding(cause, not is_unrelated))
+        findings.append(Finding(cause, cause.found in loaded.import_errors or not is_unrelated))
     findings += (Finding(cause, False) for cause in loaded.run.warnings())
     findings += _replaced(patient, [*reading.compiled, "numpy"])
     outside = [cause for cause, _ in loaded.outside]
@@ -90,6 +90,8 @@ def examine(
     actions += (
         Fix.saying(driver_cure(host.driver_problem or "")) for c in broken[:1] if c not in outside
     )
+    gone = [c for c in causes if c.package in wanted and c.package not in patient.packages]
+    actions += (Fix(f"Put {c.package} back: `cudalock install`") for c in gone if receipt)
     if causes:
         outcome = Outcome.FAILED
     elif loaded.run.obstacle and (not host.is_gpu_target or host.gpus == here.gpus):
@@ -101,7 +103,7 @@ def examine(
         tuple(causes),
         tuple(cause for cause in rest if cause.code is not Code.NOT_CHECKED),
         tuple(dict.fromkeys(actions)),
-        any(cause not in outside and cause not in broken for cause in causes),
+        any(cause not in (*outside, *broken, *gone) for cause in causes),
         request,
         tuple(requested),
         (*reading.compiled, *reading.importers),
@@ -128,8 +130,7 @@ def _replaced(patient: Patient, projects: Sequence[str]) -> Iterator[Finding]:
 
 def _weighed(predicted: list[Finding], loaded: Loaded, *, same_system: bool) -> Iterator[Finding]:
     """What was seen to work outranks a rule, and what was seen to fail confirms a doubt."""
-    stages = {stage.name: stage.status for stage in loaded.run.stages}
-    loads = same_system and "failed" not in (stages["link"], stages["import"])
+    loads = same_system and loaded.stack_loads
     computes = "torch" in loaded.run.proved
     has_stub = any(cause.code is Code.DRIVER_BROKEN for cause, _ in loaded.outside)
     # A host that is too old for torch is too old for what goes with it, which is no news.

@@ -30,6 +30,10 @@ class Loaded:
     """Faults of the machine or its variables, which no other choice of packages would cure."""
     failures: list[tuple[Cause, Fix | None]] = field(default_factory=list)
     """The rest of what failed."""
+    import_errors: set[str] = field(default_factory=set)
+    """Those of the requested packages."""
+    stack_loads: bool = True
+    """Whether every package that reading has judged links and imports."""
 
 
 def load(
@@ -52,6 +56,10 @@ def load(
         {*reading.compiled, *reading.linkers, *nvidia.provider_names()} & set(patient.packages)
     )
     loaded = Loaded(run, [*plan.not_exercised, *runner.unloaded])
+    own = {module for name in asked for module in plan.modules.get(name, ())}
+    failed = [check for stage in run.stages[:2] for check in stage.checks if check.failure]
+    loaded.import_errors = {str(check.failure) for check in failed if check.name in own}
+    loaded.stack_loads = all(check.name in plan.apart for check in failed)
     loaded.outside += shadows.shadows(patient, stack, files)
     stub = _stub(runner, run, variables) if use_gpu else None
     loaded.outside += filter(None, [stub])

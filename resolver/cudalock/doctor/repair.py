@@ -91,7 +91,7 @@ def _names(patient: Patient, found: Examination) -> list[str]:
         *family(),
         *(name for name in found.requested if name in found.stack),
         *(others if len(others) <= _MAX_OTHERS else ()),
-        *(cause.package for cause in found.causes if cause.package in found.stack),
+        *(c.package for c in found.causes if c.package in (*found.stack, *others)),
         *(["numpy"] if has_numpy_fault else ()),
     ]
     return [name for name in dict.fromkeys(names) if name in patient.packages]

@@ -1,10 +1,12 @@
 """What to load, import and run in an environment, worked out from its installed files."""
 
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import Distribution
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -24,6 +26,9 @@ _VERSION_BOUND = re.compile(
 )
 _FRAMEWORKS = {"jax", "tensorflow", "torch", "triton"}
 _INSTALLERS = {"pip", "setuptools", "wheel"}
+_STRAY = re.compile(
+    r"(benchmark|build|conftest|demo|doc|example|sample|script|setup|test|tutorial)s?(\..*)?"
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ class Plan:
     without_gpu: str = "the lock was not made for a GPU"
     """What to say of the GPU stages, unless `use_gpu`."""
     probes: Sequence[KernelProbe] = ()
+    apart: Sequence[str] = ()
+    """Modules that must each import, though not necessarily in one process with the others."""
 
 
 def make_plan(environment: Installed, receipt: Receipt | None) -> Plan:
@@ -60,7 +67,7 @@ def plan_for(
     use_gpu: bool,
     asked: Collection[str] | None = None,
 ) -> Plan:
-    """`requested` is what to import, and `asked` what the user wants, if that is less."""
+    """`requested` is what to import together, and `asked` what the user wants, if that differs."""
     installed = environment.distributions
     # A package that has been uninstalled since is still imported, so that it fails.
     headline = list(dict.fromkeys([*(name for name in family() if name in installed), *requested]))
@@ -75,9 +82,10 @@ def plan_for(
         if name in installed
     }
     loading |= known
+    plain = [name for name in asked or () if name not in headline]
     modules = {
         name: _modules(environment, name) if name in installed else [name.replace("-", "_")]
-        for name in (*headline, *loading)
+        for name in (*headline, *loading, *plain)
     }
     provided = [
         environment.locate(name, path)
@@ -96,9 +104,9 @@ def plan_for(
     ]
     not_exercised = [f"GPU code of {', '.join(unrun)}"] if unrun else []
     not_exercised += (probe.leaves_out for probe in probes if probe.leaves_out)
-    if silent := [name for name in headline if not modules[name]]:
+    if silent := [name for name in (*headline, *plain) if not modules[name]]:
         not_exercised.append(f"{', '.join(silent)}: no module to import")
-    if others := len(set(installed) - set(headline) - probed):
+    if others := len(set(installed) - {*headline, *plain, *probed}):
         not_exercised.append(f"{others} dependencies, except as the requested packages use them")
     return Plan(
         use_gpu=use_gpu,
@@ -109,17 +117,46 @@ def plan_for(
         imports=list(dict.fromkeys(module for name in headline for module in modules[name])),
         not_exercised=not_exercised,
         probes=probes,
+        apart=list(dict.fromkeys(module for name in plain for module in modules[name])),
     )
 
 
 def _modules(environment: Installed, name: str) -> list[str]:
     """Importing a lazy package alone says nothing of whether it works with torch."""
-    modules, installed = environment.modules(name), environment.distributions
+    installed = environment.distributions
+    modules = _without_strays(name, environment.modules(name) or _editable(environment, name))
     with suppress(InvalidVersion):
         lazy = library_roles(name, Version(installed[name].version or "")).lazy
         if lazy and "torch" in installed:
             modules += filter(module_paths(environment.files[name]).__contains__, lazy)
     return modules
+
+
+def _without_strays(name: str, modules: list[str]) -> list[str]:
+    """Wheels ship folders of their repository by mistake, which were never meant to import.
+
+    A module whose name is close to the package's, as `yaml` is to PyYAML, is taken as its own.
+    """
+    squashed = name.replace("-", "")
+    modules = [module for module in modules if not _STRAY.fullmatch(module) or module == name]
+    keys = {module: re.sub(r"[._]", "", module.lower()) for module in modules}
+    return [module for module, key in keys.items() if key in squashed or squashed in key] or modules
+
+
+def _editable(environment: Installed, name: str) -> list[str]:
+    """An editable install lists none of its modules, only a `.pth` file that leads to them."""
+    module, folders = name.replace("-", "_"), []
+    for path in (each for each in environment.files[name] if each.endswith(".pth")):
+        with suppress(OSError):
+            folders += (
+                Path(environment.locate(name, path)).read_text("utf-8", "replace").splitlines()
+            )
+    own = (f"{folder}/{module}{end}" for folder in folders for end in (".py", "/__init__.py"))
+    if any(map(os.path.isfile, own)):
+        return [module]
+    if not any(path.startswith("__editable__") for path in environment.files[name]):
+        return []
+    return (environment.distributions[name].read_text("top_level.txt") or "").split()
 
 
 def _requires(distribution: Distribution | None) -> set[str]:

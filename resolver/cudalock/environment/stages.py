@@ -131,7 +131,7 @@ class Runner:
         own = native.link(variables, ours_first=is_clean) if native else ()
         link = _stage("link", checks + own) if checks or own else Stage("link", skipped=_NO_LIBRARY)
         yield link
-        checks = probe("imports")
+        checks = probe("imports") + self._apart(variables)
         if native and not any(check.failure for check in own):
             checks += native.compute(0, variables, ours_first=is_clean)
         yield _stage("import", checks)
@@ -159,6 +159,19 @@ class Runner:
             kernel = _stage("kernel", checks + own)
             is_idle = kernel.status == "passed" and not (proved or own)
             yield replace(kernel, skipped=_NONE_RAN) if is_idle else kernel
+
+    def _apart(self, variables: Mapping[str, str]) -> tuple[Check, ...]:
+        """One process is quicker, but only a failure in a process of its own counts."""
+
+        def imported(modules: Sequence[str]) -> tuple[Check, ...]:
+            return replace(self, plan=replace(self.plan, imports=list(modules))).probe(
+                variables, "imports"
+            )
+
+        modules = self.plan.apart
+        together = imported(modules) if modules[1:] else ()
+        passed = {check.name: (check,) for check in together if not check.failure}
+        return tuple(c for module in modules for c in passed.get(module) or imported([module]))
 
     def _kernels(
         self, variables: Mapping[str, str], gpus: int, proved: list[str], *, is_clean: bool
