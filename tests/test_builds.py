@@ -22,6 +22,8 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
     if os.environ.get("BREAK"):
         print("kernel.cu(3): error: identifier is undefined")
         raise SystemExit(1)
+    if os.environ.get("WANTS_NVCC") and "CUDA_HOME" not in os.environ:
+        raise OSError("CUDA_HOME environment variable is not set.")
     with zipfile.ZipFile(shutil.copy(NAME, folder), "a") as archive:
         seen = {"torch": os.listdir(os.path.dirname(torch.__path__[0])), **os.environ}
         archive.writestr("seen.json", json.dumps(seen))
@@ -30,7 +32,7 @@ build_editable = build_wheel
 """
 
 
-def extension_files(name="ext"):
+def extension_files(name="ext", script="CUDAExtension()"):
     built = wheel(name, requires=["einops"])
     pyproject = """[build-system]
 requires = ["torch", "tool"]
@@ -43,6 +45,7 @@ backend-path = ["."]
         "pyproject.toml": pyproject,
         "backend.py": f"NAME = {built.filename!r}\n{BACKEND}",
         "csrc/kernel.cu": "",
+        "setup.py": script,
         built.filename: built.data,
     }
 
@@ -242,7 +245,71 @@ def test_install_warns_of_a_compiler_that_this_machine_lacks(index, cudalock, mo
 )
 def test_what_a_setup_script_shows(script, needs_torch):
     Path("setup.py").write_text(f"\ufeff{script}\n", encoding="utf-8", newline="\r\n")
-    assert built_with(Path()) == ({"torch"} if needs_torch else set())
+    assert ("torch" in built_with(Path())) == needs_torch
+
+
+OPT_IN = """
+def make():
+    if torch.cuda.is_available() or os.getenv("FORCE_CUDA", "0") == "1":
+        kind = CUDAExtension
+    else:
+        kind = CppExtension
+    return kind("ext", [])
+if __name__ == "__main__":
+    wanted = os.getenv("EXT_OPS")
+    modules = [make()] if wanted == "True" else []
+"""
+IF_THERE = "if CUDA_HOME is not None:\n CUDAExtension()"
+
+
+@pytest.mark.parametrize(
+    ("script", "tools"),
+    [
+        ("setup(ext_modules=[cpp_extension.CUDAExtension()])", "c++ nvcc"),
+        ("from torch.utils.cpp_extension import CUDAExtension as E\nE()", "c++ nvcc"),
+        ("SKIP = os.getenv('SKIP', 'NO') == 'YES'\nif not SKIP:\n CUDAExtension()", "c++ nvcc"),
+        ("if not IS_HIP_EXTENSION:\n CUDAExtension()", "c++? nvcc"),
+        (f"{OPT_IN}make()", "c++? nvcc"),
+        ("@cache\ndef archs():\n return 1\nCUDAExtension()", "c++ nvcc"),
+        (OPT_IN, ""),
+        (f"os.environ['EXT_OPS'] = decide(){OPT_IN}", "c++? nvcc?"),
+        (f"{OPT_IN}class Build:\n def run(self):\n  make()", "c++? nvcc?"),
+        ("def unused():\n CUDAExtension()", ""),
+        (f"CppExtension()\n{IF_THERE}", "c++ nvcc?"),
+        ("try:\n CUDAExtension()\nexcept OSError:\n pass", "c++? nvcc?"),
+        ("def f():\n if no_gpu():\n  return\n CUDAExtension()\nf()", "c++? nvcc?"),
+        ("def f():\n f()\n CUDAExtension(optional=True)\nf()", "c++? nvcc?"),
+        ("subprocess.run(['cmake'])", "c++? nvcc?"),
+    ],
+)
+def test_how_sure_it_is_that_a_script_compiles(script, tools):
+    Path("setup.py").write_text(f"import torch\n{script}\n")
+    Path("kernel.cu").touch()
+    assert built_with(Path()) == {"torch", "cuda-sources", *tools.split()}
+
+
+def test_code_that_is_compiled_only_on_request_needs_no_compiler(
+    builds, index, cudalock, monkeypatch
+):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    index.publish(sdist("ext", files=extension_files(script=OPT_IN)))
+    assert "missing-toolchain" not in cudalock("resolve", "ext", *TARGET).err
+    assert (cudalock("install", "--ignore-host").code, builds()) == (0, 1)
+
+
+def test_a_build_that_may_need_nvcc_is_tried(builds, toolkit, index, cudalock, monkeypatch):
+    index.publish(sdist("ext", files=extension_files(script=IF_THERE)))
+    assert "may need nvcc 12.x" in cudalock("resolve", "ext", *TARGET).err
+    monkeypatch.setenv("WANTS_NVCC", "1")
+    result = cudalock("install", "--ignore-host", "--json")
+    assert (result.code, result.codes(), builds()) == (1, ["missing-toolchain"], 1)
+    monkeypatch.delenv("WANTS_NVCC")
+    result = cudalock("install", "--ignore-host")
+    assert (result.code, "CUDA sources were not compiled" in result.err) == (0, True)
+    folder = toolkit("12.4")
+    result = cudalock("install", "--ignore-host", "--prefix=other")
+    assert (result.code, "not compiled" in result.err) == (0, False)
+    assert (seen("other")["FORCE_CUDA"], seen("other")["CUDA_HOME"]) == ("1", str(folder))
 
 
 def test_pip_is_told_to_build_against_the_installed_torch(builds, cudalock):

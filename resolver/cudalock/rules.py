@@ -77,7 +77,9 @@ def missing_library(soname: str, host: Host) -> Cause:
     )
 
 
-def missing_tool(tool: Tool, host: Host, *, to_build: bool = False) -> Cause | None:
+def missing_tool(
+    tool: Tool, host: Host, *, to_build: bool = False, is_sure: bool = True
+) -> Cause | None:
     """Of a host that may lack it, only nvcc is worth a word, since most do."""
     name = f"python{host.python.tag}-headers" if tool.name == HEADERS else tool.name
     facts = (fact.partition("=") for fact in host.compilers or ())
@@ -89,7 +91,8 @@ def missing_tool(tool: Tool, host: Host, *, to_build: bool = False) -> Cause | N
     what = f"nvcc {tool.cuda.major}.x" if tool.cuda else _TOOLS.get(tool.name, tool.name)
     cure = compilers.how_to_install(tool, host.distro, host.python.series)
     lack = "the host may lack" if not bad else "the host lacks"
-    problem = f"needs {what} {'to be built' if to_build else 'when it runs'}, which {lack}"
+    verb = "needs" if is_sure else "may need"
+    problem = f"{verb} {what} {'to be built' if to_build else 'when it runs'}, which {lack}"
     return Cause(
         Code.MISSING_TOOLCHAIN,
         f"{problem} ({cure})" if cure else problem,

@@ -19,18 +19,22 @@ from packaging.utils import canonicalize_name
 from cudalock.environment.activation import activated
 from cudalock.environment.carrying import link_folders, source_of
 from cudalock.environment.linking import Installed
-from cudalock.environment.toolkit import matching_toolkit, toolkits_in
-from cudalock.errors import BuildFailed
+from cudalock.environment.toolkit import lacking_tools, matching_toolkit, toolkits_in
+from cudalock.errors import BuildFailed, Incompatible
 from cudalock.facts.compilers import build_variables
 from cudalock.files import cache_dir, file_lock
 from cudalock.host.compilers import nvcc_version
 from cudalock.lock.lockfile import Lock, package_file
+from cudalock.logs.recognise import recognise
+from cudalock.model.causes import Cause, Code
 from cudalock.model.compilers import TORCH, Build
 from cudalock.model.host import Host
 from cudalock.sources.backends import Backend, BackendFailed
 from cudalock.sources.metadata import BadMetadata
 from cudalock.sources.repository import Repository
 from cudalock.sources.uv import Uv, python_in
+
+_OUTPUT_TAIL = 1 << 20
 
 
 class Builder:
@@ -47,7 +51,7 @@ class Builder:
         self._packages = {str(package.name): package for package in lock.pylock.packages}
 
     def install(self, build: Build) -> None:
-        """Raises `NoAnswer`."""
+        """Raises `NoAnswer`, or `Incompatible` if it fails for lack of a compiler."""
         package = self._packages[build.package]
         inherited = activated(self._prefix, os.environ)
         # What the user has set, such as other architectures, stands.
@@ -62,9 +66,14 @@ class Builder:
             wheel = (
                 None if package.directory else next(filter(_is_whole, folder.glob("*.whl")), None)
             )
-            wheel = wheel or self._build(package, variables, folder)
+            wheel = wheel or self._build(build, variables, folder)
             command = ("pip", "install", "--no-deps", "--python", python_in(self._prefix), wheel)
             self._uv.run(f"installing {wheel.name}", *command)
+        if build.cuda and not toolkit:
+            self._report(
+                f"warning: {build.package} was built without an nvcc {build.cuda.major}.x, so its"
+                " CUDA sources were not compiled"
+            )
 
     def _choices(self, build: Build) -> dict[str, str]:
         capabilities = set(build.capabilities)
@@ -106,7 +115,16 @@ class Builder:
         ]
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
-    def _build(self, package: Package, variables: dict[str, str], folder: Path) -> Path:
+    def _lacking(self, build: Build, output: str) -> list[Cause]:
+        """The tools that this machine lacks, if a failed build's output asks for any."""
+        codes = {cause.code for cause in recognise(output[-_OUTPUT_TAIL:], self._here).causes}
+        if codes.isdisjoint({Code.MISSING_TOOLCHAIN, Code.CUDA_MISMATCH, Code.TOOLCHAIN_TOO_OLD}):
+            return []
+        conda = self._prefix if self._lock.conda else None
+        return list(lacking_tools(build, self._lock, self._here, conda).values())
+
+    def _build(self, build: Build, variables: dict[str, str], folder: Path) -> Path:
+        package = self._packages[build.package]
         torch = self._installed.distributions[TORCH].version
         self._report(f"compiling {package.name} against torch {torch}, which may take long")
         source = source_of(package, self._lock, link_folders(self._uv.settings))
@@ -134,10 +152,11 @@ class Builder:
                 raise BuildFailed(f"cannot build {package.name}: {error}") from error
             except BackendFailed as error:
                 (log := folder / "build.log").write_text(error.output, encoding="utf-8")
-                raise BuildFailed(
-                    f"{package.name} did not compile against torch {torch}:\n{_errors(error)}",
-                    hints=[f"`cudalock doctor --log {log}` reads the whole output"],
-                ) from error
+                failed = f"{package.name} did not compile against torch {torch}"
+                hints = [f"`cudalock doctor --log {log}` reads the whole output"]
+                if causes := self._lacking(build, error.output):
+                    raise Incompatible(failed, causes, hints=hints) from error
+                raise BuildFailed(f"{failed}:\n{_errors(error)}", hints=hints) from error
             return Path(shutil.move(wheel, folder / wheel.name))
 
     def _add_tools(self, backend: Backend, excluded: Path, texts: set[str]) -> None:

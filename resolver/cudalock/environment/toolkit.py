@@ -12,7 +12,7 @@ from cudalock.facts.compilers import provider
 from cudalock.facts.toolkits import toolkit_for
 from cudalock.host.compilers import nvcc_version, toolkit_folders
 from cudalock.lock.lockfile import Lock
-from cudalock.model.causes import Code
+from cudalock.model.causes import Cause, Code
 from cudalock.model.compilers import ABSENT, CXX, NVCC, Build, Tool
 from cudalock.model.host import Host
 
@@ -32,28 +32,37 @@ def matching_toolkit(
 
 def check_compilers(lock: Lock, host: Host, prefix: Path | None = None) -> None:
     """`host` is this machine, and `prefix` a conda environment. Raises `Incompatible`."""
-    locked = {package.name for package in lock.pylock.packages}
-    causes = []
-    for build in lock.builds:
-        if lock.allow.covers(Code.MISSING_TOOLCHAIN, build.package):
-            continue
-        for tool in build.tools:
-            seen = host
-            if tool.name == NVCC:
-                is_locked = (wheel := provider(tool)) and wheel.brings in locked
-                if is_locked or matching_toolkit(build, [prefix] if prefix else [], os.environ):
-                    continue
-                seen = replace(host, compilers=(f"{NVCC}={ABSENT}",))
-            elif prefix and (tool.name != CXX or any(prefix.glob("bin/*g++"))):
-                continue
-            if cause := rules.missing_tool(tool, replace(seen, python=lock.python), to_build=True):
-                causes.append(replace(cause, package=build.package, found=_found(tool)))
+    causes = [
+        cause
+        for build in lock.builds
+        if not lock.allow.covers(Code.MISSING_TOOLCHAIN, build.package)
+        for name, cause in lacking_tools(build, lock, host, prefix).items()
+        if name not in build.optional
+    ]
     if causes:
         raise Incompatible(
             f"this host cannot build what {lock.path} needs",
             causes,
             hints=["to try anyway, resolve with --allow missing-toolchain"],
         )
+
+
+def lacking_tools(build: Build, lock: Lock, host: Host, prefix: Path | None) -> dict[str, Cause]:
+    """By name, whether or not the build is sure to need them."""
+    locked = {package.name for package in lock.pylock.packages}
+    causes = {}
+    for tool in build.tools:
+        seen = host
+        if tool.name == NVCC:
+            is_locked = (wheel := provider(tool)) and wheel.brings in locked
+            if is_locked or matching_toolkit(build, [prefix] if prefix else [], os.environ):
+                continue
+            seen = replace(host, compilers=(f"{NVCC}={ABSENT}",))
+        elif prefix and (tool.name != CXX or any(prefix.glob("bin/*g++"))):
+            continue
+        if cause := rules.missing_tool(tool, replace(seen, python=lock.python), to_build=True):
+            causes[tool.name] = replace(cause, package=build.package, found=_found(tool))
+    return causes
 
 
 def toolkits_in(installed: Installed) -> list[Path]:

@@ -8,10 +8,15 @@ from typing import Any, Self
 from cudalock.model.cuda import Capability, CudaVersion
 
 CC, CXX, HEADERS, NVCC, PTXAS = "cc", "c++", "python-headers", "nvcc", "ptxas"
-TORCH = "torch"
+TORCH, CUDA_SOURCES = "torch", "cuda-sources"
 """Among what a source distribution is built with."""
 ABSENT = "no"
 _FACT = r"(cc|c\+\+|python3\.\d+t?-headers)=(yes|no)|nvcc=(no|\d\d?\.\d\d?)"
+
+
+def perhaps(tool: str) -> str:
+    """Among what a source distribution is built with, a tool that it may do without."""
+    return f"{tool}?"
 
 
 def parse_fact(text: str) -> str:
@@ -43,8 +48,10 @@ class Build:
 
     package: str
     cuda: CudaVersion | None
-    """torch's, if nvcc is needed."""
+    """torch's, if it has CUDA sources."""
     capabilities: tuple[Capability, ...]
+    optional: tuple[str, ...] = ()
+    """The tools that it is not sure to need. It is given them if they are there."""
 
     @property
     def tools(self) -> list[Tool]:
@@ -52,7 +59,8 @@ class Build:
 
     def to_table(self) -> dict[str, Any]:
         gpu = {"cuda": str(self.cuda), "capabilities": list(map(str, self.capabilities))}
-        return {"package": self.package, **(gpu if self.cuda else {})}
+        optional = {"optional": list(self.optional)} if self.optional else {}
+        return {"package": self.package, **(gpu if self.cuda else {}), **optional}
 
     @classmethod
     def from_table(cls, table: Mapping[str, Any]) -> Self:
@@ -60,4 +68,5 @@ class Build:
             str(table["package"]),
             CudaVersion.parse(table["cuda"]) if "cuda" in table else None,
             tuple(map(Capability.parse, table.get("capabilities", ()))),
+            tuple(map(str, table.get("optional", ()))),
         )

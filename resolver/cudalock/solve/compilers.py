@@ -1,13 +1,24 @@
 """The tools that a solution compiles with, and the wheels that provide some of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 
 from cudalock import rules
 from cudalock.facts import compilers as facts
 from cudalock.facts.compilers import Provider
 from cudalock.model.causes import Cause, Code
-from cudalock.model.compilers import CC, CXX, HEADERS, NVCC, PTXAS, TORCH, Build, Tool
+from cudalock.model.compilers import (
+    CC,
+    CUDA_SOURCES,
+    CXX,
+    HEADERS,
+    NVCC,
+    PTXAS,
+    TORCH,
+    Build,
+    Tool,
+    perhaps,
+)
 from cudalock.model.cuda import Capability, CudaVersion
 from cudalock.model.needs import Needs
 from cudalock.solve.catalog import Catalog
@@ -26,6 +37,12 @@ class _Want:
     variable: str = ""
     """What leads the package to a provider."""
     is_to_build: bool = False
+    is_sure: bool = True
+
+
+def _with_companions(compilers: Set[str]) -> set[str]:
+    """Any extension also takes a C++ compiler and Python's headers."""
+    return {*compilers, CXX, HEADERS} if compilers else set()
 
 
 class Tooling:
@@ -36,11 +53,13 @@ class Tooling:
         torch = self._releases.get(TORCH)
         stamp = catalog.builds.stamp(torch) if torch and catalog.gpu.use_gpu else None
         self._cuda = stamp.cuda if stamp else None
-        self.builds = list(self._builds()) if torch else []
+        builds = dict(self._builds()) if torch else {}
+        self.builds = list(builds)
         wants = [
-            _Want(build.package, tool, "read: its source", is_to_build=True)
-            for build in self.builds
+            _Want(build.package, tool, "read: its source", is_to_build=True, is_sure=is_sure)
+            for build, possible in builds.items()
             for tool in build.tools
+            if (is_sure := tool.name not in build.optional) or tool.name in possible
         ]
         if self._host.is_linux and catalog.gpu.use_gpu:
             wants += (want for release in self._own_releases() for want in self._to_run(release))
@@ -74,7 +93,9 @@ class Tooling:
                 )
                 cause: Cause | None = Cause(Code.MISSING_TOOLCHAIN, problem)
             else:
-                cause = rules.missing_tool(want.tool, self._host, to_build=want.is_to_build)
+                cause = rules.missing_tool(
+                    want.tool, self._host, to_build=want.is_to_build, is_sure=want.is_sure
+                )
             if cause:
                 release = self._releases.get(want.package)
                 version = str(release.version) if release else ""
@@ -94,15 +115,20 @@ class Tooling:
         """conda sees to the needs of its own packages."""
         return [r for _, r in sorted(self._releases.items()) if not isinstance(r, Recorded)]
 
-    def _builds(self) -> Iterator[Build]:
+    def _builds(self) -> Iterator[tuple[Build, set[str]]]:
+        """Each with the tools that it may need. It leaves the rest alone unless it is told to."""
         sources = (release for release in self._own_releases() if not release.file.is_wheel)
         tools = {release.name: self._catalog.metadata(release).built_with for release in sources}
         if project := self._catalog.policy.request.project:
             tools[project.name] = project.built_with
         for name, own in sorted(tools.items()):
             if TORCH in own:
-                cuda = self._cuda if NVCC in own else None
-                yield Build(name, cuda, self._capabilities() if cuda else ())
+                cuda = self._cuda if CUDA_SOURCES in own else None
+                build = Build(name, cuda, self._capabilities() if cuda else ())
+                sure = _with_companions(own & {CXX, NVCC} if cuda else own & {CXX})
+                possible = {t for t in (CXX, NVCC) if perhaps(t) in own and (cuda or t == CXX)}
+                optional = tuple(tool.name for tool in build.tools if tool.name not in sure)
+                yield replace(build, optional=optional), _with_companions(possible)
 
     def _capabilities(self) -> tuple[Capability, ...]:
         """The target's, or where those are unknown all that torch has kernels for."""

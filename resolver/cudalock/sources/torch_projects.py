@@ -9,19 +9,38 @@ from warnings import catch_warnings
 from packaging.requirements import Requirement
 
 from cudalock.files import parse_toml
-from cudalock.model.compilers import NVCC, TORCH
+from cudalock.model.compilers import CUDA_SOURCES, CXX, NVCC, TORCH, perhaps
+from cudalock.sources.setup_scripts import Chance, extensions_made
 
 _MAX_SCRIPT_BYTES = 1 << 20
+# What holds when `environment/building.py` builds against a CUDA torch.
+_FOR_CUDA = {
+    "FORCE_CUDA": "1",
+    "torch.version.hip": None,
+    "torch.utils.cpp_extension.IS_HIP_EXTENSION": False,
+}
 
 
 def built_with(project: Path) -> frozenset[str]:
-    """`TORCH` if its build needs that, and then `NVCC` too if it has CUDA code."""
-    if not (_requires_torch(project) or _imports_torch(project)):
+    """Nothing, unless its build needs `TORCH`.
+
+    Then also `CUDA_SOURCES` if it has any, and each of `CXX` and `NVCC` that it is sure to run, or
+    `perhaps` each that it might. basicsr has CUDA sources, and compiles nothing unless told to.
+    """
+    script = _script(project)
+    if not (_requires_torch(project) or _imports_torch(script)):
         return frozenset()
     # A user's folder may hold environments, in which other packages have CUDA code.
     folders = [p for p in project.iterdir() if p.is_dir() and not _is_apart(p)]
     has_cuda = any(project.glob("*.cu")) or any(any(each.rglob("*.cu")) for each in folders)
-    return frozenset({TORCH, NVCC} if has_cuda else {TORCH})
+    # A script that names no extension may leave the compiling to CMake or the like.
+    chances = {CXX: max(extensions_made(script, {}).values(), default=Chance.MAYBE)}
+    if has_cuda:
+        made = extensions_made(script, _FOR_CUDA)
+        other = min(max(made.values(), default=Chance.MAYBE), Chance.MAYBE)
+        chances[NVCC] = made.get("CUDAExtension", other)
+    tools = (t if c is Chance.SURELY else perhaps(t) for t, c in chances.items() if c)
+    return frozenset({TORCH, *tools, *([CUDA_SOURCES] if has_cuda else [])})
 
 
 def _is_apart(folder: Path) -> bool:
@@ -37,13 +56,19 @@ def _requires_torch(project: Path) -> bool:
     return False
 
 
-def _imports_torch(project: Path) -> bool:
+def _script(project: Path) -> ast.Module:
     with (
         suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError),
         catch_warnings(action="ignore"),
         (project / "setup.py").open("rb") as script,
     ):
-        return TORCH in _needed_imports(ast.parse(script.read(_MAX_SCRIPT_BYTES)))
+        return ast.parse(script.read(_MAX_SCRIPT_BYTES))
+    return ast.Module([], [])
+
+
+def _imports_torch(script: ast.Module) -> bool:
+    with suppress(RecursionError):
+        return TORCH in _needed_imports(script)
     return False
 
 
