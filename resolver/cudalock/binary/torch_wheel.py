@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from cudalock.binary.members import Archive, read_member
 from cudalock.model import symbols
 from cudalock.model.contents import NativeLibrary
-from cudalock.model.cuda import CudaVersion, bulk
+from cudalock.model.cuda import CudaVersion, bulk, other_accelerator
 from cudalock.model.needs import Needs, TorchBuild
 
 _LIBRARY = re.compile(r"torch/lib/([^/]+\.so)(\.[0-9.]+)?")
@@ -23,9 +23,11 @@ class Stamp:
     """What a member of the torch family says of its own build."""
 
     cuda: CudaVersion | None
+    accelerator: str = ""
+    """Another maker's, such as `ROCm 6.2`. Such a build is neither a CUDA nor a CPU build."""
 
     def __str__(self) -> str:
-        return f"CUDA {self.cuda}" if self.cuda else "the CPU alone"
+        return f"CUDA {self.cuda}" if self.cuda else self.accelerator or "the CPU alone"
 
 
 def read_stamp(wheel: Archive, package: str) -> Stamp | None:
@@ -37,6 +39,8 @@ def read_stamp(wheel: Archive, package: str) -> Stamp | None:
         text = member.read(65536).decode(errors="replace")
     if match := re.search(r"^cuda\b[^=\n]*= *['\"](\d+\.\d+)", text, re.MULTILINE):
         return Stamp(CudaVersion.parse(match[1]))
+    if match := re.search(r"^(hip|xpu)\b[^=\n]*= *['\"](\d[\d.]*)", text, re.MULTILINE):
+        return Stamp(None, other_accelerator(match[1].replace("hip", "rocm") + match[2]))
     if match := re.search(r"^__version__\b[^=\n]*= *['\"][^+\n]+\+(cu\d+|cpu)", text, re.MULTILINE):
         return Stamp(CudaVersion.of_variant(match[1]))
     return Stamp(None) if re.search(r"^cuda\b[^=\n]*= *None", text, re.MULTILINE) else None

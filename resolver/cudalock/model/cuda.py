@@ -42,6 +42,13 @@ def is_variant(label: str) -> bool:
     return label == "cpu" or CudaVersion.of_variant(label) is not None
 
 
+def other_accelerator(label: str) -> str:
+    """`ROCm 6.2` or `XPU` for a local version such as `rocm6.2` or `xpu`, and otherwise nothing."""
+    if match := re.search(r"(?:^|\.)rocm(\d+\.\d+)?", label):
+        return f"ROCm {match[1] or ''}".strip()
+    return "XPU" if re.search(r"(?:^|\.)xpu", label) else ""
+
+
 class Capability(_MajorMinor):
     """A GPU's compute capability, such as 8.9."""
 

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from cudalock.binary.torch_wheel import Stamp
 from cudalock.facts import torch
-from cudalock.model.cuda import CudaVersion, is_variant
+from cudalock.model.cuda import CudaVersion, is_variant, other_accelerator
 from cudalock.model.host import Host
 from cudalock.model.needs import Needs, TorchBuild
 from cudalock.solve.provided import Provided
@@ -90,6 +90,8 @@ class Builds:
         label = release.version.local or ""
         if is_variant(label):
             return Stamp(CudaVersion.of_variant(label))
+        if accelerator := other_accelerator(label):
+            return Stamp(None, accelerator)
         if release.name == "torch" and (shipped := self._shipped(release)):
             return Stamp(shipped.needs.cuda)
         if release.verdict.causes or not release.file.is_wheel:

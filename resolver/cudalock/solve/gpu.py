@@ -1,7 +1,11 @@
 """The host as a constraint on GPU packages."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from functools import cache
+from urllib.parse import unquote
+
+from packaging.requirements import Requirement
 
 from cudalock import rules
 from cudalock.binary.torch_wheel import Stamp
@@ -11,7 +15,7 @@ from cudalock.facts.packages import library_needs
 from cudalock.facts.publishers import Label, publishers
 from cudalock.model.causes import Code, Verdict
 from cudalock.model.conda import CondaRequirement, cuda_in_build
-from cudalock.model.cuda import CudaVersion, is_variant
+from cudalock.model.cuda import CudaVersion, is_variant, other_accelerator
 from cudalock.model.ecosystems import LIBTORCH, is_foreign, key_name
 from cudalock.model.host import Host
 from cudalock.model.needs import Needs
@@ -35,7 +39,19 @@ def cuda_choice(request: Request, host: Host) -> CudaChoice | None:
                 label = specifier.version.partition("+")[2]
                 if specifier.operator != "!=" and is_variant(label):
                     return CudaChoice.parse(label)
+            if _named_accelerators([requirement]):
+                return CudaChoice()
     return CudaChoice() if host.platform.startswith("macos") else None
+
+
+def _named_accelerators(requirements: Iterable[Requirement]) -> set[str]:
+    """Of `ROCm` and `XPU`, those of which a build is pinned, or named by its file."""
+    texts = []
+    for each in requirements:
+        texts += [clause.version for clause in each.specifier if clause.operator != "!="]
+        texts.append(unquote(each.url or "").rpartition("/")[2])
+    labels = (label for text in texts for label in re.findall(r"\+([\w.]+)", text.lower()))
+    return {other_accelerator(label).partition(" ")[0] for label in labels} - {""}
 
 
 def _conda_choice(requirement: CondaRequirement) -> CudaChoice | None:
@@ -67,6 +83,7 @@ class GpuConstraints:
         self._builds = builds
         self._allow = request.allow
         self.choice = cuda_choice(request, host)
+        self._accelerators = _named_accelerators((*request.requirements, *request.constraints))
         self._ceiling = rules.ceiling(host)
         self.use_gpu = not (self.choice and self.choice.is_cpu)
         self.verdict = cache(self._verdict)
@@ -99,6 +116,8 @@ class GpuConstraints:
     def rank(self, stamp: Stamp | None) -> tuple[int, tuple[int, int]]:
         """Lowest best: the newest CUDA that the driver fully supports leads."""
         cuda = stamp.cuda if stamp else None
+        if stamp and stamp.accelerator:
+            return 3, (0, 0)
         if not self.use_gpu:
             return 0 if stamp and not cuda else 1, (0, 0)
         if cuda is None:
@@ -112,7 +131,24 @@ class GpuConstraints:
             return self._torch_verdict(release)
         needs = library_needs(release.name, release.version)
         verdict = self._judge(release, needs) if needs else Verdict()
+        if accelerator := other_accelerator(release.version.local or ""):
+            verdict |= self._accelerator_verdict(release, accelerator).allowing(
+                self._allow, release.name
+            )
         return verdict | self._label_verdict(release, release.label) if release.label else verdict
+
+    def _accelerator_verdict(self, release: Release, accelerator: str) -> Verdict:
+        """A build for another maker's GPUs is taken only if the user has asked for one."""
+        is_named = release.direct or release.file.is_installed
+        is_named |= accelerator.partition(" ")[0] in self._accelerators
+        if self.use_gpu and (release.name in torch.family() or not is_named):
+            problem = f"is built for {accelerator}, and not for CUDA"
+        elif not is_named:
+            problem = f"is built for {accelerator}, and is taken only if you pin or name it"
+        else:
+            problem = f"is built for {accelerator}, whose GPUs and drivers were not checked"
+            return Verdict(warnings=(release.cause(Code.NOT_CHECKED, problem),))
+        return Verdict((release.cause(Code.CUDA_MISMATCH, problem),))
 
     def _label_verdict(self, release: Release, label: Label) -> Verdict:
         if not (self.use_gpu and release.file.is_published):
@@ -155,6 +191,8 @@ class GpuConstraints:
         require_target(what, self.choice, self._host)
 
     def choice_verdict(self, release: Release, stamp: Stamp) -> Verdict:
+        if stamp.accelerator:
+            return self._accelerator_verdict(release, stamp.accelerator)
         if not self.use_gpu:
             problem = "is a CUDA build, which runs on the CPU too but is far larger"
             warnings = (release.cause(Code.LAST_RESORT, problem),) if stamp.cuda else ()
