@@ -245,6 +245,11 @@ def test_stray_modules_and_packages_that_dislike_each_other_are_no_fault(environ
         wheel("py-yam", files={"yam.py": "", "release.py": "1 / 0"}, own_module=False),
         wheel("pictures", files={"PIC/__init__.py": "", **strays}, own_module=False),
         wheel("cushion", files={"art.py": "", **strays}, own_module=False),
+        wheel(
+            "ns-store",
+            files={"ns/store/__init__.py": "", "ns/_store/__init__.py": "1 / 0"},
+            own_module=False,
+        ),
         plain("first", ""),
         plain("second", "import sys; assert 'first' not in sys.modules"),
     )

@@ -139,6 +139,8 @@ def _without_strays(name: str, modules: list[str]) -> list[str]:
     """
     squashed = name.replace("-", "")
     modules = [module for module in modules if not _STRAY.fullmatch(module) or module == name]
+    # google-cloud-storage has `google.cloud._storage` too, which imports only with an extra.
+    modules = [module for module in modules if "._" not in module] or modules
     keys = {module: re.sub(r"[._]", "", module.lower()) for module in modules}
     return [module for module, key in keys.items() if key in squashed or squashed in key] or modules
 
