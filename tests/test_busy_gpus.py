@@ -167,3 +167,10 @@ def test_slurm_does_not_excuse_a_broken_driver(job, cudalock, fake_driver, monke
     fake_driver(INIT_ERROR=100)
     monkeypatch.setenv("SLURM_JOB_GPUS", "0")
     assert "does not start" in cudalock("host", "--json").json["driver_problem"]
+
+
+def test_a_busy_nodes_listing_can_be_read_back(cudalock, fake_driver):
+    fake_driver(INIT_ERROR=46)
+    Path("nodes.json").write_text(cudalock("host", "--json").out)
+    host = cudalock("host", "--from=nodes.json", "--json").json
+    assert (host["driver"], "gpu_obstacle" in host) == ("535.183.01", False)

@@ -83,7 +83,9 @@ class GpuConstraints:
         self._builds = builds
         self._allow = request.allow
         self.choice = cuda_choice(request, host)
-        self._accelerators = _named_accelerators((*request.requirements, *request.constraints))
+        stated = (*request.requirements, *request.constraints)
+        self._accelerators = _named_accelerators(stated)
+        self._pins = {(key_name(r.name), str(clause)) for r in stated for clause in r.specifier}
         self._ceiling = rules.ceiling(host)
         self.use_gpu = not (self.choice and self.choice.is_cpu)
         self.verdict = cache(self._verdict)
@@ -141,6 +143,9 @@ class GpuConstraints:
         """A build for another maker's GPUs is taken only if the user has asked for one."""
         is_named = release.direct or release.file.is_installed
         is_named |= accelerator.partition(" ")[0] in self._accelerators
+        # AMD has builds such as `+gitfc14c65`, whose label does not say what they are for.
+        if release.version.local:
+            is_named |= (release.name, f"=={release.version}") in self._pins
         if self.use_gpu and (release.name in torch.family() or not is_named):
             problem = f"is built for {accelerator}, and not for CUDA"
         elif not is_named:
