@@ -54,3 +54,10 @@ def test_so_does_a_file(label, cudalock):
 def test_a_pin_does_not_pass_for_cuda(label, cudalock):
     result = cudalock("resolve", f"torch==2.5.1+{label}", "--cuda=12.4", *TARGET, "--json")
     assert result.codes() == ["cuda-mismatch"]
+
+
+def test_a_build_that_only_its_version_file_gives_away(index, cudalock):
+    index.add("torch", "2.5.1+cpu")
+    index.add("torch", "2.6.0+gitabc", files={"torch/version.py": "cuda = None\nhip = '6.2.41'\n"})
+    assert cudalock("resolve", "torch", "--cuda=cpu").pins == {"torch": "2.5.1+cpu"}
+    assert cudalock("resolve", "torch==2.6.0+gitabc", "--cuda=cpu").code == 0

@@ -113,7 +113,8 @@ class Lock:
             found = rules.judge(entry.package, entry.version, entry.needs, host, use_gpu=use_gpu)
             if use_gpu and entry.needs.cuda and host.lacks_gpu:
                 problem = "needs an NVIDIA GPU and its driver"
-                cause = Cause(Code.DRIVER_BROKEN, problem, entry.package, entry.version, "no GPU")
+                lack = host.gpu_obstacle or "no GPU"
+                cause = Cause(Code.DRIVER_BROKEN, problem, entry.package, entry.version, lack)
                 found |= Verdict((cause,))
             tools = entry.needs.compilers if use_gpu and host.compilers else ()
             lacks = (rules.missing_tool(tool, replace(host, python=self.python)) for tool in tools)

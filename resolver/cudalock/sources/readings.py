@@ -38,12 +38,14 @@ class Readings:
 
         def read(wheel: Archive) -> str:
             stamp = read_stamp(wheel, package)
-            return str(stamp.cuda or "cpu") if stamp else "unknown"
+            return str(stamp.cuda or stamp.accelerator or "cpu") if stamp else "unknown"
 
-        text = self._read("stamps", file, read, costly=False)
+        text = self._read("stamps-2", file, read, costly=False)
         if text == "unknown":
             return None
-        return Stamp(None if text == "cpu" else CudaVersion.parse(text))
+        if text[0].isdigit():
+            return Stamp(CudaVersion.parse(text))
+        return Stamp(None, "" if text == "cpu" else text)
 
     def library_files(self, file: DistFile) -> list[str]:
         """The paths of its native libraries, from its directory alone."""

@@ -152,7 +152,7 @@ class Repository:
             return fields(text)
 
         def load() -> Metadata:
-            kind = "metadata" if file.is_wheel else f"sdist-metadata-{python.series}"
+            kind = "metadata" if file.is_wheel else f"sdist-metadata-2-{python.series}"
             return Metadata.of(self.remember(kind, file, read))
 
         metadata: Metadata = self._once.get(("parsed", file.url), load)
