@@ -8,11 +8,12 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from cudalock.errors import Incompatible, NoAnswer
+from cudalock.solve.attempt import prepared
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.complete import Failure, complete_search, straight_search
-from cudalock.solve.graph import Order
-from cudalock.solve.quick import quick_search
 from cudalock.solve.resolve import resolve
+from cudalock.solve.search.complete import complete_search, straight_search
+from cudalock.solve.search.quick import quick_search
+from cudalock.solve.solution import Proof
 from support.universes import HOST, MemoryRepository, all_solutions, cases, is_solution, request_for
 
 
@@ -42,8 +43,8 @@ def test_an_answer_is_found_exactly_when_there_is_one(case):
 def test_the_complete_search_alone_agrees_with_brute_force(case):
     universe, roots = case
     catalog = Catalog(request_for(roots), HOST, MemoryRepository(universe))
-    outcome = complete_search(catalog, catalog.roots, Order())
-    if isinstance(outcome, Failure):
+    outcome = complete_search(prepared(catalog)[0])
+    if isinstance(outcome, Proof):
         assert next(all_solutions(universe, roots), None) is None
     else:
         pins = {name: str(release.version) for name, release in outcome.releases.items()}
@@ -57,7 +58,7 @@ def plain(requires=()):
 def test_a_chain_deeper_than_the_stack_is_searched():
     universe = {f"p{n}": {"1": plain([f"p{n + 1}"])} for n in range(1100)} | {"p1100": {}}
     catalog = Catalog(request_for(["p0"]), HOST, MemoryRepository(universe))
-    failure = complete_search(catalog, catalog.roots, Order())
+    failure = complete_search(prepared(catalog)[0])
     assert [end.key.name for end in failure.dead_ends] == ["p1100"]
 
 
@@ -68,7 +69,7 @@ def test_a_search_that_would_not_end_stops_with_no_answer():
     universe |= {f"h{h}": {str(p): plain() for p in pigeons} for h in range(7)}
     catalog = Catalog(request_for(f"p{p}" for p in pigeons), HOST, MemoryRepository(universe))
     with pytest.raises(NoAnswer, match=r"gave up after trying 500 releases, mostly of p\d"):
-        complete_search(catalog, catalog.roots, Order(), max_steps=500)
+        complete_search(prepared(catalog)[0], max_steps=500)
 
 
 def test_a_release_that_cannot_work_is_tried_only_once():
@@ -80,7 +81,7 @@ def test_a_release_that_cannot_work_is_tried_only_once():
         "http": {"1": plain(), "2": plain()},
     }
     catalog = Catalog(request_for(["sdk", "http<2"]), HOST, MemoryRepository(universe))
-    solution = complete_search(catalog, catalog.roots, Order(), max_steps=350)
+    solution = complete_search(prepared(catalog)[0], max_steps=350)
     assert {str(release.version) for release in solution.releases.values()} == {"1"}
 
 
@@ -89,8 +90,8 @@ def test_a_release_that_cannot_work_is_tried_only_once():
 def test_the_straight_search_gives_resolvelibs_answer_or_none(case):
     universe, roots = case
     catalog = Catalog(request_for(roots), HOST, MemoryRepository(universe))
-    straight = straight_search(catalog, catalog.roots, Order())
-    quick = quick_search(catalog, catalog.roots, Order())
+    straight = straight_search(prepared(catalog)[0])
+    quick = quick_search(prepared(catalog)[0])
     assert not (straight and quick) or straight.pins == quick.pins
 
 

@@ -66,13 +66,13 @@ def where_to_get(soname: str, host: Host) -> str:
     return f"{wheels} has it" if wheels else how_to_install(soname, host.distro)
 
 
-def missing_library(soname: str, host: Host) -> Cause:
+def missing_library(soname: str, host: Host, *, is_sure: bool = True) -> Cause:
     """For a soname that no package in the lock has, and that the host lacks or may lack."""
     where = "which neither the lock nor the host has" if host.libraries else "from the host"
-    cure = where_to_get(soname, host)
+    cure, needs = where_to_get(soname, host), _needs(is_sure=is_sure)
     return Cause(
         Code.MISSING_LIBRARY,
-        f"needs {soname}{',' if host.libraries else ''} {where}{f' ({cure})' if cure else ''}",
+        f"{needs} {soname}{',' if host.libraries else ''} {where}{f' ({cure})' if cure else ''}",
         needed=soname,
     )
 
@@ -91,7 +91,7 @@ def missing_tool(
     what = f"nvcc {tool.cuda.major}.x" if tool.cuda else _TOOLS.get(tool.name, tool.name)
     cure = compilers.how_to_install(tool, host.distro, host.python.series)
     lack = "the host may lack" if not bad else "the host lacks"
-    verb = "needs" if is_sure else "may need"
+    verb = _needs(is_sure=is_sure)
     problem = f"{verb} {what} {'to be built' if to_build else 'when it runs'}, which {lack}"
     return Cause(
         Code.MISSING_TOOLCHAIN,
@@ -99,6 +99,10 @@ def missing_tool(
         found=f"{name} {bad}" if bad and bad != ABSENT else "",
         needed=what,
     )
+
+
+def _needs(*, is_sure: bool) -> str:
+    return "needs" if is_sure else "may need"
 
 
 def _judge_fleet(package: str, version: str, needs: Needs, fleet: Host, use_gpu: bool) -> Verdict:
@@ -213,6 +217,7 @@ def _no_kernels(gpu: Gpu, capabilities: str) -> Cause:
         f"has no kernels for compute capability {gpu.capability}",
         found=str(gpu),
         needed=f"a GPU that runs code for {capabilities}",
+        capability=gpu.capability,
     )
 
 
@@ -234,8 +239,11 @@ def _can_jit(kernels: Kernels, gpu: Capability, cuda: CudaVersion | None) -> boo
 
 
 def _system_causes(needs: Needs, host: Host) -> Iterator[Cause]:
+    verb = _needs(is_sure=not needs.inferred)
     if needs.glibc and host.musl:
-        yield Cause(Code.GLIBC_TOO_OLD, "needs glibc", found="musl", needed=f"glibc {needs.glibc}")
+        yield Cause(
+            Code.GLIBC_TOO_OLD, f"{verb} glibc", found="musl", needed=f"glibc {needs.glibc}"
+        )
     for code, label, needed, found in (
         (Code.GLIBC_TOO_OLD, "glibc ", needs.glibc, host.glibc),
         (Code.LIBSTDCXX_TOO_OLD, "libstdc++ with GLIBCXX_", needs.glibcxx, host.glibcxx),
@@ -243,7 +251,7 @@ def _system_causes(needs: Needs, host: Host) -> Iterator[Cause]:
     ):
         if needed and found and found < needed:
             wanted = f"{label}{needed} or newer"
-            yield Cause(code, f"needs {wanted}", found=f"{label}{found}", needed=wanted)
+            yield Cause(code, f"{verb} {wanted}", found=f"{label}{found}", needed=wanted)
             if code is Code.LIBSTDCXX_TOO_OLD:  # Its two series advance together.
                 break
     for floor in needs.toolchains:
@@ -251,14 +259,14 @@ def _system_causes(needs: Needs, host: Host) -> Iterator[Cause]:
             if own.name == floor.name and not own.reaches(floor):
                 wanted = f"{floor.name} {floor.version} or newer"
                 has = f"{own.name} {own.version}"
-                yield Cause(Code.TOOLCHAIN_TOO_OLD, f"needs {wanted}", found=has, needed=wanted)
+                yield Cause(Code.TOOLCHAIN_TOO_OLD, f"{verb} {wanted}", found=has, needed=wanted)
     for soname in needs.libraries:
         if host.libraries and soname not in host.libraries:
-            yield missing_library(soname, host)
+            yield missing_library(soname, host, is_sure=not needs.inferred)
     if needs.executable_stack and host.glibc and host.glibc >= _REFUSES_EXECUTABLE_STACK:
         yield Cause(
             Code.EXECUTABLE_STACK,
-            f"needs an executable stack, which glibc {_REFUSES_EXECUTABLE_STACK} and newer refuse",
+            f"{verb} an executable stack, which glibc {_REFUSES_EXECUTABLE_STACK} and newer refuse",
             found=f"glibc {host.glibc}",
             needed=f"glibc older than {_REFUSES_EXECUTABLE_STACK}",
         )

@@ -1,5 +1,6 @@
 """`cudalock explain`."""
 
+import time
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,7 +17,7 @@ from cudalock.cli.request import named, request_and_host
 from cudalock.cli.stack import stack_json, stack_lines
 from cudalock.errors import BadInput, Incompatible
 from cudalock.explain.problem import Problem
-from cudalock.explain.refusal import conda_fixes, resolve_or_explain
+from cudalock.explain.refusal import TIME_LIMIT, conda_fixes, resolve_or_explain
 from cudalock.explain.suspects import false_suspects
 from cudalock.files import cache_dir
 from cudalock.model.causes import Cause, Code, Fix
@@ -50,18 +51,26 @@ def _explain(options: Namespace, output: Output) -> int:
     are_foreign = all(is_foreign(each.name) for each in request.requirements)
     request = replace(request, facts_only=are_foreign and not request.conda)
     asked = some(request.texts, MAX_NAMED)
+    said: list[Incompatible] = []
+
+    def refuse(refusal: Incompatible) -> None:
+        if not (said or output.as_json):
+            with output.pause():
+                output.prose(f"Cannot work: {asked}", "bold red")
+        said.append(refusal)
+
     try:
         with (
             output.progress("resolving") as report,
             Repository(settings, cache_dir(), report) as repository,
         ):
             request = named(request, host, repository)
-            resolution = resolve_or_explain(request, host, repository)
+            resolution = resolve_or_explain(request, host, repository, refuse)
             fixes = _newer_from_conda(Problem(request, host), resolution, repository)
     except Incompatible as refusal:
         if output.as_json:
             raise
-        output.prose(f"Cannot work: {asked}", "bold red")
+        refuse(refusal)
         output.refusal(refusal)
         return refusal.exit_code
     if resolution.foreign.obstacle:
@@ -84,7 +93,8 @@ def _explain(options: Namespace, output: Output) -> int:
 def _newer_from_conda(problem: Problem, wheels: Resolution, repository: Repository) -> list[Fix]:
     """For wheels that an old system holds back."""
     held = [each for each in wheels.held_back if each.is_of_system and not is_foreign(each.name)]
-    offers = conda_fixes(problem, [each.name for each in held], repository)[0] if held else []
+    names, deadline = [each.name for each in held], time.monotonic() + TIME_LIMIT
+    offers = conda_fixes(problem, names, repository, deadline)[0] if held else []
     return [
         fix
         for fix, resolution in offers

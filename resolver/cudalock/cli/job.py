@@ -68,9 +68,14 @@ class Job:
                 repository.indexes.homes = homes_in(self.old, self.options.output)
                 yield repository
         except CudalockError as error:
-            if target:
-                error.args = (f"target {self.options.target}: {error}",)
+            error.args = (self._placed(error),)
             raise
+
+    def announce(self, error: CudalockError) -> None:
+        self._output.announce(self._placed(error))
+
+    def _placed(self, error: CudalockError) -> str:
+        return f"target {self.options.target}: {error}" if self.options.target else str(error)
 
 
 def _replaced(options: Namespace, output: Output) -> Lock | Pylock | None:

@@ -22,6 +22,7 @@ from cudalock.urls import public, without_credentials
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.status import Status
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -61,6 +62,8 @@ class Output:
         self.has_own_python = False
         """Whether conda chooses the Python, so that the host's does not matter."""
         self._stdout, self._stderr = _Stream(sys.stdout), _Stream(sys.stderr)
+        self._status: Status | None = None
+        self._announced = ""
 
     def line(self, text: str, style: str = "") -> None:
         self._stdout.print(_safe(text), style)
@@ -89,7 +92,28 @@ class Output:
         from rich.text import Text
 
         with self._stderr.console.status(Text(text)) as status:
-            yield lambda now: status.update(Text(_safe(now)))
+            self._status = status
+            try:
+                yield lambda now: status.update(Text(_safe(now)))
+            finally:
+                self._status = None
+
+    @contextmanager
+    def pause(self) -> Iterator[None]:
+        """Print while something slow goes on, which from then on is the search for fixes."""
+        if self._status:
+            self._status.stop()
+        yield
+        if self._status:
+            self._status.update("looking for causes and fixes")
+            self._status.start()
+
+    def announce(self, error: str) -> None:
+        """An error's first line, which need not wait for its details."""
+        if (message := _safe(public(error, is_file=True))) != self._announced:
+            with self.pause():
+                self.note(message, "error", "bold red")
+        self._announced = message
 
     def findings(
         self, causes: Iterable[Cause], warnings: Iterable[Cause], fixes: Iterable[Fix] = ()
@@ -157,7 +181,7 @@ class Output:
             parts = (refusal.causes, refusal.warnings, refusal.fixes) if refusal else ((), (), ())
             verdict = {"compatible": False if refusal else None, **self.findings(*parts)}
             self.json({**verdict, "error": message, "hints": hints})
-        self.note(message, "error", "bold red")
+        self.announce(str(error))
         for line in self._refusal_lines(refusal) if refusal else ():
             self.note(line)
         for hint in () if refusal else hints:

@@ -1,7 +1,7 @@
 """`cudalock resolve`."""
 
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from rich.filesize import decimal
@@ -9,7 +9,7 @@ from rich.filesize import decimal
 from cudalock.cli.host_text import host_json
 from cudalock.cli.job import lock_jobs
 from cudalock.cli.output import Output
-from cudalock.cli.relock import Result, differing, solve_all
+from cudalock.cli.relock import Result, solve_all
 from cudalock.cli.stack import download_size, stack_json, stack_lines
 from cudalock.errors import NOT_PROVED
 from cudalock.facts.wrappers import toolchains_of
@@ -17,6 +17,7 @@ from cudalock.files import write_atomically
 from cudalock.host.target import describe_host
 from cudalock.lock.earlier import Change, changes
 from cudalock.lock.lockfile import Lock
+from cudalock.lock.targets import differing
 from cudalock.lock.write import loader_for
 from cudalock.model.listing import counted, some
 from cudalock.sources.uv import Uv
@@ -69,7 +70,7 @@ def _validated(result: Result) -> "tuple[Result, Validation]":
         trial = resolve_by_trial(
             request, result.resolution, job.host, here, source, Uv(job.settings), limit
         )
-    return Result(job, trial.request, trial.resolution), trial.validation
+    return replace(result, request=trial.request, resolution=trial.resolution), trial.validation
 
 
 def _changes(result: Result) -> list[Change]:

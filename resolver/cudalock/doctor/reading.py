@@ -17,9 +17,12 @@ from cudalock.model.host import Host
 from cudalock.model.needs import Loading
 from cudalock.model.request import Request
 from cudalock.model.sonames import is_vendored
+from cudalock.solve.attempt import prepared
 from cudalock.solve.catalog import Catalog
+from cudalock.solve.checks.reading import relevant
 from cudalock.solve.compilers import Tooling
-from cudalock.solve.graph import Candidate, Key, Requirement, Solution
+from cudalock.solve.need import Candidate, Key, Need
+from cudalock.solve.solution import Solution
 
 
 class Reading:
@@ -30,8 +33,10 @@ class Reading:
         self._installed = patient.installed
         request = replace(request, requirements=tuple(map(Declared, requested)), exclude_newer=None)
         self._catalog = catalog = Catalog(request, host, InstalledSource(patient.packages, host))
+        self._universe, self._ties = prepared(catalog)
+        evidence = self._universe.evidence
         self._releases = {n: r for n in sorted(patient.packages) for r in catalog.releases(n)}
-        self._declared: list[Requirement] = []
+        self._declared: list[Need] = []
         self._damage: list[Finding] = []
         self._check_torch()
         self._solution = self._as_solution()
@@ -39,8 +44,8 @@ class Reading:
         others = (
             r for n, r in self._releases.items() if n in plain and self._packages[n].libraries
         )
-        catalog.evidence.learn(list(dict.fromkeys([*catalog.relevant(self._solution), *others])))
-        self._footprints = {r.name: each for r, each in catalog.evidence.footprints.items()}
+        evidence.learn(list(dict.fromkeys([*relevant(self._solution, catalog), *others])))
+        self._footprints = {r.name: each for r, each in evidence.footprints.items()}
         self.compiled = [
             name
             for name in self._releases
@@ -66,7 +71,7 @@ class Reading:
         """Or may have, as a torch whose files are elsewhere and cannot be read."""
         if (torch := self._releases.get("torch")) and not self._catalog.builds.stamp(torch):
             return True
-        return any(map(self._catalog.undeclared.cuda_majors, self._releases.values()))
+        return any(map(self._universe.evidence.cuda_majors, self._releases.values()))
 
     @property
     def loading(self) -> dict[str, Loading]:
@@ -80,20 +85,20 @@ class Reading:
         catalog, solution = self._catalog, self._solution
         found = [*self._damage, *self._lost_files()]
         for release in self._releases.values():
-            verdict = catalog.verdict(release)
+            verdict = self._universe.verdict(release)
             found += (Finding(cause, True) for cause in verdict.causes)
             if catalog.gpu.use_gpu or release.name != "torch":
                 found += (Finding(cause, False) for cause in verdict.warnings)
         found += (
-            Finding(finding.cause, catalog.ties.binds(tie, finding))
-            for tie, finding in catalog.ties.broken(solution)
+            Finding(finding.cause, finding.firm and finding.cause.code not in tie.allowed)
+            for tie, finding in self._ties.findings(solution)
         )
         found += self._unmet()
         used = {*self.compiled, *solution.dependency_names.get("torch", ())}
         found += (Finding(each, each.package in used) for each in overwritten(self._installed))
         found += (Finding(each, False) for each in self._lacking_tools())
-        for cause in catalog.supplies.warnings(solution):
-            certain = catalog.supplies.from_host(self._releases[cause.package], solution)
+        for cause in self._universe.supplies.warnings(solution):
+            certain = self._universe.supplies.from_host(self._releases[cause.package], solution)
             found.append(Finding(cause, elsewhere and cause.needed in certain))
         return [Finding(self._reworded(cause), firm) for cause, firm in dict.fromkeys(found)]
 
@@ -125,25 +130,25 @@ class Reading:
 
     def _as_solution(self) -> Solution:
         pins = {Key(name): Candidate(release) for name, release in self._releases.items()}
-        requirements: dict[Key, list[Requirement]] = {key: [] for key in pins}
+        requirements: dict[Key, list[Need]] = {key: [] for key in pins}
         pending = list(pins.values())
         for candidate in pending:
             for need in self._catalog.dependencies(candidate):
-                if need.condition or need.unmet:
+                if need.faults:
                     continue
                 self._declared.append(need)
-                if release := self._releases.get(need.key.name):
-                    requirements.setdefault(need.key, []).append(need)
-                    if need.key not in pins:
-                        pins[need.key] = Candidate(release, need.key.extra)
-                        pending.append(pins[need.key])
+                if release := self._releases.get(need.on.name):
+                    requirements.setdefault(need.on, []).append(need)
+                    if need.on not in pins:
+                        pins[need.on] = Candidate(release, need.on.extra)
+                        pending.append(pins[need.on])
         return Solution(pins, requirements)
 
     def _unmet(self) -> Iterator[Finding]:
         """Declared requirements within the GPU stack. The rest is for `pip check`."""
         stack = {*self.compiled, *nvidia.provider_names()}
         for need in self._declared:
-            parent, name = need.parent, need.key.name
+            parent, name = need.by, need.on.name
             assert parent
             is_about_stack = name == "torch" or (parent.name in stack and name in {*stack, "numpy"})
             release = self._releases.get(name)

@@ -1,6 +1,5 @@
 """A request on a host, taken apart into members that can be left out one by one."""
 
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -19,7 +18,6 @@ from cudalock.model.host import Gpu, Host
 from cudalock.model.request import Request
 from cudalock.solve.gpu import cuda_choice
 from cudalock.solve.pins import Resolution
-from cudalock.solve.refusal import is_about_python
 from cudalock.solve.resolve import Unresolvable, check, resolve
 from cudalock.sources.repository import Repository
 
@@ -161,7 +159,7 @@ class Problem:
             if isinstance(member, Asked):
                 return member.name in refusal.asked
             if member is Fact.PYTHON:
-                return any(map(is_about_python, refusal.causes))
+                return any(cause.of_python for cause in refusal.causes)
             own = Fact.DRIVER.value if isinstance(member, Gpu) else member.value
             return not codes.isdisjoint(own)
 
@@ -171,18 +169,20 @@ class Problem:
         """The nearest first, and of two the newer."""
         own, request = self.host.python, replace(self.request, no_compile=True)
         for python in sorted(PYTHONS, key=lambda p: (abs(p.minor - own.minor), -p.minor)):
-            if python != own:
+            if python.tag != own.tag:
                 yield Problem(request, replace(self.host, python=python))
 
 
 class Solver:
-    """Solves variations of a problem, for a limited time. Every method raises `Undecided`."""
+    """Solves variations of a problem, until a deadline. Every method raises `Undecided`."""
 
-    def __init__(self, repository: Repository, seconds: float, *, is_a_guess: bool = False) -> None:
+    def __init__(
+        self, repository: Repository, deadline: float, *, is_a_guess: bool = False
+    ) -> None:
         """With `is_a_guess`, the problems may name packages that do not exist."""
         self._repository = repository
         self._is_a_guess = is_a_guess
-        self._deadline = time.monotonic() + seconds
+        self._deadline = deadline
         self._refusals: dict[Problem, Unresolvable | None] = {}
         self._resolutions: dict[Problem, Resolution | None] = {}
         self.trouble = ""
@@ -203,7 +203,7 @@ class Solver:
         """The problem on the nearest Python that solves it, or a refusal that holds for all."""
         if not (first := self.refusal(problem)):
             return problem
-        if not any(map(is_about_python, first.causes)):
+        if not any(cause.of_python for cause in first.causes):
             return first
         # One solve with every Python's builds on offer usually saves one for each.
         mixed = Problem(replace(problem.request, any_python=True), problem.host)

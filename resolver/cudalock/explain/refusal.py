@@ -1,6 +1,7 @@
 """Resolving, with a refusal that has every conflict and the fixes for them."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from cudalock.errors import Incompatible
@@ -10,38 +11,44 @@ from cudalock.explain.from_conda import culprits, from_conda
 from cudalock.explain.problem import Asked, Fact, Member, Problem, Solver
 from cudalock.explain.split import splits
 from cudalock.extras import HOW_TO_ADD_CONDA, has_conda
-from cudalock.model.causes import Cause, Fix
+from cudalock.model.causes import Cause, Code, Fix
 from cudalock.model.earlier import Earlier
 from cudalock.model.host import Host
 from cudalock.model.request import Request
 from cudalock.solve.pins import Resolution
-from cudalock.solve.refusal import is_about_python
 from cudalock.solve.resolve import Unresolvable, resolve
 from cudalock.sources.repository import Repository
 
 TIME_LIMIT = 90
-"""In seconds, for the conflicts and again for the fixes."""
+"""In seconds, for all that follows a refusal. The conflicts may take half."""
 
 
-def resolve_or_explain(request: Request, host: Host, repository: Repository) -> Resolution:
+def resolve_or_explain(
+    request: Request,
+    host: Host,
+    repository: Repository,
+    on_refusal: Callable[[Unresolvable], None] = lambda _: None,
+) -> Resolution:
     """Raises `Incompatible`, `BadInput` or `NoAnswer`."""
     try:
         return resolve(request, host, repository)
     except Unresolvable as refusal:
+        on_refusal(refusal)
         # A lock's pins refuse nothing, and a fix has to hold without them.
         afresh = replace(request, earlier=Earlier(commits=request.earlier.commits))
         raise explained(Problem(afresh, host), refusal, repository) from None
 
 
 def explained(problem: Problem, refusal: Unresolvable, repository: Repository) -> Incompatible:
-    parts, hints = splits(problem, Solver(repository, TIME_LIMIT))
+    deadline = time.monotonic() + TIME_LIMIT
+    reducer = Solver(repository, deadline - TIME_LIMIT / 2)
+    parts, hints = splits(problem, Solver(repository, deadline - TIME_LIMIT / 2))
     if len({kind.platform for kind in problem.host.kinds}) > 1:
         return Incompatible(str(refusal), refusal.causes, fixes=parts, hints=hints)
-    reducer = Solver(repository, TIME_LIMIT)
     conflicts = Conflicts(problem, refusal, reducer)
-    fixer = Solver(repository, TIME_LIMIT)
+    fixer = Solver(repository, deadline)
     fixes = find_fixes(problem, refusal, conflicts.found, fixer)
-    causes = list(_causes(problem, conflicts.found))
+    causes = [*_hidden(refusal, conflicts.found), *_causes(problem, conflicts.found)]
     # A fault of the host alone is part of no smallest conflict if the request has its own.
     said = {(cause.code, cause.package) for cause in causes}
     causes += [
@@ -53,7 +60,7 @@ def explained(problem: Problem, refusal: Unresolvable, repository: Repository) -
         hints.append(f"there may be more causes: {reducer.trouble or 'the search was cut short'}")
     trouble = fixer.trouble
     if projects := culprits(problem, causes):
-        offers, more_trouble = conda_fixes(problem, projects, repository)
+        offers, more_trouble = conda_fixes(problem, projects, repository, deadline)
         fixes[1:1] = [fix for fix, _ in offers]
         trouble = trouble or more_trouble
     if trouble:
@@ -64,16 +71,24 @@ def explained(problem: Problem, refusal: Unresolvable, repository: Repository) -
 
 
 def conda_fixes(
-    problem: Problem, projects: Sequence[str], repository: Repository
+    problem: Problem, projects: Sequence[str], repository: Repository, deadline: float
 ) -> tuple[list[tuple[Fix, Resolution]], str]:
     """One or none, and why there may be one that was not found."""
     if not has_conda():
         return [], f"conda's builds need less of the system; to try them, {HOW_TO_ADD_CONDA}"
     if not (repository.settings.has_public_indexes or problem.request.channels):
         return [], ""
-    solver = Solver(repository, TIME_LIMIT, is_a_guess=True)
+    solver = Solver(repository, deadline, is_a_guess=True)
     found = from_conda(problem, projects, solver)
     return ([found], "") if found else ([], solver.trouble)
+
+
+def _hidden(refusal: Unresolvable, conflicts: Sequence[Conflict]) -> Sequence[Cause]:
+    """Requirements that disagree are in no smallest conflict if one of them also fails alone."""
+    causes = [cause for conflict in conflicts for cause in conflict.causes]
+    is_declared = {cause.code for cause in refusal.causes} == {Code.VERSION_CONFLICT}
+    is_said = not causes or any(cause.code is Code.VERSION_CONFLICT for cause in causes)
+    return refusal.causes if is_declared and not is_said else ()
 
 
 def _causes(problem: Problem, conflicts: Sequence[Conflict]) -> Iterator[Cause]:
@@ -105,4 +120,4 @@ def _telling(conflict: Conflict) -> Sequence[Cause]:
     causes = [cause for cause in conflict.causes if not cause.package] or conflict.causes
     if Fact.PYTHON in conflict.members:
         return causes
-    return [cause for cause in causes if not is_about_python(cause)] or causes
+    return [cause for cause in causes if not cause.of_python] or causes

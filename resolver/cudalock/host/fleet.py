@@ -68,7 +68,7 @@ def culprit(host: Host, cause: Cause) -> str:
         Code.DRIVER_TOO_OLD: lambda kind: rules.ceiling(kind) == rules.ceiling(host),
         Code.MISSING_LIBRARY: lambda kind: cause.needed not in (kind.libraries or [cause.needed]),
         Code.GPU_UNSUPPORTED: lambda kind: any(
-            cause.found.endswith(f" {gpu.capability}") for gpu in kind.gpus or ()
+            cause.capability and cause.capability == gpu.capability for gpu in kind.gpus or ()
         ),
     }
     kinds = filter(tests[cause.code], host.kinds) if cause.code in tests else ()

@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from cudalock.errors import BadInput
 from cudalock.model.host import Host, Python
+from cudalock.model.wheel_names import wheel_name
 
 ASSUMED_GLIBC = Version("2.28")
 PYTHONS = tuple(map(Python, range(8, 16)))
@@ -46,7 +47,7 @@ def parse_platform(text: str) -> str:
 
 def glibc_floor(filename: str) -> Version | None:
     """The oldest glibc that a wheel's tags promise to run on."""
-    platforms = filename.rpartition("-")[2]
+    platforms = _platforms(filename)
     minors = [int(minor) for minor in re.findall(r"manylinux_2_(\d+)_", platforms)]
     minors += [minor for name, minor in _LEGACY_MANYLINUX.items() if f"{name}_" in platforms]
     return Version(f"2.{min(minors)}") if minors else None
@@ -62,7 +63,6 @@ class Interpreter:
         self._host = host
         self._any_version = any_version
         self._platform = PLATFORMS[host.platform]
-        self._ranks: dict[str, int | None] = {}
         patch = host.python.patch
         self.version = Version(f"{host.python.series}.{_LATEST_PATCH if patch is None else patch}")
 
@@ -105,27 +105,24 @@ class Interpreter:
 
     def rank(self, filename: str) -> int | None:
         """How well a wheel fits, lowest best, or None if it does not."""
-        compressed = _tag_of(filename)
-        if compressed not in self._ranks:
-            ranks = (self._tags[tag] for tag in _expand(compressed) if tag in self._tags)
-            self._ranks[compressed] = min(ranks, default=None)
-        return self._ranks[compressed]
+        ranks = (self._tags[tag] for tag in wheel_name(filename).tags if tag in self._tags)
+        return min(ranks, default=None)
 
     def is_for_platform(self, filename: str) -> bool:
         """Whether a wheel is for this system and processor, if perhaps another Python or libc."""
-        platforms = filename.rpartition("-")[2]
+        platforms = _platforms(filename)
         same_libc = ("musllinux" in platforms) == bool(self._host.musl)
         return same_libc and bool(re.search(self._platform.wheel_pattern, platforms))
 
     def is_for_python(self, filename: str) -> bool:
-        return any(tag[:2] in self._pythons for tag in _expand(_tag_of(filename)))
+        return any((t.interpreter, t.abi) in self._pythons for t in wheel_name(filename).tags)
 
     @cached_property
     def _pythons(self) -> set[tuple[str, str]]:
-        return {tag[:2] for tag in self._tags}
+        return {(tag.interpreter, tag.abi) for tag in self._tags}
 
     @cached_property
-    def _tags(self) -> dict[tuple[str, str, str], int]:
+    def _tags(self) -> dict[tags.Tag, int]:
         supported = _supported(self._host.python, platforms := tuple(self._platform_tags()))
         if self._any_version:
             supported = [*supported, *(t for other in PYTHONS for t in _own_tags(other, platforms))]
@@ -149,25 +146,19 @@ class Interpreter:
 
 
 @cache
-def _supported(python: Python, platforms: tuple[str, ...]) -> list[tuple[str, str, str]]:
+def _supported(python: Python, platforms: tuple[str, ...]) -> list[tags.Tag]:
     version, name = (3, python.minor), f"cp3{python.minor}"
     abi = name + ("t" if python.free_threaded else "m" if python.minor < 8 else "")
-    supported = [
+    return [
         *tags.cpython_tags(version, [abi], platforms),
         *tags.compatible_tags(version, name, platforms),
     ]
-    return [(tag.interpreter, tag.abi, tag.platform) for tag in supported]
 
 
-def _own_tags(python: Python, platforms: tuple[str, ...]) -> list[tuple[str, str, str]]:
+def _own_tags(python: Python, platforms: tuple[str, ...]) -> list[tags.Tag]:
     name = f"cp3{python.minor}"
-    return [(name, abi, platform) for abi in (name, "abi3") for platform in platforms]
+    return [tags.Tag(name, abi, platform) for abi in (name, "abi3") for platform in platforms]
 
 
-def _tag_of(filename: str) -> str:
-    return "-".join(filename.removesuffix(".whl").lower().split("-")[-3:])
-
-
-def _expand(compressed: str) -> list[tuple[str, str, str]]:
-    pythons, abis, platforms = (part.split(".") for part in compressed.split("-"))
-    return [(python, abi, platform) for python in pythons for abi in abis for platform in platforms]
+def _platforms(filename: str) -> str:
+    return ".".join(sorted(tag.platform for tag in wheel_name(filename).tags))

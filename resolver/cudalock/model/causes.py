@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from packaging.utils import canonicalize_name
 
+from cudalock.model.cuda import Capability
 from cudalock.model.ecosystems import CONDA, LIBTORCH
 
 _ONE_BUILD = {"torch", LIBTORCH, f"{CONDA}pytorch", f"{CONDA}libtorch", "pytorch"}
@@ -97,6 +98,10 @@ class Cause:
     """Its place among those, from 1 for the likeliest."""
     host: str = ""
     """Which of several it is about."""
+    of_python: bool = False
+    """Whether it is a lack of builds for the target's Python, on its platform."""
+    capability: Capability | None = None
+    """Of the GPU that it is about."""
 
     @property
     def message(self) -> str:

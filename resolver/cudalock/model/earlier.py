@@ -19,8 +19,6 @@ class Earlier:
     """Whether it was for another CUDA, so that only the public versions count."""
     upgraded: tuple[str, ...] = ()
     """The packages that have been taken out of it, to be made as new as they can be."""
-    held: frozenset[str] = frozenset()
-    """Those that may not move in this attempt. The rest are merely preferred."""
 
     def has(self, name: str, version: Version) -> bool:
         own = self.versions.get(name)

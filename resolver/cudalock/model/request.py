@@ -98,8 +98,6 @@ class Request:
     """Whether to rule out the sdists of projects that publish native wheels."""
     facts_only: bool = False
     """Whether libtorch is chosen from the shipped facts alone, which cannot give a lock."""
-    reachable_only: bool = False
-    """Whether to leave out the builds of libtorch whose source is turned off or has failed."""
     channels: tuple[str, ...] = ()
     """As they were named, without credentials."""
     variables: tuple[tuple[str, str], ...] = ()

@@ -1,4 +1,4 @@
-"""The `Universe` of a real request: the indexes, seen from the target host."""
+"""The releases on offer and what they declare, as the target host sees them."""
 
 import math
 import re
@@ -17,25 +17,20 @@ from cudalock.errors import BadInput
 from cudalock.facts.publishers import publishers
 from cudalock.facts.torch import family
 from cudalock.host.platforms import Interpreter
-from cudalock.model.causes import Cause, Code, Verdict
-from cudalock.model.ecosystems import is_foreign, key_name
+from cudalock.model.causes import Code, Verdict
+from cudalock.model.ecosystems import LIBTORCH, is_foreign, key_name
 from cudalock.model.host import Host
 from cudalock.model.request import Request
 from cudalock.solve.builds import Builds
-from cudalock.solve.complete import SearchLimit
 from cudalock.solve.declarations import MARKER_ERRORS, Declarations
-from cudalock.solve.evidence import Evidence
 from cudalock.solve.gpu import GpuConstraints
-from cudalock.solve.graph import Candidate, Key, Requirement, Solution
 from cudalock.solve.libtorch import Libtorches
 from cudalock.solve.lookahead import Lookahead
+from cudalock.solve.need import NOTHING, Candidate, Key, Need, Why, unusable
 from cudalock.solve.provided import BARE_LIBTORCH, Base, Provided
 from cudalock.solve.recorded import Recorded
 from cudalock.solve.releases import FilePolicy, Release, distance_from, group_releases, within
-from cudalock.solve.relevance import relevant
-from cudalock.solve.supplies import Supplies
-from cudalock.solve.ties import Ties
-from cudalock.solve.undeclared import Undeclared
+from cudalock.solve.solution import SearchLimit, Solution
 from cudalock.solve.wrappers import Wrappers
 from cudalock.sources.cache import Once
 from cudalock.sources.metadata import BadMetadata, Metadata
@@ -43,11 +38,12 @@ from cudalock.sources.readings import Readings
 from cudalock.sources.simple import DistFile, version_text
 from cudalock.sources.source import Source
 
-_UNUSABLE = Key("<unusable>")
 _GPU_LABEL = re.compile(r"cpu|cu(da)?\d")
 
 
 class Catalog:
+    """It answers questions. What a search learns is in its `Universe`."""
+
     def __init__(
         self,
         request: Request,
@@ -57,33 +53,20 @@ class Catalog:
         base: Base | None = None,
     ) -> None:
         """Past `deadline`, on the monotonic clock, any search raises `SearchLimit`."""
-        self._host = host
+        self.request, self.earlier, self.host, self.base = request, request.earlier, host, base
         self._deadline = deadline
-        self._base = base
         self._provided = frozenset(base.names if base else ())
-        self.provided_libtorch = next(
-            (n for n in ("torch", BARE_LIBTORCH) if self.is_provided(n)), ""
-        )
+        self.provided_libtorch = next(filter(self.is_provided, ("torch", BARE_LIBTORCH)), "")
         """The name under which conda has one, if it does."""
+        self.tied_to_conda = list(filter(self.is_provided, ("torch", "numpy")))
+        """A wheel may be tied to these without depending on them."""
         self.near = {key_name(each.name): each.specifier for each in request.near}
         self._repository = repository
         self.interpreter = Interpreter(host, any_version=request.any_python)
         self._declarations = Declarations(request, self.interpreter)
-        self.readings = readings = Readings(repository)
-        self.builds = Builds(host, readings)
+        self.readings = Readings(repository)
+        self.builds = Builds(host, self.readings)
         self.gpu = GpuConstraints(request, host, self.builds)
-        self.evidence = Evidence(request, host, self.gpu, readings)
-        self.undeclared = Undeclared(
-            request,
-            self.builds,
-            self.gpu,
-            self.evidence,
-            lambda release, extras: self._declarations.torch_bound(self.metadata(release), extras),
-        )
-        self.ties = Ties(self.undeclared, request.allow)
-        self.supplies = Supplies(
-            request, host, self.builds, self.evidence, readings, self._can_meet, base
-        )
         libtorches = Libtorches(
             request,
             host,
@@ -94,24 +77,15 @@ class Catalog:
             self.provided_libtorch,
         )
         self.wrappers = Wrappers(request, host, self.gpu, libtorches)
-        self.unlocked: set[Release] = set()
         self.policy = FilePolicy(host, self.interpreter, request)
-        self.earlier, self.watched = request.earlier, request.watched
-        self._request = request
         self._projects: Once[list[Release] | None] = Once()
         self._by_url: dict[str, Release] = {}
-        self._declared: dict[Candidate, list[Requirement]] = {}
+        self._declared: dict[Candidate, list[Need]] = {}
         self._named_by: dict[Hashable, Set[Release]] = {}
         self._stand_ins = {k: v for k, v in request.stand_ins if not self.is_provided(k)}
         self._lookahead = Lookahead(self, repository.speculate, self._declarations, self._stand_ins)
         self.stood_in: dict[str, str] = {}
         """The stand-ins that some requirement has been turned to."""
-        self.added = [str(each) for each in request.implied]
-        """The requirements that nobody typed."""
-        self.shunned: dict[str, Cause] = {}
-        """The packages that are kept out, since they would overwrite another's files."""
-        self.remarks: list[Cause] = []
-        """Warnings from the loops around the search."""
         wanted = self._declarations.applying(request.requirements)
         limits = self._declarations.applying(request.constraints)
         names = {key_name(each.name) for each in wanted}
@@ -121,40 +95,34 @@ class Catalog:
             for each in wanted
         ]
         self.roots = [part for declared in wanted for part in self._split(declared, None)]
-        self.requested = dict.fromkeys(root.key.name for root in self.roots).keys()
+        self.requested = dict.fromkeys(root.on.name for root in self.roots).keys()
         self.roots += (part for each in request.implied for part in self._split(each, None))
-        # A wheel may be tied to these without depending on them.
-        self.roots += [
-            Requirement(Key(name)) for name in ("torch", "numpy") if self.is_provided(name)
-        ]
-        # A constraint's URL says where a package is, unless a requirement does.
-        placed = {key_name(each.name) for each in wanted if each.url}
-        limits = [each for each in limits if not (each.url and key_name(each.name) in placed)]
-        self.roots += (self._limit(each) for each in limits)
-        self.roots += (self._held(name) for name in sorted(self.earlier.held))
+        self.roots += (Need(Key(name), why=Why.ASKED) for name in self.tied_to_conda)
         # A file that the user names replaces the index for that project.
-        self._overridden = {root.key.name for root in self.roots if root.only}
+        self._overridden = {root.on.name for root in self.roots if root.only}
+        # A constraint's URL says where a package is, unless a requirement does.
+        limits = [
+            each for each in limits if not (each.url and key_name(each.name) in self._overridden)
+        ]
+        self.roots += map(self._limit, limits)
+        self._overridden |= {root.on.name for root in self.roots if root.only}
         self._lookahead.anticipate([*wanted, *request.implied])
 
-    def _limit(self, constraint: Declared) -> Requirement:
+    def _limit(self, constraint: Declared) -> Need:
         """`pip freeze` gives the build that suited another host, such as `torch==2.1.0+cu121`."""
-        limit = replace(self._split(constraint, None)[0], optional=True)
+        limit = replace(self._split(constraint, None)[0], why=Why.CONSTRAINED, brings_in=False)
         public, _, label = str(limit.specifier).partition("+")
         if _GPU_LABEL.search(label) and limit.is_exact and len(limit.specifier) == 1:
-            files = self._repository.files(limit.key.name) or ()
+            files = self._repository.files(limit.on.name) or ()
             if not any(f"{public.lstrip('=')}+{label}-" in file.name for file in files):
                 return replace(limit, specifier=SpecifierSet(f"=={public.lstrip('=')}"))
         return limit
 
-    def _held(self, name: str) -> Requirement:
-        moved = Cause(Code.VERSION_CONFLICT, "is not the release that the lock has")
-
-        def objection(release: Release) -> Cause | None:
-            is_free = release.direct or isinstance(release, Provided)
-            return None if is_free or self.earlier.has(name, release.version) else moved
-
-        public = SpecifierSet(f"=={self.earlier.versions[name].public}")
-        return Requirement(Key(name), specifier=public, condition=objection, optional=True)
+    def headline(self, solution: Solution) -> list[str]:
+        """What the user cares about: the packages asked for, and the framework however it came."""
+        framework = LIBTORCH if Key(LIBTORCH) in solution.pins else "torch"
+        names = [*self.requested, *([] if self.is_provided(framework) else [framework])]
+        return [name for name in dict.fromkeys(names) if Key(name) in solution.pins]
 
     def is_provided(self, name: str) -> bool:
         """Whether conda installs it, so that no index is asked."""
@@ -162,9 +130,9 @@ class Catalog:
 
     def conda_has(self, pattern: str) -> bool:
         """Whether conda installs a file whose path matches."""
-        return bool(self._base and self._base.has_file(pattern))
+        return bool(self.base and self.base.has_file(pattern))
 
-    def as_roots(self, text: str) -> list[Requirement]:
+    def as_roots(self, text: str) -> list[Need]:
         return self._split(Declared(text), None)
 
     def project(self, name: str) -> list[Release] | None:
@@ -174,11 +142,11 @@ class Catalog:
             files = self._repository.files(name)
             return None if files is None else group_releases(name, files, self.policy)
 
-        if self._base and self.is_provided(name):
-            return list(self._base.releases(name))
+        if self.base and self.is_provided(name):
+            return list(self.base.releases(name))
         if is_foreign(name):
             return self.wrappers.releases(name)
-        if name in self._overridden or name == _UNUSABLE.name:
+        if name in self._overridden or name == NOTHING.name:
             return []
         return self._projects.get(name, load)
 
@@ -187,20 +155,20 @@ class Catalog:
         listed = self.project(name) or []
         return [*direct, *listed] if direct else listed
 
-    def named_by(self, requirement: Requirement) -> Set[Release]:
-        """In the order of `releases`."""
+    def named_by(self, need: Need) -> Set[Release]:
+        """Those that it names, in the order of `releases`."""
         # Backtracking asks this again and again of projects with thousands of releases.
-        releases = self.releases(requirement.key.name)
+        releases = self.releases(need.on.name)
         key = (
-            requirement.key.name,
-            requirement.specifier,
-            requirement.only,
+            need.on.name,
+            need.specifier,
+            need.only,
             len(releases),
-            requirement.either,
+            need.either,
         )
         if key not in self._named_by:
-            near = within(releases, requirement.specifier)
-            self._named_by[key] = dict.fromkeys(filter(requirement.names, near)).keys()
+            near = within(releases, need.specifier)
+            self._named_by[key] = dict.fromkeys(filter(need.names, near)).keys()
         return self._named_by[key]
 
     def verdict(self, release: Release) -> Verdict:
@@ -209,67 +177,18 @@ class Catalog:
         if release.direct and self.is_provided(release.name):
             problem = "is a file that would be installed over conda's package of it"
             return Verdict((release.cause(Code.FILE_CONFLICT, problem),))
-        verdict = release.verdict | self.gpu.verdict(release) | self.evidence.verdict(release)
-        return verdict | self.supplies.verdict(release)
+        return release.verdict | self.gpu.verdict(release)
 
-    def relevant(self, solution: Solution) -> list[Release]:
-        has_gpu = self.gpu.use_gpu and bool(self._host.gpus or self._host.driver)
-        return relevant(solution, self.requested, self.metadata, has_gpu=has_gpu)
-
-    def objections(self, release: Release, requirements: Sequence[Requirement]) -> list[Cause]:
-        """Why a release that the requirements name is of no use to them."""
-        causes = []
-        for requirement in requirements:
-            if cause := requirement.objection(release):
-                if not self.builds.is_known(release):
-                    return [cause]  # A second reason is not worth reading the wheel for.
-                causes.append(cause)
-        # A wheel's tag and its symbols may both show that glibc is too old.
-        causes[:0] = self.verdict(release).causes
-        return causes and list({(each.code, each.problem): each for each in causes}.values())
-
-    def matches(
-        self, key: Key, requirements: Sequence[Requirement], *, permissive: bool = False
-    ) -> Iterator[Candidate]:
-        wants_prerelease = self._request.prereleases or any(
-            r.specifier.prereleases for r in requirements
-        )
-        prereleases, last_resorts = [], []
-        for release in self._preferred(key.name, requirements):
-            asked = release.on_request and any(r.unlocks(release) for r in requirements)
-            if asked:
-                self.unlocked.add(release)
-            if release.verdict.causes:
-                continue
-            if release.on_request and not asked:
-                if permissive and release in self.unlocked:
-                    last_resorts.append(release)
-            elif not self.earlier.any_variant and self.earlier.has(key.name, release.version):
-                if not self.objections(release, requirements):
-                    yield Candidate(release, key.extra)
-            elif release.version.is_prerelease and not wants_prerelease:
-                prereleases.append(release)
-            elif release.verdict.last_resort:
-                last_resorts.append(release)
-            elif not self.objections(release, requirements):
-                if self.verdict(release).last_resort:
-                    last_resorts.append(release)
-                else:
-                    yield Candidate(release, key.extra)
-        for release in (*last_resorts, *prereleases):
-            if not self.objections(release, requirements):
-                yield Candidate(release, key.extra)
-
-    def named(self, name: str, requirements: Sequence[Requirement]) -> Iterator[Release]:
-        """The releases that every requirement names, in the order of `releases`."""
-        sets = sorted((self.named_by(each) for each in requirements if each.narrows), key=len)
+    def named(self, name: str, needs: Sequence[Need]) -> Iterator[Release]:
+        """The releases that every need names, in the order of `releases`."""
+        sets = sorted((self.named_by(each) for each in needs if each.narrows), key=len)
         named = iter(sets[0] if sets else self.releases(name))
         for others in sets[1:]:
             named = filter(others.__contains__, named)
         return named
 
-    def _preferred(self, name: str, requirements: Sequence[Requirement]) -> Iterator[Release]:
-        named = self.named(name, requirements)
+    def preferred(self, name: str, needs: Sequence[Need]) -> Iterator[Release]:
+        named = self.named(name, needs)
         if name in self.near:
             named = iter(sorted(named, key=distance_from(self.near[name], self.releases(name))))
         if name in self.earlier.versions and not self.is_provided(name):
@@ -288,34 +207,29 @@ class Catalog:
     def metadata(self, release: Release) -> Metadata:
         if isinstance(release, Provided):
             return release.metadata()
-        return self._repository.metadata(release.file, self._host.python)
+        return self._repository.metadata(release.file, self.host.python)
 
-    def dependencies(self, candidate: Candidate) -> Iterator[Requirement]:
+    def torch_bound(self, release: Release, extras: Sequence[str]) -> SpecifierSet:
+        return self._declarations.torch_bound(self.metadata(release), extras)
+
+    def dependencies(self, candidate: Candidate) -> Sequence[Need]:
+        """Those that it declares. Raises `SearchLimit`."""
         if time.monotonic() > self._deadline:
             raise SearchLimit("the search ran out of time")
         release, extra = candidate
-        if self._base and isinstance(release, Provided) and not extra:
-            yield from self._base.clashes(release)
-            return
-        if isinstance(release, Recorded) and not extra:
-            yield from self.wrappers.dependencies(release)
-            return
-        if extra:
-            yield Requirement(Key(release.name), release, only=release)
-        else:
-            yield from self.ties.of_label(release)
         if candidate not in self._declared:
-            self._lookahead.older_than(release)
-            self._declared[candidate] = self._read_dependencies(candidate)
-        yield from self._declared[candidate]
-        if not extra and not any(need.unmet for need in self._declared[candidate]):
-            yield from self.ties.requirements(release)
-            yield from self.supplies.requirements(release)
+            if self.base and isinstance(release, Provided) and not extra:
+                needs = self.base.clashes(release)
+            elif isinstance(release, Recorded) and not extra:
+                needs = list(self.wrappers.dependencies(release))
+            else:
+                self._lookahead.older_than(release)
+                needs = [Need(Key(release.name), release, only=release)] * bool(extra)
+                needs += self._read_dependencies(candidate)
+            self._declared[candidate] = needs
+        return self._declared[candidate]
 
-    def _can_meet(self, requirement: Requirement) -> bool:
-        return next(self.matches(requirement.key, [requirement]), None) is not None
-
-    def _read_dependencies(self, candidate: Candidate) -> list[Requirement]:
+    def _read_dependencies(self, candidate: Candidate) -> list[Need]:
         release = candidate.release
         try:
             metadata = self.metadata(release)
@@ -328,20 +242,24 @@ class Catalog:
             declared = self._declarations.active(metadata, candidate.extra)
         except (BadMetadata, *MARKER_ERRORS) as error:
             cause = release.cause(Code.BROKEN_RELEASE, f"is unusable: {error}")
-            return [Requirement(_UNUSABLE, release, unmet=cause)]
+            return [unusable(release, cause)]
         if not self.interpreter.satisfies(metadata.requires_python):
             cause = release.wrong_python(str(metadata.requires_python))
-            return [Requirement(_UNUSABLE, release, unmet=cause)]
+            return [unusable(release, cause)]
         self._lookahead.anticipate(declared)
-        return [part for each in declared for part in self._split(each, release)]
+        return [part for each in declared for part in self._split(each, *candidate)]
 
-    def _split(self, declared: Declared, parent: Release | None) -> list[Requirement]:
+    def _split(self, declared: Declared, parent: Release | None, through: str = "") -> list[Need]:
         name = key_name(declared.name)
         if name in self._stand_ins and not declared.url:
             name = self.stood_in.setdefault(name, self._stand_ins[name])
         only = self._direct_release(name, declared.url) if declared.url else None
         extras = sorted({"", *map(canonicalize_name, declared.extras)})
-        return [Requirement(Key(name, extra), parent, declared.specifier, only) for extra in extras]
+        why = Why.DECLARED if parent else Why.ASKED
+        return [
+            Need(Key(name, extra), parent, why, declared.specifier, only=only, through=through)
+            for extra in extras
+        ]
 
     def _direct_release(self, name: str, url: str) -> Release:
         file = self._repository.direct_file(url, self.earlier.commits)
@@ -360,7 +278,7 @@ class Catalog:
                 return Version(version_text(file, name) or "")
             if not (file.is_folder or self.policy.may_build(name)):
                 raise BadInput(f"{file.url} is not a wheel, and --no-build was given")
-            return self._repository.metadata(file, self._host.python).version
+            return self._repository.metadata(file, self.host.python).version
         except InvalidVersion as error:
             raise BadInput(f"{file.name} is not the name of a wheel of {name}") from error
         except BadMetadata as error:

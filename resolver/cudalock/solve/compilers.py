@@ -22,9 +22,9 @@ from cudalock.model.compilers import (
 from cudalock.model.cuda import Capability, CudaVersion
 from cudalock.model.needs import Needs
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.graph import Solution
 from cudalock.solve.recorded import Recorded
 from cudalock.solve.releases import Release
+from cudalock.solve.solution import Solution
 
 _IN_CONDA = {CC: "bin/*gcc", CXX: "bin/*g++", NVCC: "bin/nvcc", HEADERS: "include/*/Python.h"}
 
@@ -48,7 +48,7 @@ def _with_companions(compilers: Set[str]) -> set[str]:
 class Tooling:
     def __init__(self, catalog: Catalog, solution: Solution) -> None:
         self._catalog = catalog
-        self._host = catalog.policy.host
+        self._host = catalog.host
         self._releases = solution.releases
         torch = self._releases.get(TORCH)
         stamp = catalog.builds.stamp(torch) if torch and catalog.gpu.use_gpu else None
@@ -119,7 +119,7 @@ class Tooling:
         """Each with the tools that it may need. It leaves the rest alone unless it is told to."""
         sources = (release for release in self._own_releases() if not release.file.is_wheel)
         tools = {release.name: self._catalog.metadata(release).built_with for release in sources}
-        if project := self._catalog.policy.request.project:
+        if project := self._catalog.request.project:
             tools[project.name] = project.built_with
         for name, own in sorted(tools.items()):
             if TORCH in own:

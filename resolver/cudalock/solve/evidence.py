@@ -10,13 +10,10 @@ from cudalock.facts.wheels import shipped_contents
 from cudalock.model.causes import NO_FAULT, OF_THE_SYSTEM, Cause, Code, Verdict
 from cudalock.model.contents import Contents
 from cudalock.model.cuda import bulk
-from cudalock.model.host import Host
-from cudalock.model.request import Request
-from cudalock.solve.complete import SearchLimit
+from cudalock.solve.catalog import Catalog
 from cudalock.solve.footprint import Footprint
-from cudalock.solve.gpu import GpuConstraints
 from cudalock.solve.releases import Release
-from cudalock.sources.readings import Readings
+from cudalock.solve.solution import SearchLimit
 
 MAX_READS = 40
 """Of one package's releases, in one request."""
@@ -26,15 +23,14 @@ _READERS = 4
 class Evidence:
     """A release counts as read only once `learn` has been given it, whatever the cache holds."""
 
-    def __init__(
-        self, request: Request, host: Host, gpu: GpuConstraints, readings: Readings
-    ) -> None:
-        self._allow = request.allow
-        self._excluded = [seen for seen in request.observed if not seen.partner]
-        self._host = host
-        self._choice = gpu.choice
-        self._use_gpu = gpu.use_gpu
-        self._readings = readings
+    def __init__(self, catalog: Catalog) -> None:
+        self._allow = catalog.request.allow
+        self._excluded = [seen for seen in catalog.request.observed if not seen.partner]
+        self._host = catalog.host
+        self._choice = catalog.gpu.choice
+        self._use_gpu = catalog.gpu.use_gpu
+        self._builds = catalog.builds
+        self._readings = catalog.readings
         self._reads: Counter[str] = Counter()
         self._verdicts: dict[Release, Verdict] = {}
         self._too_new: dict[tuple[str, str], tuple[Cause, ...]] = {}
@@ -79,6 +75,14 @@ class Evidence:
                     self._too_new[release.name, release.version.public] = tuple(old)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+    def cuda_majors(self, release: Release) -> set[int]:
+        """Those that it is known to have code for."""
+        if release.name == "torch":
+            stamp = self._builds.stamp(release)
+            return {stamp.cuda.major} if stamp and stamp.cuda else set()
+        footprint = self.footprints.get(release)
+        return footprint.cuda_majors if footprint else set()
 
     def verdict(self, release: Release) -> Verdict:
         if not (self._excluded or release.label):

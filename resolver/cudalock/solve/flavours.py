@@ -14,19 +14,19 @@ from cudalock.model.ecosystems import key_name
 from cudalock.model.host import Host
 from cudalock.model.needs import Needs
 from cudalock.model.request import Request
+from cudalock.solve.attempt import Attempt
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.complete import Failure
+from cudalock.solve.checks.cuda import SameMajor
 from cudalock.solve.gpu import cuda_choice
-from cudalock.solve.graph import Solution
-from cudalock.solve.keeping import Wheels
-from cudalock.solve.refusal import causes_of, refused
-from cudalock.solve.undeclared import ONE_CUDA
+from cudalock.solve.report.refusal import causes_of
+from cudalock.solve.solution import Proof, Solution
 
 
 @dataclass(frozen=True)
-class _Attempt:
-    catalog: Catalog
-    outcome: Solution | Failure
+class _Major:
+    """What one CUDA major gives."""
+
+    attempt: Attempt
     is_flavoured: bool
     """Whether another major could change it."""
     lacking: tuple[Cause, ...] = ()
@@ -34,28 +34,27 @@ class _Attempt:
 
     @property
     def faults(self) -> tuple[bool, bool, bool]:
-        if isinstance(self.outcome, Failure):
+        if isinstance(outcome := self.attempt.outcome, Proof):
             return True, True, True
-        ties = (tie for tie, _ in self.catalog.ties.broken(self.outcome))
-        return False, bool(self.lacking), any(tie.kind == ONE_CUDA for tie in ties)
+        rules = (tie.rule for tie, _ in self.attempt.ties.findings(outcome))
+        return False, bool(self.lacking), any(isinstance(rule, SameMajor) for rule in rules)
 
 
-def flavoured(request: Request, host: Host, solve: Callable[[Request], Wheels]) -> Wheels:
+def flavoured(request: Request, host: Host, solve: Callable[[Request], Attempt]) -> Attempt:
     search = _Search(request, host, solve)
-    attempts = [search.attempt()]
-    while search.untried and attempts[-1].is_flavoured and any(attempts[-1].faults):
-        attempts.append(search.attempt())
-    best = min(attempts, key=lambda attempt: attempt.faults)
+    majors = [search.next_major()]
+    while search.untried and majors[-1].is_flavoured and any(majors[-1].faults):
+        majors.append(search.next_major())
+    best = min(majors, key=lambda major: major.faults)
     for cause in best.lacking:
-        is_asked = cause.package in best.catalog.requested
+        is_asked = cause.package in best.attempt.catalog.requested
         if is_asked and not request.allow.covers(cause.code, cause.package):
-            return best.catalog, refused(cause)
-        best.catalog.remarks.append(cause)
-    return best.catalog, best.outcome
+            return replace(best.attempt, outcome=Proof.of(cause))
+    return replace(best.attempt, remarks=best.lacking)
 
 
 class _Search:
-    def __init__(self, request: Request, host: Host, solve: Callable[[Request], Wheels]) -> None:
+    def __init__(self, request: Request, host: Host, solve: Callable[[Request], Attempt]) -> None:
         self._request = request
         self._host = host
         self._solve = solve
@@ -79,7 +78,7 @@ class _Search:
         )
         return list(dict.fromkeys(-rank[-1] for rank in ranks))
 
-    def attempt(self) -> _Attempt:
+    def next_major(self) -> _Major:
         major = self.untried.pop(0) if self.untried else None
         is_first, self._is_first = self._is_first, False
         offered = [f for f in self._unasked if f.cuda == major and not self._verdict(f).causes]
@@ -88,30 +87,31 @@ class _Search:
         twins |= self._twins(asked)
         while True:
             request = replace(self._request, stand_ins=tuple(twins.items()))
-            catalog, outcome = self._solve(request)
-            if isinstance(outcome, Failure):
+            first = self._solve(request)
+            catalog, outcome = first.catalog, first.outcome
+            if isinstance(outcome, Proof):
                 is_flavoured = any(each.package in catalog.stood_in for each in offered)
-                return _Attempt(catalog, outcome, is_flavoured)
+                return _Major(first, is_flavoured)
             both = self._twins(outcome.releases).items()
             if not (more := {k: v for k, v in both if k in outcome.releases and k not in twins}):
                 break
             twins |= more
         if not (plain := list(dict.fromkeys(self._plain(catalog, outcome)))):
-            return _Attempt(catalog, outcome, any(f.package in catalog.stood_in for f in offered))
-        theirs = {m for r in outcome.releases.values() for m in catalog.undeclared.cuda_majors(r)}
+            return _Major(first, any(f.package in catalog.stood_in for f in offered))
+        theirs = set().union(*map(first.universe.evidence.cuda_majors, outcome.releases.values()))
         if is_first and major and major not in theirs and theirs.intersection(self.untried):
             # Going straight to the major that the rest has spares a long and futile search.
             self.untried = sorted([major, *self.untried], key=lambda each: each not in theirs)
-            return self.attempt()
+            return self.next_major()
         extras = {each.package: each.gpu for each in offered if each.package in plain}
         lacking = [self._lack(name, outcome) for name in plain if name not in extras]
         if extras:
-            other, result = self._solve(replace(request, implied=tuple(extras.values())))
-            if isinstance(result, Solution):
-                return _Attempt(other, result, True, tuple(lacking))
-            why = causes_of(list(result.dead_ends), other)[0]
+            other = self._solve(replace(request, implied=tuple(extras.values())))
+            if isinstance(other.outcome, Solution):
+                return _Major(other, True, tuple(lacking))
+            why = causes_of(other.outcome.dead_ends, other)[0]
             lacking += (self._lack(name, outcome, why) for name in extras)
-        return _Attempt(catalog, outcome, True, tuple(lacking))
+        return _Major(first, True, tuple(lacking))
 
     def _twins(self, names: Collection[str]) -> dict[str, str]:
         return {f.package: f.gpu.name for f in self._known if f.is_twin and f.gpu.name in names}

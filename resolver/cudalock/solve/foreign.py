@@ -12,8 +12,9 @@ from cudalock.model.host import Host
 from cudalock.model.libtorch import Libtorch, Wrapper
 from cudalock.model.needs import Needs
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.graph import Key, Solution
 from cudalock.solve.libtorch import LibtorchBuild
+from cudalock.solve.need import Key
+from cudalock.solve.solution import Solution
 from cudalock.solve.wrappers import Package, Runtime
 
 
@@ -54,9 +55,7 @@ def foreign_part(solution: Solution, catalog: Catalog, host: Host) -> Foreign:
             needs = tuple(row.needs(is_linux=host.is_linux))
             pins.append(ForeignPin(name, release.version, row["version"], needs))
             # A NuGet package that is merely where libtorch came from is no pin for a project.
-            if any(
-                each.parent is not build or not build for each in solution.requirements[Key(name)]
-            ):
+            if any(each.by is not build or not build for each in solution.needs[Key(name)]):
                 shim = catalog.wrappers.shim(row, libtorch) if libtorch else ""
                 wrappers += [Wrapper(name, row["version"], shim), *row.companions]
     unique = {wrapper.name: wrapper for wrapper in reversed(wrappers)}

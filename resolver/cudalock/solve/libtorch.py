@@ -1,7 +1,7 @@
 """The builds of libtorch that a target can have: torch's wheels, NuGet's and the official ones."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
@@ -10,7 +10,7 @@ from packaging.version import Version
 from cudalock.binary.torch_wheel import Stamp
 from cudalock.errors import NoAnswer
 from cudalock.facts import archives, torch, wrappers
-from cudalock.model.causes import Cause, Code, Verdict
+from cudalock.model.causes import Cause, Code, Finding, Verdict
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import LIBTORCH, is_foreign, key_name
 from cudalock.model.host import Host
@@ -19,7 +19,7 @@ from cudalock.model.needs import Needs, TorchBuild
 from cudalock.model.request import Request
 from cudalock.solve.builds import Builds
 from cudalock.solve.gpu import GpuConstraints
-from cudalock.solve.graph import Key, Requirement
+from cudalock.solve.need import Key, Need
 from cudalock.solve.recorded import Recorded, is_out
 from cudalock.solve.releases import Release
 
@@ -36,6 +36,15 @@ class LibtorchBuild(Recorded):
         """The release that holds it, which may be conda's."""
         self.obstacle = ""
         """Why it cannot be locked now, if its source is turned off or has failed."""
+
+
+@dataclass(frozen=True)
+class NoSecondCopy:
+    build: LibtorchBuild
+
+    def finding(self, framework: Release) -> Finding:
+        problem = f"from {self.build.libtorch.whence} would shadow the one in torch's wheel"
+        return Finding(self.build.cause(Code.SHADOWED_LIBRARY, problem, found=str(framework)), True)
 
 
 class Libtorches:
@@ -69,8 +78,6 @@ class Libtorches:
         found = [*self._wheels(), *self._packages()]
         if "torch" not in self._requested:  # Otherwise the wheel is the one libtorch.
             found += self._archives()
-        if self._request.reachable_only:
-            found = [build for build in found if not build.obstacle]
         for build in found:
             build.verdict = self._verdict(build)
 
@@ -88,15 +95,15 @@ class Libtorches:
             return build.libtorch
         return replace(_of_wheel(build.version, facts), origin=build.libtorch.origin)
 
-    def dependencies(self, build: LibtorchBuild) -> Iterator[Requirement]:
+    def dependencies(self, build: LibtorchBuild) -> Iterator[Need]:
         if build.wheel:
-            yield Requirement(Key(build.wheel.name), build, only=build.wheel)
+            yield Need(Key(build.wheel.name), build, only=build.wheel)
             return
         if build.libtorch.origin is Origin.NUGET:
             name, version = build.libtorch.package.split("/")
-            yield Requirement(Key(f"nuget:{name}"), build, SpecifierSet(f"=={version}"))
+            yield Need(Key(f"nuget:{name}"), build, specifier=SpecifierSet(f"=={version}"))
         if not self._request.allow.covers(Code.SHADOWED_LIBRARY, LIBTORCH):
-            yield Requirement(Key("torch"), build, condition=_second_copy(build), optional=True)
+            yield Need(Key("torch"), build, rule=NoSecondCopy(build), brings_in=False)
 
     def _of_conda(self, release: Release) -> LibtorchBuild:
         stamp = self._builds.stamp(release)
@@ -196,18 +203,12 @@ class Libtorches:
         if not self._request.any_python and python.tag not in pythons:
             problem = f"has no build for Python {python}"
             needed = f"Python {', '.join(pythons)}"
-            yield build.cause(Code.NO_BUILD, problem, found=f"Python {python}", needed=needed)
+            yield build.cause(
+                Code.NO_BUILD, problem, found=f"Python {python}", needed=needed, of_python=True
+            )
 
 
 def _of_wheel(version: Version, facts: TorchBuild) -> Libtorch:
     cuda: CudaVersion | None = facts.needs.cuda
     variant = f"cu{cuda.major}{cuda.minor}" if cuda else "cpu"
     return Libtorch(Version(f"{version.public}+{variant}"), facts.cxx11, Origin.WHEEL)
-
-
-def _second_copy(build: LibtorchBuild) -> Callable[[Release], Cause]:
-    def objection(framework: Release) -> Cause:
-        problem = f"from {build.libtorch.whence} would shadow the one in torch's wheel"
-        return build.cause(Code.SHADOWED_LIBRARY, problem, found=str(framework))
-
-    return objection

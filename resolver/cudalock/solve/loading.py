@@ -6,42 +6,42 @@ from dataclasses import replace
 from cudalock.model import sonames
 from cudalock.model.contents import NativeLibrary
 from cudalock.model.needs import Helped, Loading
-from cudalock.solve.catalog import Catalog
 from cudalock.solve.footprint import Part
-from cudalock.solve.graph import Solution
 from cudalock.solve.releases import Release
+from cudalock.solve.solution import Solution
+from cudalock.solve.universe import Universe
 
 # Every CUDA build of torch loads these as it is imported: libtorch_cuda.so links against them.
 _LOADED_BY_TORCH = ("libcudart.so.", "libcublas.so.", "libcublasLt.so.")
 
 
-def helped(release: Release, loading: Loading, solution: Solution, catalog: Catalog) -> Helped:
+def helped(release: Release, loading: Loading, solution: Solution, universe: Universe) -> Helped:
     """In doubt it is helped, since the hook loads only what the installed files show to need it."""
-    footprint, file = catalog.evidence.footprints.get(release), release.file
+    footprint, file = universe.evidence.footprints.get(release), release.file
     is_lost = footprint and (
-        any(catalog.supplies.is_in(soname, solution) for soname in footprint.opened)
+        any(universe.supplies.is_in(soname, solution) for soname in footprint.opened)
         or any(
-            _is_lost(soname, library, part, solution, catalog)
+            _is_lost(soname, library, part, solution, universe)
             for part in footprint.required
             for library in part.libraries
             for soname in set(library.needed).intersection(part.foreign)
         )
     )
-    is_native = catalog.policy.host.is_linux and not file.name.endswith("-any.whl")
-    needs_runtime = is_native and catalog.supplies.is_condas(sonames.CXX_RUNTIME)
+    is_native = universe.catalog.host.is_linux and not file.name.endswith("-any.whl")
+    needs_runtime = is_native and universe.supplies.is_condas(sonames.CXX_RUNTIME)
     modules: list[str] = []
     if is_lost or needs_runtime:
         guess = [release.name.replace("-", "_")]
-        modules = catalog.readings.modules(file, release.name) if file.is_wheel else guess
+        modules = universe.catalog.readings.modules(file, release.name) if file.is_wheel else guess
     own = loading if is_lost else replace(loading, libraries=(), opens=())
     return Helped(modules, own, needs_runtime)
 
 
 def _is_lost(
-    soname: str, library: NativeLibrary, part: Part, solution: Solution, catalog: Catalog
+    soname: str, library: NativeLibrary, part: Part, solution: Solution, universe: Universe
 ) -> bool:
-    if not (source := catalog.supplies.source(soname, solution)):
-        return catalog.supplies.is_condas(soname)
+    if not (source := universe.supplies.source(soname, solution)):
+        return universe.supplies.is_condas(soname)
     graph = solution.dependency_names
     own = graph.get("torch", set())  # Some come by way of cuda-toolkit.
     is_torchs = source.name in {"torch"}.union(own, *(graph[name] for name in own))
@@ -56,5 +56,5 @@ def _is_lost(
     return bool(graph[source.name]) or not (
         reached
         and source.file.is_wheel
-        and reached & set(catalog.readings.library_files(source.file))
+        and reached & set(universe.catalog.readings.library_files(source.file))
     )

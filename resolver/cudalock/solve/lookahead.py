@@ -13,7 +13,7 @@ from cudalock.model.earlier import Earlier
 from cudalock.model.ecosystems import is_foreign, key_name
 from cudalock.solve.builds import Builds
 from cudalock.solve.declarations import Declarations
-from cudalock.solve.graph import Requirement
+from cudalock.solve.need import Need
 from cudalock.solve.releases import Release, within
 from cudalock.sources.metadata import Metadata
 
@@ -21,7 +21,7 @@ _LONGEST = 16
 
 
 class _Catalog(Protocol):
-    roots: list[Requirement]
+    roots: list[Need]
     earlier: Earlier
     builds: Builds
 
@@ -73,7 +73,7 @@ class Lookahead:
 
     def _likeliest(self, name: str, declared: Declared) -> None:
         catalog = self._catalog
-        roots = [root for root in catalog.roots if root.key.name == name]
+        roots = [root for root in catalog.roots if root.on.name == name]
         releases = catalog.project(name) or []
         locked = (release for release in releases if catalog.earlier.has(name, release.version))
         near = within(releases, declared.specifier)

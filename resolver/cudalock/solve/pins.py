@@ -15,7 +15,7 @@ from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Host, Python
 from cudalock.model.needs import Helped, Loading, Needs
 from cudalock.solve.foreign import Foreign, ForeignPin
-from cudalock.solve.newest import HeldBack
+from cudalock.solve.report.held_back import HeldBack
 from cudalock.sources.simple import DistFile
 
 

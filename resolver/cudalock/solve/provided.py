@@ -9,7 +9,7 @@ from packaging.version import Version
 from cudalock.binary.torch_wheel import Stamp
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.needs import TorchBuild
-from cudalock.solve.graph import Requirement
+from cudalock.solve.need import Need
 from cudalock.solve.recorded import Recorded
 from cudalock.sources.metadata import Metadata
 
@@ -53,7 +53,7 @@ class Base(Protocol):
     def releases(self, name: str) -> list[Provided]:
         """conda's own choice, and then the others, newest first."""
 
-    def clashes(self, release: Provided) -> list[Requirement]:
+    def clashes(self, release: Provided) -> list[Need]:
         """What conda has found that it cannot install together with this."""
 
     def has_library(self, soname: str) -> bool: ...

@@ -1,7 +1,6 @@
 """Releases that are rows of the shipped facts, and not files on an index."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import date
 
 from packaging.version import Version
@@ -20,23 +19,14 @@ class Recorded(Release):
 
     def __init__(self, name: str, version: Version, source: str = "") -> None:
         self.name, self.version, self.source = name, version, source
-        self.direct = False
+        self.direct = self.must_compile = False
         self.file = DistFile("", "")
         self.verdict = Verdict()
 
     def judged(self, needs: Iterable[Needs], host: Host, *, use_gpu: bool) -> Verdict:
         verdict = Verdict()
         for each in needs:
-            found = rules.judge(self.name, str(self.version), each, host, use_gpu=use_gpu)
-            if each.inferred:
-                doubts = (
-                    replace(cause, problem=f"may need{cause.problem.removeprefix('needs')}")
-                    if cause.problem.startswith("needs ")
-                    else cause
-                    for cause in found.warnings
-                )
-                found = replace(found, warnings=tuple(doubts))
-            verdict |= found
+            verdict |= rules.judge(self.name, str(self.version), each, host, use_gpu=use_gpu)
         return verdict
 
 

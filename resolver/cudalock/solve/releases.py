@@ -20,6 +20,7 @@ from cudalock.host.platforms import ASSUMED_GLIBC, Interpreter, glibc_floor
 from cudalock.model.causes import NO_FAULT, Cause, Code, Verdict
 from cudalock.model.host import Host
 from cudalock.model.request import EVERY_PACKAGE, Request
+from cudalock.model.wheel_names import wheel_name
 from cudalock.sources.listing import Group, Listing
 from cudalock.sources.metadata import python_specifier
 from cudalock.sources.simple import DistFile
@@ -118,18 +119,23 @@ class Release:
             verdict |= self._last_resort(
                 f"needs Python {requires_python}, and --python gave no patch number"
             )
-        # A project that publishes wheels for this platform is seldom easy to compile.
-        is_unwanted = not self.file.is_wheel and self._policy.takes_wheels(self.name)
-        if is_unwanted and any(
-            (sibling.version >= self.version or sibling.label) and sibling.has_native_wheel
-            for sibling in self._siblings
-        ):
+        if self.must_compile:
             request = self._policy.request
             if request.no_compile and not request.earlier.has(self.name, self.version):
                 problem = f"has no wheel for Python {self._policy.host.python} on this host"
-                return Verdict((self.cause(Code.NO_BUILD, problem),))
+                return Verdict((self.cause(Code.NO_BUILD, problem, of_python=True),))
             verdict |= self._last_resort("has no wheel for this host and must be compiled")
         return verdict
+
+    @cached_property
+    def must_compile(self) -> bool:
+        """A project that publishes wheels for this platform is seldom easy to compile."""
+        if self.file.is_wheel or not self._policy.takes_wheels(self.name):
+            return False
+        return any(
+            (sibling.version >= self.version or sibling.label) and sibling.has_native_wheel
+            for sibling in self._siblings
+        )
 
     @property
     def has_pure_wheel(self) -> bool:
@@ -165,10 +171,9 @@ class Release:
         yanked = file.yanked is not None
         if not file.is_wheel:
             return (yanked, 1, not file.name.endswith(".tar.gz"), 0)
-        parts = file.name.split("-")
-        build = re.match(r"\d+", parts[2]) if len(parts) == 6 else None
+        build = wheel_name(file.name).build
         is_new = file.name not in self._policy.request.earlier.files
-        return (yanked, 0, is_new, interpreter.rank(file.name), -int(build[0]) if build else 1)
+        return (yanked, 0, is_new, interpreter.rank(file.name), 1 if build is None else -build)
 
     def _misfit(self) -> Cause:
         host, interpreter, file = self._policy.host, self._policy.interpreter, self.file
@@ -185,9 +190,11 @@ class Release:
         source = f"declared: {file.name}"
         if not (file.is_wheel and interpreter.is_for_platform(file.name)):
             if self._policy.may_build(self.name) or all(other.is_wheel for other in self._files):
-                problem = f"has no wheel for Python {host.python} on {host.platform}"
-            else:
-                problem = "has no wheel for this host, and --no-build rules out its sdist"
+                is_pure = any(other.name.endswith("-any.whl") for other in self._files)
+                target = f"Python {host.python} on " * is_pure + host.platform
+                return self.cause(Code.NO_BUILD, f"has no wheel for {target}", of_python=True)
+            flag = "--no-build" if self._policy.request.no_build else "--only-binary"
+            problem = f"has no wheel for this host, and {flag} rules out its sdist"
             return self.cause(Code.NO_BUILD, problem)
         floor = glibc_floor(file.name)
         if floor and interpreter.is_for_python(file.name):
@@ -201,7 +208,8 @@ class Release:
                 int(match[1])
                 for other in self._files
                 if interpreter.is_for_platform(other.name)
-                if (match := re.search(r"-cp3(\d+)-", other.name))
+                for tag in wheel_name(other.name).tags
+                if (match := re.fullmatch(r"cp3(\d+)", tag.interpreter))
             }
         )
         return self.wrong_python(", ".join(f"3.{minor}" for minor in minors))
@@ -209,7 +217,9 @@ class Release:
     def wrong_python(self, needed: str) -> Cause:
         python = f"Python {self._policy.host.python}"
         needed = f"Python {needed}" if needed else ""
-        return self.cause(Code.NO_BUILD, f"has no build for {python}", found=python, needed=needed)
+        return self.cause(
+            Code.NO_BUILD, f"has no build for {python}", found=python, needed=needed, of_python=True
+        )
 
 
 class _NewestFirst(list[Release]):

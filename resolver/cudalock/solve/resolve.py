@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from cudalock.errors import BadInput, CudalockError, Incompatible, NoAnswer
@@ -16,21 +15,21 @@ from cudalock.model.host import Host
 from cudalock.model.listing import some
 from cudalock.model.needs import Loading, Needs
 from cudalock.model.request import Request
+from cudalock.solve.attempt import Attempt, attempt
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.compilers import Tooling
-from cudalock.solve.complete import Failure
 from cudalock.solve.flavours import flavoured
 from cudalock.solve.foreign import ForeignPin, foreign_part
-from cudalock.solve.graph import Key, Solution
-from cudalock.solve.keeping import Wheels, keeping
 from cudalock.solve.loading import helped
-from cudalock.solve.newest import headline_names, held_back
+from cudalock.solve.need import Aim, Key
 from cudalock.solve.pins import Pin, Resolution
 from cudalock.solve.provided import Base, Provided
-from cudalock.solve.refusal import causes_of, demand
 from cudalock.solve.releases import Release
-from cudalock.solve.rounds import any_solution, best_solution
-from cudalock.solve.warnings import index_warnings, solution_warnings, source_warnings
+from cudalock.solve.report.held_back import held_back
+from cudalock.solve.report.refusal import causes_of, demand
+from cudalock.solve.report.warnings import index_warnings, solution_warnings, source_warnings
+from cudalock.solve.solution import Proof, Solution
+from cudalock.solve.universe import Universe
 from cudalock.sources.http import CONNECTIONS
 from cudalock.sources.repository import Repository
 
@@ -72,13 +71,14 @@ def resolve(
     request: Request, host: Host, repository: Repository, deadline: float = math.inf
 ) -> Resolution:
     """Raises `Unresolvable`, `BadInput` or `NoAnswer`."""
-    catalog, solution, conda = _solved(request, host, repository, deadline, best=True)
+    solved, solution, conda = _solved(request, host, repository, deadline, best=True)
+    catalog, universe = solved.catalog, solved.universe
     releases = [r for name, r in sorted(solution.releases.items()) if not is_foreign(name)]
     wheels = [release for release in releases if not isinstance(release, Provided)]
     tooling = Tooling(catalog, solution)
     with ThreadPoolExecutor(CONNECTIONS) as pool:
-        pins = tuple(pool.map(lambda r: _pin(r, solution, catalog, tooling, repository), wheels))
-    warnings = solution_warnings(solution, request, host, catalog)
+        pins = tuple(pool.map(lambda r: _pin(r, solution, universe, tooling, repository), wheels))
+    warnings = solution_warnings(solution, request, host, solved)
     warnings += tooling.warnings()
     if solution.releases.keys() & {"torch", LIBTORCH} and not catalog.provided_libtorch:
         warnings += index_warnings(repository.indexes)
@@ -89,9 +89,9 @@ def resolve(
         )
     resolution = Resolution(
         pins,
-        tuple(headline_names(catalog, solution)),
+        tuple(catalog.headline(solution)),
         catalog.gpu.use_gpu,
-        tuple(held_back(catalog, solution)),
+        tuple(held_back(solved, solution)),
         tuple(warnings),
         foreign_part(solution, catalog, host),
         provided=tuple(
@@ -104,14 +104,21 @@ def resolve(
             for name, other in catalog.stood_in.items()
             if (release := solution.releases.get(other))
         ),
-        implied=tuple(re.split("[<>=]", text)[0] for text in catalog.added),
+        implied=(
+            *(re.split("[<>=]", str(each))[0] for each in catalog.request.implied),
+            *(
+                re.split("[<>=]", w.about[0])[0]
+                for w in universe.needs.wishes
+                if w.aim is Aim.COMPILER
+            ),
+        ),
         builds=tuple(tooling.builds),
         demands=tuple(
             demand(each)
             for name in request.watched
-            for each in solution.requirements.get(Key(name), ())
-            if each.narrows or not (each.optional or each.condition)
-            if not (each.parent and each.parent.name == name)
+            for each in solution.needs.get(Key(name), ())
+            if not each.wish and (each.narrows or (each.brings_in and not each.rule))
+            if not (each.by and each.by.name == name)
         ),
     )
     return _with_conda(resolution, conda, repository) if conda else resolution
@@ -119,16 +126,21 @@ def resolve(
 
 def _solved(
     request: Request, host: Host, repository: Repository, deadline: float, *, best: bool
-) -> tuple[Catalog, Solution, "Joint | None"]:
+) -> tuple[Attempt, Solution, "Joint | None"]:
     if len(platforms := {kind.platform: kind.name for kind in host.kinds}) > 1:
         listed = ", ".join(f"{name} is {platform}" for platform, name in platforms.items())
         raise Unresolvable(
             request, [Cause(Code.NO_BUILD, f"a lock is for one platform: {listed}")], ()
         )
 
-    def solve_wheels(request: Request, host: Host, base: Base | None) -> Wheels:
-        search = partial(_wheels, repository, deadline, best, host, base)
-        return flavoured(request, host, partial(keeping, solve=search))
+    def solve_wheels(request: Request, host: Host, base: Base | None) -> Attempt:
+        def solve(flavour: Request) -> Attempt:
+            catalog = Catalog(flavour, host, repository, deadline, base)
+            if best:
+                _check_names(catalog, repository)
+            return attempt(catalog, best=best)
+
+        return flavoured(request, host, solve)
 
     conda = None
     if request.conda:
@@ -142,40 +154,19 @@ def _solved(
             names = {*joint.asked, *(cause.package for cause in joint.causes)}
             warnings = list(source_warnings(repository.indexes, names))
             raise Unresolvable(request, joint.causes, joint.asked, warnings=warnings)
-        (catalog, outcome), conda = joint.wheels, joint
+        solved, conda = joint.wheels, joint
     else:
-        catalog, outcome = solve_wheels(request, host, None)
+        solved = solve_wheels(request, host, None)
+    outcome = solved.outcome
     for name, reason in repository.indexes.publisher_failures.items():
         asked = (str(r.specifier) for r in request.requirements if key_name(r.name) == name)
         locked = request.earlier.versions.get(name) if not request.earlier.any_variant else None
-        is_wanted = isinstance(outcome, Failure) or name in outcome.releases
+        is_wanted = isinstance(outcome, Proof) or name in outcome.releases
         if is_wanted and any("+" in text for text in (*asked, str(locked))):
             raise NoAnswer(f"that build of {name} would be at its publisher: {reason}")
-    if isinstance(outcome, Failure):
-        raise _refusal(outcome, request, catalog, repository)
-    return catalog, outcome, conda
-
-
-def _wheels(
-    repository: Repository,
-    deadline: float,
-    best: bool,
-    host: Host,
-    base: Base | None,
-    request: Request,
-) -> Wheels:
-    if not best:
-        catalog = Catalog(request, host, repository, deadline, base)
-        return catalog, any_solution(catalog)
-    # A libtorch that cannot be locked now is chosen only if no other fits.
-    has_foreign = any(is_foreign(each.name) for each in request.requirements)
-    for reachable_only in (True, False) if has_foreign else (False,):
-        stricter = replace(request, reachable_only=reachable_only)
-        catalog = Catalog(stricter, host, repository, deadline, base)
-        _check_names(catalog, repository)
-        if isinstance(outcome := best_solution(catalog), Solution):
-            break
-    return catalog, outcome
+    if isinstance(outcome, Proof):
+        raise _refusal(outcome, request, solved, repository)
+    return solved, outcome, conda
 
 
 def _with_conda(wheels: Resolution, joint: "Joint", repository: Repository) -> Resolution:
@@ -210,19 +201,17 @@ def _check_names(catalog: Catalog, repository: Repository) -> None:
 
 
 def _refusal(
-    failure: Failure, request: Request, catalog: Catalog, repository: Repository
+    proof: Proof, request: Request, solved: Attempt, repository: Repository
 ) -> CudalockError:
-    ends = failure.dead_ends
-    causes = causes_of(list(ends), catalog)
+    ends, catalog = proof.dead_ends, solved.catalog
+    causes = causes_of(ends, solved)
     for name, why in repository.indexes.publisher_failures.items():
         if any(cause.package == name and cause.code is Code.NO_BUILD for cause in causes):
             hint = "CUDALOCK_PUBLISHERS=off gives the verdict for the index alone"
             return NoAnswer(f"a build of {name} may be at its publisher: {why}", hints=[hint])
     lacks_cuda = any((each.code, each.package) == (Code.CPU_BUILD, "torch") for each in causes)
     for end in ends:
-        wants_variant = lacks_cuda or any(
-            "+" in str(requirement.specifier) for requirement in end.requirements
-        )
+        wants_variant = lacks_cuda or any("+" in str(need.specifier) for need in end.needs)
         reason = repository.indexes.torch_index_failures.get(
             end.key.name.replace(LIBTORCH, "torch")
         )
@@ -236,30 +225,35 @@ def _refusal(
         return next((own for own, other in catalog.stood_in.items() if other == name), name)
 
     warnings = index_warnings(repository.indexes)
-    warnings += source_warnings(repository.indexes, {*failure.asked, *(e.key.name for e in ends)})
+    warnings += source_warnings(repository.indexes, {*proof.asked, *(e.key.name for e in ends)})
     if lacks_cuda and not (repository.settings.torch_index or catalog.is_provided("torch")):
         problem = "PyTorch's index is off (CUDALOCK_TORCH_INDEX), and it may have a CUDA build"
         warnings.append(Cause(Code.INDEX_UNREACHABLE, problem))
     return Unresolvable(
         request,
         causes,
-        {*map(as_typed, failure.asked), *failure.asked, *(each.name for each in request.conda)},
+        {*map(as_typed, proof.asked), *proof.asked, *(each.name for each in request.conda)},
         stuck={name for end in ends for name in (end.key.name, as_typed(end.key.name))},
         yanked={
             end.key.name
             for end in ends
-            if any(release.on_request for release in catalog.named(end.key.name, end.requirements))
+            if any(release.on_request for release in catalog.named(end.key.name, end.needs))
         },
         warnings=warnings,
     )
 
 
 def _pin(
-    release: Release, solution: Solution, catalog: Catalog, tooling: Tooling, repository: Repository
+    release: Release,
+    solution: Solution,
+    universe: Universe,
+    tooling: Tooling,
+    repository: Repository,
 ) -> Pin:
+    catalog = universe.catalog
     needs, loading = catalog.gpu.needs(release), Loading()
-    if (footprint := catalog.evidence.footprints.get(release)) and footprint.needs:
-        needs = replace(footprint.needs, libraries=catalog.supplies.from_host(release, solution))
+    if (footprint := universe.evidence.footprints.get(release)) and footprint.needs:
+        needs = replace(footprint.needs, libraries=universe.supplies.from_host(release, solution))
         loading = footprint.loading
     variables = tooling.variables(release.name)
     loading = replace(loading, variables=variables)
@@ -277,5 +271,5 @@ def _pin(
         catalog.metadata(release).requires_python,
         tooling.needs(release.name, needs) or (Needs() if variables else None),
         loading,
-        helped(release, loading, solution, catalog),
+        helped(release, loading, solution, universe),
     )

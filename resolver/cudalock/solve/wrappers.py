@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -22,8 +22,8 @@ from cudalock.model.libtorch import Libtorch
 from cudalock.model.needs import Needs
 from cudalock.model.request import Request
 from cudalock.solve.gpu import GpuConstraints
-from cudalock.solve.graph import Key, Requirement
 from cudalock.solve.libtorch import LibtorchBuild, Libtorches
+from cudalock.solve.need import Key, Need
 from cudalock.solve.recorded import Recorded, is_out
 from cudalock.solve.releases import Release
 
@@ -47,6 +47,18 @@ class Runtime(Recorded):
         self.needs = Needs(cuda, source=source)
 
 
+@dataclass(frozen=True)
+class Suits:
+    """For a wrapper's libtorch or CUDA runtime."""
+
+    package: Package
+    wrappers: "Wrappers"
+
+    def finding(self, partner: Release) -> Finding | None:
+        cause = self.wrappers.objection(self.package, partner)
+        return Finding(cause, firm=True) if cause else None
+
+
 class Wrappers:
     def __init__(
         self, request: Request, host: Host, gpu: GpuConstraints, libtorches: Libtorches
@@ -57,7 +69,6 @@ class Wrappers:
         self.libtorches = libtorches
         self._pinned = {key_name(each.name) for each in request.requirements if each.specifier}
         self.releases = cache(self._releases)
-        self.dependencies = cache(lambda release: list(self._dependencies(release)))
 
     def row_verdict(self, package: Package, row: Row) -> Verdict:
         needs = row.needs(is_linux=self._host.is_linux)
@@ -73,9 +84,8 @@ class Wrappers:
             verdict |= self._gpu.choice_verdict(package, Stamp(None))
         for soname in row["libraries"].split():
             if soname not in (self._host.libraries or ()):
-                lack = rules.missing_library(soname, self._host)
-                problem = f"may need{lack.problem.removeprefix('needs')}"
-                doubt = package.cause(lack.code, problem, needed=soname, source=row.source)
+                lack = rules.missing_library(soname, self._host, is_sure=False)
+                doubt = package.cause(lack.code, lack.problem, needed=soname, source=row.source)
                 verdict |= Verdict(warnings=(doubt,))
         return verdict.allowing(self._request.allow, package.name)
 
@@ -159,7 +169,7 @@ class Wrappers:
             runtime.verdict = verdict.allowing(self._request.allow, CUDA_RUNTIME)
             yield runtime
 
-    def _dependencies(self, release: Recorded) -> Iterator[Requirement]:
+    def dependencies(self, release: Recorded) -> Iterator[Need]:
         if isinstance(release, LibtorchBuild):
             yield from self.libtorches.dependencies(release)
         if not isinstance(release, Package):
@@ -168,20 +178,21 @@ class Wrappers:
         for text in row["requires"].split():
             name, specifier = re.split(r"(?=[=~]=)|$", text, maxsplit=1)
             if is_foreign(name) or not self._request.facts_only:
-                yield Requirement(Key(name), release, SpecifierSet(specifier))
+                yield Need(Key(name), release, specifier=SpecifierSet(specifier))
         if row["provides"]:
             own = f"{release.name.removeprefix('nuget:')}/{release.version}"
             build = next((b for b in self.libtorches.releases if b.libtorch.package == own), None)
             # Where NuGet is shunned it is not listed, and no release has a version below 0.
-            yield Requirement(Key(LIBTORCH), release, SpecifierSet("" if build else "<0"), build)
+            yield Need(
+                Key(LIBTORCH), release, specifier=SpecifierSet("" if build else "<0"), only=build
+            )
         if row.partner:
             code = Code.TORCH_ABI if row.partner == LIBTORCH else Code.CUDA_MISMATCH
             ranges = self._ranges(release, code)
             if row.partner == LIBTORCH:
-                yield Requirement(Key("torch"), release, either=ranges, code=code, optional=True)
-            condition = partial(self._objection, release)
-            yield Requirement(
-                Key(row.partner), release, either=ranges, code=code, condition=condition
+                yield Need(Key("torch"), release, either=ranges, code=code, brings_in=False)
+            yield Need(
+                Key(row.partner), release, either=ranges, code=code, rule=Suits(release, self)
             )
 
     def _ranges(self, package: Package, code: Code) -> tuple[SpecifierSet, ...]:
@@ -200,7 +211,7 @@ class Wrappers:
         holders = (n in ("torch", LIBTORCH) or wrappers.holds_libtorch(n) for n in self._pinned)
         return package.name in self._pinned and any(holders)
 
-    def _objection(self, package: Package, partner: Release) -> Cause | None:
+    def objection(self, package: Package, partner: Release) -> Cause | None:
         # A wheel that is ruled out anyway is not read for the sake of this.
         if isinstance(partner, LibtorchBuild) and (partner.needs or not partner.verdict.causes):
             for cause, firm in self.misfits(package, partner):

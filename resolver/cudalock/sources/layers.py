@@ -1,10 +1,11 @@
 """What one tool's settings, or the flags, say about where packages come from."""
 
-import re
+import ast
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from fnmatch import fnmatchcase
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,8 +14,12 @@ def _constant(module: str, name: str) -> str:
     """Without importing the module, which for pypi_simple takes longer than a warm resolve."""
     spec = find_spec(module)
     assert spec and spec.origin
-    source = Path(spec.origin).read_text(encoding="utf-8")
-    return str(re.findall(rf'^{name}\b[^=]*= "(.+)"', source, re.MULTILINE)[0])
+    for node in ast.parse(Path(spec.origin).read_bytes()).body:
+        match node:
+            case ast.AnnAssign(ast.Name(own), _, value) | ast.Assign([ast.Name(own)], value):
+                if own == name and value:
+                    return str(ast.literal_eval(value))
+    return str(getattr(import_module(module), name))
 
 
 PYPI = _constant("pypi_simple", "PYPI_SIMPLE_ENDPOINT").rstrip("/")

@@ -15,7 +15,7 @@ from cudalock.binary.torch_wheel import Stamp
 from cudalock.facts import conda as facts
 from cudalock.facts.conda import Role
 from cudalock.host.fleet import mapped
-from cudalock.model.causes import Cause, Code, Verdict
+from cudalock.model.causes import Cause, Code, Finding, Verdict
 from cudalock.model.conda import as_pep440, distribution_at, spec_name
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.host import Host
@@ -24,7 +24,7 @@ from cudalock.solve.conda import records
 from cudalock.solve.conda.judge import python_of
 from cudalock.solve.conda.problem import CondaProblem
 from cudalock.solve.conda.records import Chosen, as_file, cuda_of, name_of, role_of
-from cudalock.solve.graph import Key, Requirement
+from cudalock.solve.need import Key, Need
 from cudalock.solve.provided import BARE_LIBTORCH, Provided, TorchFacts
 from cudalock.solve.releases import Release
 from cudalock.sources.channels import Record
@@ -46,6 +46,18 @@ class Clash:
     def has(self, release: Release, part: int) -> bool:
         name, urls = self.parts[part]
         return isinstance(release, Provided) and release.name == name and release.urls <= urls
+
+
+@dataclass(frozen=True)
+class NoClash:
+    release: Provided
+    clash: Clash
+
+    def finding(self, other: Release) -> Finding | None:
+        if not self.clash.has(other, 1):
+            return None
+        problem = f"from conda cannot be installed with {other}"
+        return Finding(self.release.cause(Code.VERSION_CONFLICT, problem), firm=True)
 
 
 class CondaBase:
@@ -91,15 +103,9 @@ class CondaBase:
     def has_file(self, pattern: str) -> bool:
         return bool(fnmatch.filter(self._owners, pattern))
 
-    def clashes(self, release: Provided) -> list[Requirement]:
-        def objection(clash: Clash, other: Release) -> Cause | None:
-            problem = f"from conda cannot be installed with {other}"
-            return release.cause(Code.VERSION_CONFLICT, problem) if clash.has(other, 1) else None
-
+    def clashes(self, release: Provided) -> list[Need]:
         return [
-            Requirement(
-                Key(clash.parts[1][0]), release, condition=partial(objection, clash), optional=True
-            )
+            Need(Key(clash.parts[1][0]), release, rule=NoClash(release, clash), brings_in=False)
             for clash in self._clashes
             if clash.parts[1:] and clash.has(release, 0)
         ]
@@ -172,7 +178,13 @@ class CondaBase:
         if not any(not clash.parts[1:] and clash.has(release, 0) for clash in self._clashes):
             return []
         if problem.python:
-            return [Cause(Code.NO_BUILD, f"does not fit Python {problem.python} and the rest")]
+            return [
+                Cause(
+                    Code.NO_BUILD,
+                    f"does not fit Python {problem.python} and the rest",
+                    of_python=True,
+                )
+            ]
         return [Cause(Code.VERSION_CONFLICT, "does not fit conda's other packages")]
 
     def _metadata(self, name: str, record: Record) -> Metadata:

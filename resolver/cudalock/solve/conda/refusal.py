@@ -97,7 +97,9 @@ def _of_one_package(problem: CondaProblem, name: str) -> list[Cause]:
     if name == "python" and problem.python and named and not problem.usable(name):
         if not (causes := objections(problem, named)):
             asked = ", ".join(map(str, problem.asked[name]))
-            causes = [Cause(Code.NO_BUILD, f"{asked} is not Python {problem.python}")]
+            causes = [
+                Cause(Code.NO_BUILD, f"{asked} is not Python {problem.python}", of_python=True)
+            ]
         return causes
     return objections(problem, named)
 
@@ -132,7 +134,11 @@ def _broken_by(chosen: Chosen, problem: CondaProblem) -> list[Cause]:
         tied = (r for r in chosen.values() if any(d.startswith("python") for d in r.depends))
         culprit = min((r for r in tied if name_of(r) in problem.asked), key=rank, default=None)
         wanted = f"Python {problem.python}"
-        details = {"found": wanted, "needed": f"another Python, such as {python and python.tag}"}
+        details = {
+            "found": wanted,
+            "needed": f"another Python, such as {python and python.tag}",
+            "of_python": True,
+        }
         if culprit and problem.usable("python"):
             compiled = (r for r in sorted(chosen.values(), key=rank) if _lacks_python(r, problem))
             problem_text = f"has no build for {wanted} that fits the rest"

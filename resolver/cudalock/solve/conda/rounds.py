@@ -16,8 +16,8 @@ from cudalock.model.causes import Cause, Code
 from cudalock.model.ecosystems import CONDA, LIBTORCH, ForeignRequirement, is_conda
 from cudalock.model.host import Host
 from cudalock.model.request import Request
+from cudalock.solve.attempt import Attempt
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.complete import Failure, SearchLimit
 from cudalock.solve.conda.base import Clash, CondaBase
 from cudalock.solve.conda.judge import Judge
 from cudalock.solve.conda.problem import CondaProblem, Limits
@@ -25,17 +25,16 @@ from cudalock.solve.conda.records import Chosen, name_of, role_of
 from cudalock.solve.conda.refusal import refusal
 from cudalock.solve.conda.search import Search
 from cudalock.solve.gpu import require_target
-from cudalock.solve.graph import Key, Solution
-from cudalock.solve.keeping import Wheels
-from cudalock.solve.newest import headline_names
+from cudalock.solve.need import Key
 from cudalock.solve.provided import BARE_LIBTORCH, Base, Provided
-from cudalock.solve.refusal import causes_of, demand, is_about_python
+from cudalock.solve.report.refusal import causes_of, demand
+from cudalock.solve.solution import Proof, SearchLimit, Solution
 from cudalock.sources.conda_packages import CondaPackages
 from cudalock.sources.repository import Repository
 
 MAX_ROUNDS = 30
 
-SolveWheels = Callable[[Request, Host, Base | None], Wheels]
+SolveWheels = Callable[[Request, Host, Base | None], Attempt]
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Refused:
 @dataclass(frozen=True)
 class Joint:
     base: CondaBase
-    wheels: Wheels
+    wheels: Attempt
     headline: list[str]
     """conda's."""
     demands: dict[str, str]
@@ -92,7 +91,7 @@ class Rounds:
         if request.requirements and not self.problem.python:
             joint = self._on_the_best_python(chosen, solve_wheels)
         joint = joint or self._agreed(chosen, request, solve_wheels)
-        if isinstance(joint.wheels[1], Failure) and self._uncertain:
+        if isinstance(joint.wheels.outcome, Proof) and self._uncertain:
             names = ", ".join(sorted(self._uncertain))
             raise NoAnswer(f"found no releases of {names} that suit both conda and the wheels")
         return joint
@@ -104,7 +103,7 @@ class Rounds:
         best: Joint | None = None
         while chosen:
             joint = self._agreed(chosen, request, solve_wheels)
-            catalog, outcome = joint.wheels
+            catalog, outcome = joint.wheels.catalog, joint.wheels.outcome
             if best and not _is_better(joint, best):
                 break
             if isinstance(outcome, Solution):
@@ -112,7 +111,7 @@ class Rounds:
                 is_free = self._improve and "python" not in request.earlier.conda
                 if not (is_free and _is_held_by_python(catalog, outcome)):
                     break
-            elif not any(map(is_about_python, causes_of(outcome.dead_ends, catalog))):
+            elif not any(cause.of_python for cause in causes_of(outcome.dead_ends, joint.wheels)):
                 return joint
             self.problem.shunned.add(joint.base.host().python.tag)
             chosen = self.search.best({})
@@ -128,16 +127,16 @@ class Rounds:
             self._check_target(chosen)
             base = CondaBase(chosen, self.problem, self._packages, tuple(self._clashes))
             if request.requirements:
-                catalog, outcome = solve_wheels(request, base.host(), base)
+                wheels = solve_wheels(request, base.host(), base)
             else:  # Then no package has to be read.
-                catalog, outcome = solve_wheels(request, self.problem.host, None)
-            if isinstance(outcome, Solution):
+                wheels = solve_wheels(request, self.problem.host, None)
+            if isinstance(outcome := wheels.outcome, Solution):
                 following = self._moved(base, outcome)
             else:
                 following = self._without(base, outcome)
             if not following:
                 headline = self.search.headline(chosen)
-                return Joint(base, (catalog, outcome), headline, self._demands)
+                return Joint(base, wheels, headline, self._demands)
             chosen = following
         disputed = ", ".join(sorted({*self._limits, *self._demands}) or self.problem.asked)
         raise SearchLimit(
@@ -171,7 +170,7 @@ class Rounds:
         if chosen := self.search.best({**self._limits, **limits}) or self.search.best(limits):
             self._limits = {**self._limits, **limits}
             for name in moved:
-                asking = (r for r in solution.requirements[Key(name)] if r.parent is not used[name])
+                asking = (r for r in solution.needs[Key(name)] if r.by is not used[name])
                 needs = [r for r in asking if not r.accepts(base.releases(name)[0])]
                 objections = (r.objection(base.releases(name)[0]) for r in needs)
                 reasons = [*(c.message for c in objections if c), *map(demand, needs)]
@@ -184,8 +183,8 @@ class Rounds:
 
     def _accepted(self, name: str, base: CondaBase, solution: Solution) -> frozenset[str]:
         """The builds that would do as well as the one that the wheels were solved with."""
-        used, needs = solution.releases[name], solution.requirements[Key(name)]
-        needs = [need for need in needs if need.parent is not used]
+        used, needs = solution.releases[name], solution.needs[Key(name)]
+        needs = [need for need in needs if need.by is not used]
         first, *others = base.releases(name)
         # Leaving out a choice that was passed over makes each round count.
         offered = [first, *others] if used is first else others
@@ -217,10 +216,10 @@ class Rounds:
             self._uncertain.update(core)
         self._clashes.append(Clash(tuple((name, accepted[name]) for name in core[-2:])))
 
-    def _without(self, base: CondaBase, failure: Failure) -> Chosen | None:
+    def _without(self, base: CondaBase, proof: Proof) -> Chosen | None:
         """Leave a project to the wheels, if conda can do without it at no cost to the request."""
         current = base.chosen
-        for name in sorted({end.key.name for end in failure.dead_ends} & set(base.names)):
+        for name in sorted({end.key.name for end in proof.dead_ends} & set(base.names)):
             package = name_of(base.owner(name))
             if package in self.search.headline(current):
                 continue
@@ -248,21 +247,21 @@ def _as_limits(accepted: dict[str, frozenset[str]], base: CondaBase) -> Limits:
 
 
 def _is_held_by_python(catalog: Catalog, solution: Solution) -> bool:
-    for name in headline_names(catalog, solution):
-        asked = [root for root in catalog.roots if root.key == Key(name)]
+    for name in catalog.headline(solution):
+        asked = [root for root in catalog.roots if root.on == Key(name)]
         finals = (r for r in catalog.named(name, asked) if not r.version.is_prerelease)
         newest = next((release for release in finals if not release.on_request), None)
-        if newest and any(map(is_about_python, newest.verdict.causes)):
+        if newest and any(cause.of_python for cause in newest.verdict.causes):
             return True
     return False
 
 
 def _is_better(joint: Joint, other: Joint) -> bool:
     """Whether some headline package is newer, and none but Python is older."""
-    (catalog, own), theirs = joint.wheels, other.wheels[1]
-    if isinstance(own, Failure) or isinstance(theirs, Failure):
+    catalog, own, theirs = joint.wheels.catalog, joint.wheels.outcome, other.wheels.outcome
+    if isinstance(own, Proof) or isinstance(theirs, Proof):
         return False
-    names = (name for name in headline_names(catalog, own) if name in theirs.releases)
+    names = (name for name in catalog.headline(own) if name in theirs.releases)
     pairs: list[tuple[Any, Any]] = [
         (own.releases[n].version, theirs.releases[n].version) for n in names
     ]

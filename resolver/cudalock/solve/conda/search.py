@@ -7,10 +7,10 @@ from contextlib import suppress
 from cudalock import rules
 from cudalock.facts.conda import FRAMEWORKS, Role, roles
 from cudalock.model.conda import CondaRequirement
-from cudalock.solve.complete import SearchLimit
 from cudalock.solve.conda.clashes import clashes, lacks_symbol
 from cudalock.solve.conda.problem import CondaProblem, Heed, Limits
 from cudalock.solve.conda.records import Chosen, cuda_of
+from cudalock.solve.solution import SearchLimit
 from cudalock.sources.channels import Record
 
 MAX_READS = 8

@@ -18,9 +18,9 @@ from cudalock.solve.conda.records import Chosen, cause, cuda_of, is_for_gpus, na
 from cudalock.solve.conda.refusal import objections
 from cudalock.solve.conda.rounds import Joint
 from cudalock.solve.conda.virtual import declared_needs
-from cudalock.solve.newest import HeldBack, summary
 from cudalock.solve.pins import CondaPart, CondaPin
-from cudalock.solve.warnings import unknown_gpu_facts
+from cudalock.solve.report.held_back import HeldBack, summary
+from cudalock.solve.report.warnings import unknown_gpu_facts
 from cudalock.sources.channels import Record
 from cudalock.sources.repository import Repository
 

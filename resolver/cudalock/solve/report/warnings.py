@@ -10,11 +10,14 @@ from cudalock.model.ecosystems import CUDA_RUNTIME, LIBTORCH
 from cudalock.model.host import Host
 from cudalock.model.listing import some
 from cudalock.model.request import Request
+from cudalock.solve.attempt import Attempt
 from cudalock.solve.catalog import Catalog
+from cudalock.solve.checks.files import conflict, overlaps_in
+from cudalock.solve.checks.reading import relevant
 from cudalock.solve.foreign import foreign_warnings
-from cudalock.solve.graph import Solution
-from cudalock.solve.overlaps import conflict, overlaps_in
 from cudalock.solve.recorded import Recorded
+from cudalock.solve.solution import Solution
+from cudalock.solve.universe import Universe
 from cudalock.sources.indexes import Indexes
 from cudalock.urls import local_path
 
@@ -40,17 +43,18 @@ def source_warnings(indexes: Indexes, names: Collection[str]) -> Iterator[Cause]
 
 
 def solution_warnings(
-    solution: Solution, request: Request, host: Host, catalog: Catalog
+    solution: Solution, request: Request, host: Host, attempt: Attempt
 ) -> list[Cause]:
+    universe, catalog = attempt.universe, attempt.catalog
     warnings = [
-        *catalog.remarks,
-        *_release_warnings(solution, catalog),
-        *_broken_ties(solution, catalog),
-        *catalog.supplies.warnings(solution),
+        *attempt.remarks,
+        *_release_warnings(solution, universe),
+        *_broken_ties(solution, attempt),
+        *universe.supplies.warnings(solution),
         *(conflict(each, each.first, solution) for each in overlaps_in(solution, catalog)),
         *foreign_warnings(solution, catalog),
-        *_escapes(solution, catalog),
-        *_unknown_facts(solution, host, catalog),
+        *_escapes(solution, universe),
+        *_unknown_facts(solution, host, universe),
         *_unread(solution, host, catalog),
     ]
     if host.is_linux and not host.glibc and not host.musl:
@@ -68,12 +72,12 @@ def solution_warnings(
     return list(dict.fromkeys(warnings))
 
 
-def _broken_ties(solution: Solution, catalog: Catalog) -> Iterator[Cause]:
+def _broken_ties(solution: Solution, attempt: Attempt) -> Iterator[Cause]:
     """Each that was allowed, and one doubt for each pair of packages."""
     warned = set()
-    for tie, finding in catalog.ties.broken(solution):
-        if finding.firm or (tie.release, tie.partner) not in warned:
-            warned.add((tie.release, tie.partner))
+    for tie, finding in attempt.ties.findings(solution):
+        if finding.firm or (tie.by, tie.on) not in warned:
+            warned.add((tie.by, tie.on))
             yield finding.cause
 
 
@@ -82,7 +86,7 @@ def _unread(solution: Solution, host: Host, catalog: Catalog) -> Iterator[Cause]
     graph = solution.dependency_names
     unread = [
         release
-        for release in catalog.relevant(solution)
+        for release in relevant(solution, catalog)
         if not release.file.is_folder
         if release.name not in family() and not release.file.name.endswith("-any.whl")
         if "torch" in graph[release.name]
@@ -96,9 +100,9 @@ def _unread(solution: Solution, host: Host, catalog: Catalog) -> Iterator[Cause]
         yield Cause(Code.NOT_CHECKED, problem)
 
 
-def _escapes(solution: Solution, catalog: Catalog) -> Iterator[Cause]:
+def _escapes(solution: Solution, universe: Universe) -> Iterator[Cause]:
     """Releases that fit only because they are older than the package's compiled code."""
-    footprints = catalog.evidence.footprints
+    footprints = universe.evidence.footprints
     for name, release in sorted(solution.releases.items()):
         if release in footprints and not footprints[release].contents.libraries:
             compiled = [
@@ -111,22 +115,22 @@ def _escapes(solution: Solution, catalog: Catalog) -> Iterator[Cause]:
                 yield release.cause(Code.LAST_RESORT, problem)
 
 
-def _release_warnings(solution: Solution, catalog: Catalog) -> Iterator[Cause]:
+def _release_warnings(solution: Solution, universe: Universe) -> Iterator[Cause]:
+    catalog = universe.catalog
     for key, (release, extra) in sorted(solution.pins.items()):
-        requirements = solution.requirements[key]
         if extra and extra not in catalog.metadata(release).extras:
             yield release.cause(Code.UNKNOWN_EXTRA, f"has no extra named {extra}")
-        yield from catalog.verdict(release).warnings
-        asked = release.direct or catalog.policy.request.prereleases
-        asked = asked or any(r.specifier.prereleases for r in requirements)
+        yield from universe.verdict(release).warnings
+        asked = release.direct or catalog.request.prereleases
+        asked = asked or any(r.specifier.prereleases for r in solution.needs[key])
         if release.version.is_prerelease and not (asked or extra or catalog.is_provided(key.name)):
             yield release.cause(Code.LAST_RESORT, "is a pre-release; no final release fits")
 
 
-def _unknown_facts(solution: Solution, host: Host, catalog: Catalog) -> Iterator[Cause]:
-    footprints = catalog.evidence.footprints
+def _unknown_facts(solution: Solution, host: Host, universe: Universe) -> Iterator[Cause]:
+    footprints = universe.evidence.footprints
     needs_gpu = any(r in footprints and footprints[r].runtime for r in solution.releases.values())
-    if catalog.gpu.use_gpu and (needs_gpu or solution.releases.keys() & _FRAMEWORKS):
+    if universe.catalog.gpu.use_gpu and (needs_gpu or solution.releases.keys() & _FRAMEWORKS):
         yield from unknown_gpu_facts(host)
 
 

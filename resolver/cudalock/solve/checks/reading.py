@@ -1,29 +1,43 @@
-"""Which wheels of a solution are worth reading: those that may touch torch, CUDA or NumPy 1."""
+"""Reading the winners that may touch torch, CUDA or NumPy 1, for what they need of all else."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from cudalock.facts import nvidia
 from cudalock.facts.packages import GPU_NAME
-from cudalock.solve.graph import Solution
+from cudalock.solve.catalog import Catalog
+from cudalock.solve.checks.ties import Ties
+from cudalock.solve.need import Need, unusable
 from cudalock.solve.recorded import Recorded
 from cudalock.solve.releases import Release
-from cudalock.sources.metadata import Metadata
+from cudalock.solve.solution import Solution
+from cudalock.solve.universe import Universe
 
 # NumPy 2.0.0 was uploaded in June 2024. Later wheels for NumPy 1 alone say so, or are not read.
 _NUMPY_2_SETTLED = datetime(2025, 7, 1, tzinfo=UTC)
 _NVIDIAS = re.compile(r"nvidia-|cuda-toolkit")
 
 
-def relevant(
-    solution: Solution,
-    requested: Collection[str],
-    metadata: Callable[[Release], Metadata],
-    *,
-    has_gpu: bool,
-) -> list[Release]:
+class Reading:
+    def __init__(self, ties: Ties) -> None:
+        self._ties = ties
+
+    def unmet(self, universe: Universe, solution: Solution) -> Iterator[Need]:
+        """Raises `SearchLimit`."""
+        evidence = universe.evidence
+        evidence.learn(relevant(solution, universe.catalog))
+        for release in solution.releases.values():
+            if causes := evidence.verdict(release).causes:
+                evidence.first_faults.setdefault(release.name, causes[0])
+                yield unusable(release, *causes)
+        yield from self._ties.unmet(universe, solution)
+
+
+def relevant(solution: Solution, catalog: Catalog) -> list[Release]:
     """By name. It may include sdists, which cannot be read."""
+    requested, host = catalog.requested, catalog.host
+    has_gpu = catalog.gpu.use_gpu and bool(host.gpus or host.driver)
     releases, graph = solution.releases, solution.dependency_names
     # torch has facts of its own, and its publishers have tried it with what it depends on.
     exempt = ["torch"] if "torch" in releases else []
@@ -36,7 +50,7 @@ def relevant(
     def is_relevant(name: str, release: Release) -> bool:
         if "torch" in name or "torch" in graph[name] or (has_torch and name in requested):
             return True
-        declared = metadata(release)
+        declared = catalog.metadata(release)
         if release.file.name.endswith("-any.whl"):
             return has_torch and "torch" in declared.extras
         mentioned, uploaded = declared.mentioned, release.file.uploaded

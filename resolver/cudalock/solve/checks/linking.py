@@ -21,8 +21,8 @@ _MANY_CXX_SYMBOLS = 20
 _HEAD_START = timedelta(days=4)
 
 
-class TorchChecks:
-    """Each check takes a release of torch, and gives its objection or None."""
+class Linking:
+    """Each method takes a release of torch, and gives its objection or None."""
 
     def __init__(self, release: Release, footprint: Footprint, builds: Builds) -> None:
         self._release = release

@@ -1,6 +1,6 @@
 """From the dead ends of a failed search to causes that a person can read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -9,12 +9,13 @@ from packaging.version import Version
 from cudalock.model.causes import Cause, Code
 from cudalock.model.ecosystems import is_foreign
 from cudalock.model.ranges import version_ranges
+from cudalock.solve.attempt import Attempt
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.complete import DeadEnd, Failure
-from cudalock.solve.graph import Key, Requirement
+from cudalock.solve.need import Candidate, Need, Why
 from cudalock.solve.provided import Provided
 from cudalock.solve.recorded import Recorded
 from cudalock.solve.releases import Release
+from cudalock.solve.solution import DeadEnd
 
 _OTHER_KINDS = (
     Code.VERSION_CONFLICT,
@@ -23,76 +24,63 @@ _OTHER_KINDS = (
     Code.CUDA_MISMATCH,
     Code.NO_BUILD,
 )
+_ASKERS = {
+    Why.ASKED: "you asked for",
+    Why.CONSTRAINED: "you constrained it to",
+    Why.PREFERRED: "the rest keeps",
+}
 
 
-def causes_of(dead_ends: Iterable[DeadEnd], catalog: Catalog) -> list[Cause]:
+def causes_of(dead_ends: Collection[DeadEnd], attempt: Attempt) -> list[Cause]:
+    catalog = attempt.catalog
     ends = [end for end in dead_ends if not end.key.extra] or list(dead_ends)
     # A clash is only the choice made at the time; an empty set of releases is a fact.
     ends = [end for end in ends if not end.clash] or ends
     causes: list[Cause] = []
-    conflicts: dict[tuple[str, ...], list[Sequence[Requirement]]] = {}
+    conflicts: dict[tuple[str, ...], list[Sequence[Need]]] = {}
     for end in ends:
-        if found := _causes(end, catalog):
+        if found := _causes(end, attempt):
             causes += found
         else:
             # Older releases repeat the newest one's conflict with other numbers.
-            involved = _disagreeing(end, catalog)
-            parents = (r.parent.name if r.parent else "" for r in involved)
+            involved = disagreeing(end, catalog)
+            parents = (r.by.name if r.by else "" for r in involved)
             conflicts.setdefault((end.key.name, *parents), []).append(involved)
     folded = (_version_conflict(group, catalog) for group in conflicts.values())
     return [*dict.fromkeys(folded), *_fold(causes, catalog)]
 
 
-def refused(cause: Cause) -> Failure:
-    """For a requested package that is ruled out after the search."""
-    key = Key(cause.package)
-    return Failure(
-        dead_ends={DeadEnd(key, (Requirement(key, unmet=cause),)): None}, asked={key.name}
-    )
-
-
-def demand(requirement: Requirement) -> str:
+def demand(need: Need) -> str:
     """Who asks for what, such as `torchvision 0.19.1 requires torch==2.4.1`."""
-    asker = (
-        f"{requirement.parent} requires"
-        if requirement.parent
-        else "you constrained it to"
-        if requirement.optional
-        else "you asked for"
-    )
-    return f"{asker} {requirement}"
+    return f"{need.asker} requires {need}" if need.by else f"{_ASKERS[need.why]} {need}"
 
 
-def is_about_python(cause: Cause) -> bool:
-    return cause.code is Code.NO_BUILD and "Python" in cause.problem
-
-
-def _causes(end: DeadEnd, catalog: Catalog) -> list[Cause]:
+def _causes(end: DeadEnd, attempt: Attempt) -> list[Cause]:
     """Nothing, where declared requirements merely disagree."""
-    name, requirements = end.key.name, end.requirements
-    if requirements[-1].unmet:
-        return [requirements[-1].unmet]
-    named = list(catalog.named(name, requirements))
-    offered = [r for r in named if not r.on_request or any(e.unlocks(r) for e in requirements)]
+    name, needs, catalog, universe = end.key.name, end.needs, attempt.catalog, attempt.universe
+    if faults := needs[-1].faults:
+        return list(faults)
+    named = list(catalog.named(name, needs))
+    offered = [r for r in named if not r.on_request or any(e.unlocks(r) for e in needs)]
     if offered and not end.clash:
         finals = [release for release in offered if not release.version.is_prerelease]
         # The search stopped at a release's first tie to fail, and its others may fail too.
-        last = requirements[-1]
-        ties = catalog.ties.requirements(last.parent) if last.parent and last.condition else ()
-        every = [*requirements, *(tie for tie in ties if tie.key == end.key)]
+        last = needs[-1]
+        ties = universe.dependencies(Candidate(last.by)) if last.by and last.rule else ()
+        every = [*needs, *(tie for tie in ties if tie.rule and tie.on == end.key)]
         is_provided = catalog.is_provided(name)
         # Builds that conda could not install anyway matter only if there are no others.
         possible = [release for release in offered if is_provided and not release.verdict.causes]
-        found = [catalog.objections(release, every) for release in possible or finals or offered]
+        found = [universe.objections(release, every) for release in possible or finals or offered]
         nearest = _nearest(found) if is_foreign(name) or is_provided else found
         # Otherwise nothing would say why conda's own choice was not good enough.
-        why = " and ".join(demand(r) for r in requirements if r.narrows) if is_provided else ""
+        why = " and ".join(demand(r) for r in needs if r.narrows) if is_provided else ""
         return [replace(c, needed=c.needed or why) for causes in nearest for c in causes]
     if named and not end.clash:
         return [r.cause(Code.NO_BUILD, "was yanked; only a pin with == selects it") for r in named]
-    for requirement in requirements:
-        if not requirement.optional and not catalog.named_by(requirement):
-            return [_nothing_published(requirement, catalog.releases(name))]
+    for need in needs:
+        if need.brings_in and not catalog.named_by(need):
+            return [_nothing_published(need, catalog.releases(name))]
     return []
 
 
@@ -106,24 +94,24 @@ def _nearest(objections: list[list[Cause]]) -> list[list[Cause]]:
     return [causes for causes in objections if distance(causes) == least]
 
 
-def _disagreeing(end: DeadEnd, catalog: Catalog) -> Sequence[Requirement]:
-    name, requirements = end.key.name, end.requirements
-    pairs = (pair for pair in combinations(requirements, 2) if not any(catalog.named(name, pair)))
-    return next(pairs, [r for r in requirements if r.narrows] or requirements)
+def disagreeing(end: DeadEnd, catalog: Catalog) -> Sequence[Need]:
+    name, needs = end.key.name, end.needs
+    pairs = (pair for pair in combinations(needs, 2) if not any(catalog.named(name, pair)))
+    return next(pairs, [r for r in needs if r.narrows] or needs)
 
 
-def _version_conflict(group: Sequence[Sequence[Requirement]], catalog: Catalog) -> Cause:
+def _version_conflict(group: Sequence[Sequence[Need]], catalog: Catalog) -> Cause:
     """Each entry of `group` has requirements from the same packages, in the same order."""
     sides = zip(*group, strict=True)
     demands = list(dict.fromkeys(_folded_demand(side, catalog) for side in sides))
-    files = [r.parent.file.name for r in group[0] if r.parent and r.parent.file.name]
+    files = [r.by.file.name for r in group[0] if r.by and r.by.file.name]
     source = f"declared: {files[-1] if files else 'your request'}"
-    rows = (r.parent.source for r in group[0] if isinstance(r.parent, Recorded))
+    rows = (r.by.source for r in group[0] if isinstance(r.by, Recorded))
     codes = (r.code for r in group[0] if r.code is not Code.VERSION_CONFLICT)
     return Cause(
         next(codes, Code.VERSION_CONFLICT),
         f"cannot meet every requirement: {', but '.join(demands)}",
-        package=group[0][0].key.name,
+        package=group[0][0].on.name,
         found=demands[0],
         needed=demands[-1],
         source=next(filter(None, rows), source),
@@ -131,28 +119,31 @@ def _version_conflict(group: Sequence[Sequence[Requirement]], catalog: Catalog) 
     )
 
 
-def _folded_demand(side: Sequence[Requirement], catalog: Catalog) -> str:
-    asked = {r.parent.version: str(r) for r in side if r.parent}
-    if not (parent := side[0].parent) or len(asked) == 1:
+def _folded_demand(side: Sequence[Need], catalog: Catalog) -> str:
+    asked = {r.by.version: str(r) for r in side if r.by}
+    if not (parent := side[0].by) or len(asked) == 1:
         return demand(side[0])
     published = [release.version for release in catalog.releases(parent.name)]
-    oldest, newest = asked[min(asked)], asked[max(asked)]
-    what = newest if oldest == newest else f"from {oldest} to {newest}"
-    return f"{parent.name} {version_ranges(set(asked), published)} requires {what}"
+    oldest, newest = min(asked), max(asked)
+    if len(set(asked.values())) == 1:
+        return f"{parent.name} {version_ranges(set(asked), published)} requires {asked[newest]}"
+    ends = f"{asked[newest]} in {newest} and {asked[oldest]} in {oldest}"
+    return f"{parent.name} requires {ends}" + ", with none that fits in between" * (len(asked) > 2)
 
 
-def _nothing_published(requirement: Requirement, releases: Sequence[Release]) -> Cause:
-    name = requirement.key.name
-    newest = max((release.version for release in releases), default=None)
-    found = f"{name} up to {newest.public}" if newest else f"no release of {name}"
+def _nothing_published(need: Need, releases: Sequence[Release]) -> Cause:
+    name = need.on.name
+    versions = sorted(release.version for release in releases)
+    span = " to ".join(dict.fromkeys(each.public for each in (*versions[:1], *versions[-1:])))
+    found = f"{name} {span}" if span else f"no release of {name}"
     if releases and isinstance(releases[0], Provided):
-        problem = f"is installed by conda, whose channels have no {requirement}"
-        return Cause(Code.NO_BUILD, problem, name, found=found, needed=demand(requirement))
-    if parent := requirement.parent:
-        problem = f"requires {requirement}, which no index has"
-        return parent.cause(Code.NO_BUILD, problem, found=found, needed=str(requirement))
-    problem = f"has no release that matches {requirement}"
-    return Cause(Code.NO_BUILD, problem, name, found=found, needed=str(requirement))
+        problem = f"is installed by conda, whose channels have no {need}"
+        return Cause(Code.NO_BUILD, problem, name, found=found, needed=demand(need))
+    if parent := need.by:
+        problem = f"requires {need}, which no index has"
+        return parent.cause(Code.NO_BUILD, problem, found=found, needed=str(need))
+    problem = f"has no release that matches {need}"
+    return Cause(Code.NO_BUILD, problem, name, found=found, needed=str(need))
 
 
 def _fold(causes: Sequence[Cause], catalog: Catalog) -> list[Cause]:

@@ -1,0 +1,54 @@
+"""One run of the loop for a request's wheels and wrappers, with the checks in their order."""
+
+from dataclasses import dataclass
+
+from cudalock.model.causes import Cause
+from cudalock.solve.catalog import Catalog
+from cudalock.solve.checks.cuda import Cuda
+from cudalock.solve.checks.doubts import Doubts
+from cudalock.solve.checks.files import Files
+from cudalock.solve.checks.kept import first_wishes
+from cudalock.solve.checks.libraries import Libraries
+from cudalock.solve.checks.newest import Newest
+from cudalock.solve.checks.numpy import NumPy
+from cudalock.solve.checks.observed import Observed
+from cudalock.solve.checks.prebuilt import Prebuilt
+from cudalock.solve.checks.reading import Reading
+from cudalock.solve.checks.symbols import Symbols
+from cudalock.solve.checks.ties import Ties
+from cudalock.solve.checks.toolchains import Toolchains
+from cudalock.solve.evidence import Evidence
+from cudalock.solve.loop import Check, solve
+from cudalock.solve.solution import Proof, Solution
+from cudalock.solve.universe import Universe
+
+TIES = (Cuda, Symbols, Observed, NumPy)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    universe: Universe
+    ties: Ties
+    outcome: Solution | Proof
+    remarks: tuple[Cause, ...] = ()
+    """Warnings about the choice between attempts."""
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.universe.catalog
+
+
+def prepared(catalog: Catalog, *, wishes: bool = False) -> tuple[Universe, Ties]:
+    evidence = Evidence(catalog)
+    ties = Ties([kind(catalog, evidence) for kind in TIES])
+    first = first_wishes(catalog.request) if wishes else ()
+    return Universe(catalog, evidence, ties.kinds, first), ties
+
+
+def attempt(catalog: Catalog, *, best: bool = True) -> Attempt:
+    """Without `best`, any solution that meets the firm needs will do."""
+    universe, ties = prepared(catalog, wishes=best)
+    checks: list[Check] = [Prebuilt(), Reading(ties), Libraries()]
+    if best:
+        checks += [Newest(), Doubts(ties), Files(), Toolchains()]
+    return Attempt(universe, ties, solve(universe, checks))

@@ -1,0 +1,140 @@
+"""The parts of a stack need one CUDA: the same variant, the same major, and the same functions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from cudalock.facts import nvidia, torch
+from cudalock.model.causes import Code, Finding
+from cudalock.solve.builds import Builds
+from cudalock.solve.catalog import Catalog
+from cudalock.solve.checks.ties import Tie
+from cudalock.solve.evidence import Evidence
+from cudalock.solve.footprint import Footprint
+from cudalock.solve.need import Need
+from cudalock.solve.releases import Release
+from cudalock.solve.solution import Solution
+
+
+@dataclass(frozen=True)
+class SameVariant:
+    """For torchvision and torchaudio."""
+
+    member: Release
+    builds: Builds
+
+    def finding(self, framework: Release) -> Finding | None:
+        member = self.member
+        own, theirs = self.builds.stamp(member), self.builds.stamp(framework)
+        if not own or not theirs:
+            return None
+        row = torch.family()[member.name]
+        if own.cuda is None and not member.version.local:  # It loads beside any torch.
+            fits = True
+        elif (
+            member.version.local or framework.version.local or row.needs_exact_cuda(member.version)
+        ):
+            fits = own == theirs
+        else:
+            fits = bool(own.cuda and theirs.cuda and own.cuda.major == theirs.cuda.major)
+        if fits:
+            return None
+        cause = framework.cause(
+            Code.CUDA_MISMATCH,
+            f"is not built for {own}, as {member} is",
+            found=str(theirs),
+            needed=str(own),
+            source=f"read: {member.file.name}",
+        )
+        return Finding(cause, firm=True)
+
+
+@dataclass(frozen=True)
+class SameMajor:
+    release: Release
+    evidence: Evidence
+
+    def finding(self, other: Release) -> Finding | None:
+        own, theirs = self.evidence.cuda_majors(self.release), self.evidence.cuda_majors(other)
+        # Between equals, the one on the newer CUDA objects, since it is the one that can go back.
+        if not theirs or own & theirs or (other.name != "torch" and max(own) < max(theirs)):
+            return None
+        footprint = self.evidence.footprints[self.release]
+        cause = self.release.cause(
+            Code.CUDA_MISMATCH,
+            f"is built for {_cuda(own)}, while {other} is built for {_cuda(theirs)}",
+            source=footprint.source(p.path for p in footprint.required or footprint.back_ends),
+        )
+        return Finding(cause, firm=False)
+
+
+@dataclass(frozen=True)
+class HasFunctions:
+    """NVIDIA's libraries gain and lose functions within one soname, and torch pins its own."""
+
+    release: Release
+    soname: str
+    wanted: Sequence[str]
+    source: str
+
+    def finding(self, other: Release) -> Finding | None:
+        table = nvidia.exports(self.soname.partition(".")[0])
+        exports = table.of(other.version)
+        if not (lacked := [s for s in self.wanted if exports and s in table and s not in exports]):
+            return None
+        having = table.having(lacked)
+        if later := [version for version in having if version > other.version]:
+            fits = f"{later[0]} or newer"
+        else:
+            fits = f"{having[-1]} or older" if having else f"with {lacked[0]}"
+        cause = self.release.cause(
+            Code.CUDA_MISMATCH,
+            f"needs {other.name} {fits}",
+            found=str(other),
+            needed=lacked[0],
+            source=self.source,
+        )
+        return Finding(cause, firm=True)
+
+
+class Cuda(Tie):
+    def __init__(self, catalog: Catalog, evidence: Evidence) -> None:
+        super().__init__(catalog, evidence)
+        self._same_major = cache(
+            lambda own, partner: self.need(own, partner, "one major", SameMajor(own, evidence))
+        )
+
+    def from_facts(self, release: Release) -> Iterator[Need]:
+        builds = self.catalog.builds
+        if release.name != "torch" and release.name in torch.family() and builds.stamp(release):
+            yield self.need(
+                release, "torch", "family", SameVariant(release, builds), brings_in=True
+            )
+        for soname, symbol in nvidia.links(release.name, release.version):
+            source = f"read: {release.file.name}"
+            yield from self._functions(HasFunctions(release, soname, [symbol], source))
+
+    def from_reading(self, release: Release, footprint: Footprint) -> Iterator[Need]:
+        for part in footprint.required:
+            for soname in part.outside:
+                wanted, source = part.symbols_from(soname), footprint.source([part.path])
+                yield from self._functions(HasFunctions(release, soname, wanted, source))
+
+    def read(self, release: Release, solution: Solution) -> Sequence[Need]:
+        majors, found = self.evidence.cuda_majors, super().read(release, solution)
+        if not (
+            self.catalog.gpu.use_gpu and release in self.evidence.footprints and majors(release)
+        ):
+            return found
+        partners = {name for name, other in solution.releases.items() if majors(other)}
+        if "torch" in partners:  # It sets the major. Its family has a closer tie to it.
+            partners = set() if release.name in torch.family() else {"torch"}
+        return [*found, *(self._same_major(release, n) for n in sorted(partners - {release.name}))]
+
+    def _functions(self, rule: HasFunctions) -> Iterator[Need]:
+        for provider in nvidia.providers_of(rule.soname).values() if rule.wanted else ():
+            yield self.need(rule.release, provider.package, "functions", rule)
+
+
+def _cuda(majors: set[int]) -> str:
+    return "CUDA " + " or ".join(map(str, sorted(majors)))

@@ -1,0 +1,91 @@
+"""Two wheels should not overwrite each other's files, where doing without one costs little."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import islice
+
+from cudalock.model.causes import Cause, Code, Finding
+from cudalock.model.overlaps import Overlap, alike_names, overlaps
+from cudalock.solve.catalog import Catalog
+from cudalock.solve.need import Aim, Always, Need, Wish, wished
+from cudalock.solve.releases import Release
+from cudalock.solve.solution import Solution
+from cudalock.solve.universe import Universe
+from cudalock.sources.http import CONNECTIONS
+
+# How far a package may go back to lose a dependency.
+_MAX_OLDER = 20
+_MAX_AGE = timedelta(days=730)
+_TOO_OLD = Finding(Cause(Code.FILE_CONFLICT, "is too old to be worth it"), firm=True)
+
+
+@dataclass(frozen=True)
+class NotFarBack:
+    current: Release
+    floor: Release
+
+    def finding(self, release: Release) -> Finding | None:
+        is_near = release.version >= self.floor.version and release.file.is_wheel
+        return None if is_near or release is self.current else _TOO_OLD
+
+
+class Files:
+    def unmet(self, universe: Universe, solution: Solution) -> Iterator[Need]:
+        """For one package at a time."""
+        catalog, graph = universe.catalog, solution.dependency_names
+        choices = [
+            conflict(overlap, name, solution)
+            for overlap in overlaps_in(solution, catalog)
+            if not catalog.request.allow.covers(Code.FILE_CONFLICT, overlap.first, overlap.second)
+            # A package that asks for both means to have them, and does not go back for that.
+            if not any({overlap.first, overlap.second} <= each for each in graph.values())
+            for name in (overlap.first, overlap.second)
+            if name not in catalog.requested
+            if universe.needs.is_open(Wish(Aim.AVOID_OVERLAP, name))
+        ]
+        if choices:
+            torchs = graph.get("torch", ())  # It is the last thing to move.
+            cause = min(choices, key=lambda each: each.package in torchs)
+            wish = Wish(Aim.AVOID_OVERLAP, cause.package)
+            yield wished(wish, cause.package, rule=Always(cause))
+            yield from _guards(wish, solution, catalog)
+
+
+def overlaps_in(solution: Solution, catalog: Catalog) -> list[Overlap]:
+    """Only wheels with alike names are read. `install` compares all of them."""
+    wheels = {name: r.file for name, r in solution.releases.items() if r.file.is_wheel}
+    compiled = {name for name, file in wheels.items() if not file.name.endswith("-any.whl")}
+    names = sorted(alike_names(wheels, compiled))
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        records = pool.map(catalog.readings.record, (wheels[name] for name in names))
+        return list(overlaps(dict(zip(names, records, strict=True))))
+
+
+def conflict(overlap: Overlap, name: str, solution: Solution) -> Cause:
+    other = overlap.second if name == overlap.first else overlap.first
+    return overlap.cause(name, solution.releases[name].version, solution.releases[other])
+
+
+def _guards(wish: Wish, solution: Solution, catalog: Catalog) -> Iterator[Need]:
+    """What brings the package in may go back a little, and what else was asked for may not."""
+    dependents = {name := wish.package}
+    graph = solution.dependency_names
+    while more := {each for each in graph if graph[each] & dependents} - dependents:
+        dependents |= more
+    for other, release in sorted(solution.releases.items()):
+        if other != name and (other in dependents or other in catalog.requested):
+            steps = _MAX_OLDER if other in dependents else 0
+            rule = NotFarBack(release, _floor(release, steps, catalog))
+            yield wished(wish, other, is_guard=True, rule=rule)
+
+
+def _floor(release: Release, steps: int, catalog: Catalog) -> Release:
+    older = (each for each in catalog.releases(release.name) if each.version < release.version)
+    floor = release
+    for each in islice(older, steps):
+        then, now = each.file.uploaded, release.file.uploaded
+        if not (then and now and now - then > _MAX_AGE):
+            floor = each
+    return floor

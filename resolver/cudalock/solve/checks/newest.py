@@ -1,0 +1,65 @@
+"""Each requested package should be as new as it can be without making another one older.
+
+A search may have passed over a release that would have worked: resolvelib's backjumping can, and
+so does any search that has chosen a dependency first.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+
+from cudalock.model.causes import Cause, Code, Finding
+from cudalock.solve.checks.guards import no_older
+from cudalock.solve.need import Aim, Key, Need, Wish, wished
+from cudalock.solve.releases import Release
+from cudalock.solve.solution import Solution
+from cudalock.solve.universe import Universe
+
+_NO_BETTER = Finding(Cause(Code.VERSION_CONFLICT, "is no better"), firm=True)
+
+
+@dataclass(frozen=True)
+class Among:
+    releases: frozenset[Release]
+
+    def finding(self, release: Release) -> Finding | None:
+        return None if release in self.releases else _NO_BETTER
+
+
+def newer_than(release: Release) -> Wish:
+    return Wish(Aim.NEWER, release.name, (str(release.version),))
+
+
+class Newest:
+    def unmet(self, universe: Universe, solution: Solution) -> Iterator[Need]:
+        """For one package at a time."""
+        catalog, releases = universe.catalog, solution.releases
+        headline = catalog.headline(solution)
+        # Raising any other package could drag one away from the release that it should be near.
+        names = list(catalog.near or dict.fromkeys([*catalog.earlier.upgraded, *headline]))
+        for place, name in enumerate(names):
+            if name not in releases or not universe.needs.is_open(
+                wish := newer_than(releases[name])
+            ):
+                continue
+            if not (better := _better(releases[name], solution, universe)):
+                continue
+            yield wished(wish, name, is_guard=True, rule=Among(better), brings_in=True)
+            if catalog.near:
+                for other in filter(releases.__contains__, names[:place]):
+                    yield wished(wish, other, is_guard=True, only=releases[other])
+            else:
+                dependents = (need.by.name for need in solution.needs[Key(name)] if need.by)
+                kept = sorted({*headline, *dependents} - {name})
+                yield from (no_older(wish, releases[other]) for other in kept)
+            return
+
+
+def _better(current: Release, solution: Solution, universe: Universe) -> frozenset[Release]:
+    """Those that come before it, and that its dependents would accept."""
+    catalog, key = universe.catalog, Key(current.name)
+    declared = [n for n in solution.needs[key] if not n.rule and n.by is not current]
+    if catalog.near or key.name in catalog.earlier.upgraded:  # There, its dependents give way.
+        declared = [need for need in declared if not need.by]
+    ahead = (candidate.release for candidate in universe.matches(key, declared))
+    return frozenset(takewhile(lambda release: release is not current, ahead))

@@ -1,0 +1,47 @@
+"""A library that was built against NumPy 1 needs NumPy 1, if NumPy is there at all."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cudalock.model.causes import Code, Finding
+from cudalock.model.ecosystems import key_name
+from cudalock.solve.checks.ties import Tie
+from cudalock.solve.footprint import Footprint
+from cudalock.solve.need import Need
+from cudalock.solve.releases import Release
+
+
+@dataclass(frozen=True)
+class BelowTwo:
+    release: Release
+    source: str
+    firm: bool
+
+    def finding(self, numpy: Release) -> Finding | None:
+        if numpy.version.major < 2:
+            return None
+        problem = "was built against NumPy 1 and cannot exchange arrays with NumPy 2"
+        cause = self.release.cause(Code.NUMPY_ABI, problem, needed="numpy<2", source=self.source)
+        return Finding(cause, self.firm)
+
+
+class NumPy(Tie):
+    def from_facts(self, release: Release) -> Iterator[Need]:
+        if (
+            release.name == "torch"
+            and (build := self.catalog.builds.build(release))
+            and build.numpy1
+        ):
+            # A variant's NumPy is inferred from PyPI's build, so it gives way to a pin.
+            asked = self.catalog.request.requirements
+            is_pinned = any(key_name(each.name) == "numpy" and each.specifier for each in asked)
+            yield self._need(release, build.needs.source, not (release.version.local and is_pinned))
+
+    def from_reading(self, release: Release, footprint: Footprint) -> Iterator[Need]:
+        for parts, firm in ((footprint.required, True), (footprint.back_ends, False)):
+            if old := [p.path for p in parts if any(library.numpy1 for library in p.libraries)]:
+                yield self._need(release, footprint.source(old), firm)
+                return
+
+    def _need(self, release: Release, source: str, firm: bool) -> Need:
+        return self.need(release, "numpy", "numpy", BelowTwo(release, source, firm))

@@ -1,0 +1,151 @@
+"""A package needs a torch that has the symbols, string ABI and Python names that it uses."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+
+from packaging.specifiers import SpecifierSet
+
+from cudalock.facts.packages import library_roles, torch_bound
+from cudalock.facts.publishers import Label
+from cudalock.model import symbols
+from cudalock.model.causes import Cause, Code, Finding
+from cudalock.solve.builds import Builds
+from cudalock.solve.catalog import Catalog
+from cudalock.solve.checks.linking import Linking
+from cudalock.solve.checks.ties import Tie
+from cudalock.solve.footprint import Footprint
+from cudalock.solve.need import Need
+from cudalock.solve.releases import Release
+
+RECORDED = "recorded bound"
+
+
+class Aspect(StrEnum):
+    """Each is the name of a method of `Linking`."""
+
+    PYTHON_NAMES = auto()
+    CUDA_LIBRARIES = auto()
+    SYMBOLS = auto()
+    STRINGS = auto()
+
+
+@dataclass(frozen=True)
+class LoadsBeside:
+    linking: Linking
+    aspect: Aspect
+    catalog: Catalog
+    findings: dict[Release, Finding | None] = field(default_factory=dict)
+
+    def finding(self, torch: Release) -> Finding | None:
+        if torch not in self.findings:
+            is_moot = _is_ruled_out(torch, self.catalog)
+            self.findings[torch] = None if is_moot else getattr(self.linking, self.aspect)(torch)
+        return self.findings[torch]
+
+
+@dataclass(frozen=True)
+class WithinBound:
+    release: Release
+    bound: SpecifierSet
+    source: str
+    firm: bool
+
+    def finding(self, torch: Release) -> Finding | None:
+        if self.bound.contains(torch.version, prereleases=True):
+            return None
+        cause = self.release.cause(
+            Code.TORCH_ABI,
+            f"{'needs' if self.firm else 'is meant for'} torch{self.bound}",
+            found=str(torch),
+            needed=f"torch{self.bound}",
+            source=self.source,
+        )
+        return Finding(cause, self.firm)
+
+
+@dataclass(frozen=True)
+class AsLabelled:
+    """A publisher's wheel is judged by its name, which spares reading hundreds of megabytes."""
+
+    release: Release
+    label: Label
+    catalog: Catalog
+
+    def finding(self, torch: Release) -> Finding | None:
+        """It is firm where we chose the wheel for its name, and a doubt where the user chose it."""
+        is_moot = _is_ruled_out(torch, self.catalog)
+        cause = None if is_moot else self._mismatch(torch, self.catalog.builds)
+        return Finding(cause, firm=self.release.file.is_published) if cause else None
+
+    def _mismatch(self, torch: Release, builds: Builds) -> Cause | None:
+        release, label = self.release, self.label
+
+        def cause(code: Code, problem: str, found: str) -> Cause:
+            return release.cause(
+                code, problem, found=found, source=f"declared: {release.file.name}"
+            )
+
+        if label.torch and torch.version.release[:2] != label.torch:
+            series = ".".join(map(str, label.torch))
+            return cause(Code.TORCH_ABI, f"is built for torch {series}", str(torch))
+        if label.cuda and (stamp := builds.stamp(torch)):
+            wanted = f"CUDA {label.cuda if label.is_exact else label.cuda.major}"
+            problem, found = f"needs a torch built for {wanted}", f"{torch}, built for {stamp}"
+            if not stamp.cuda:
+                return cause(Code.CPU_BUILD, problem, found)
+            if stamp.cuda != label.cuda if label.is_exact else stamp.cuda.major != label.cuda.major:
+                return cause(Code.CUDA_MISMATCH, problem, found)
+        if label.cxx11 is not None and not torch.verdict.causes:
+            build = builds.build(torch)
+            if build and build.cxx11 is (not label.cxx11):
+                problem = f"needs a torch built with {symbols.STRING_ABIS[label.cxx11]}"
+                found = f"{torch}, built with {symbols.STRING_ABIS[not label.cxx11]}"
+                return cause(Code.CXX_ABI, problem, found)
+        return None
+
+
+class Symbols(Tie):
+    def from_name(self, release: Release) -> Iterator[Need]:
+        if release.label:
+            rule = AsLabelled(release, release.label, self.catalog)
+            yield self.need(release, "torch", "label", rule, brings_in=True)
+
+    def from_facts(self, release: Release) -> Iterator[Need]:
+        if release.name == "torch":
+            return
+        if recorded := torch_bound(release.name, release.version):
+            # A lazy package, such as transformers, has uses that need no torch.
+            is_lazy = library_roles(release.name, release.version).lazy
+            yield self._bound(RECORDED, WithinBound(release, *recorded, firm=not is_lazy))
+        if bound := self.catalog.torch_bound(release, ["torch", "pytorch"]):
+            yield self._bound(
+                "extra", WithinBound(release, bound, "declared: its torch extra", False)
+            )
+
+    def from_reading(self, release: Release, footprint: Footprint) -> Iterator[Need]:
+        linking = Linking(release, footprint, self.catalog.builds)
+        may_bring = not self.catalog.request.allow.covers(Code.MISSING_LIBRARY, release.name)
+        always = bool(footprint.contents.torch_names)
+        aspects = (
+            {Aspect.PYTHON_NAMES: always} if always or footprint.contents.likely_torch_names else {}
+        )
+        if linking.parts:
+            aspects |= dict.fromkeys(list(Aspect)[1:], linking.is_firm)
+        for aspect, is_needed in aspects.items():
+            rule = LoadsBeside(linking, aspect, self.catalog)
+            yield self.need(release, "torch", aspect, rule, brings_in=may_bring and is_needed)
+        is_guessed = linking.parts and not (release.label and release.label.torch)
+        if is_guessed and (bound := linking.built_for(self.catalog.torch_bound(release, [""]))):
+            source = footprint.source(part.path for part in linking.parts)
+            yield self._bound("built for", WithinBound(release, bound, source, firm=False))
+
+    def _bound(self, kind: str, rule: WithinBound) -> Need:
+        return self.need(rule.release, "torch", kind, rule, brings_in=rule.firm)
+
+
+def _is_ruled_out(torch: Release, catalog: Catalog) -> bool:
+    """Such a torch is not read for the sake of a rule."""
+    if any(cause.code is Code.NO_BUILD for cause in torch.verdict.causes):
+        return True
+    return not catalog.builds.is_known(torch) and bool(catalog.gpu.verdict(torch).causes)

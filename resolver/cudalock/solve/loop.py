@@ -1,0 +1,55 @@
+"""The one loop: search, run the checks, add what they find, and give up a wish that fails."""
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from cudalock.errors import BuildFailed
+from cudalock.solve.need import Aim, Need
+from cudalock.solve.search.complete import MAX_STEPS, complete_search, straight_search
+from cudalock.solve.search.quick import quick_search
+from cudalock.solve.solution import Proof, SearchLimit, Solution
+from cudalock.solve.universe import Universe
+
+_MAX_STEPS_FOR_NEWER = 5_000
+
+
+class Check(Protocol):
+    def unmet(self, universe: Universe, solution: Solution, /) -> Iterable[Need]:
+        """The needs that a solution leaves unmet. It may repeat those that are known."""
+
+
+def solve(universe: Universe, checks: Sequence[Check]) -> Solution | Proof:
+    """A proof rests on firm needs alone. Raises `NoAnswer` or `BadInput`.
+
+    Each round learns a need or gives up a wish, so the loop ends. A check is run only on a
+    solution in which those before it have found nothing new.
+    """
+    needs = universe.needs
+    last: Solution | None = None
+    while True:
+        try:
+            outcome = (last and universe.verified(last.pins)) or _search(universe)
+            if isinstance(outcome, Solution):
+                last, solution = outcome, universe.supplies.trimmed(outcome, universe.verified)
+                if any(needs.learn(check.unmet(universe, solution), last) for check in checks):
+                    continue
+                if not needs.trials:
+                    return solution
+                needs.grant()
+                continue
+        except (SearchLimit, BuildFailed) as error:
+            if not needs.trials:  # To fail at something better is no loss.
+                raise
+            outcome = (isinstance(error, SearchLimit) and error.proof) or Proof()
+        if not (wish := needs.weakest(outcome)):
+            return outcome
+        last = needs.give_up(wish, outcome)
+
+
+def _search(universe: Universe) -> Solution | Proof:
+    """resolvelib's backjumping can refuse a solvable request, so it is never the one to refuse."""
+    if any(wish.aim is Aim.NEWER for wish in universe.needs.trials):
+        return complete_search(universe, _MAX_STEPS_FOR_NEWER)  # As a rule there is no solution.
+    return (
+        straight_search(universe) or quick_search(universe) or complete_search(universe, MAX_STEPS)
+    )

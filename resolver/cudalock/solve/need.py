@@ -1,0 +1,176 @@
+"""The one kind of value that carries every constraint on a choice of releases."""
+
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from packaging.specifiers import SpecifierSet
+
+from cudalock.model.causes import Cause, Code, Finding
+from cudalock.solve.releases import Release
+
+
+class Key(NamedTuple):
+    """What is decided once. Each extra is decided apart, and needs its own release."""
+
+    name: str
+    extra: str = ""
+
+
+class Candidate(NamedTuple):
+    release: Release
+    extra: str = ""
+
+    @property
+    def key(self) -> Key:
+        return Key(self.release.name, self.extra)
+
+
+NOTHING = Key("<nothing>")
+"""It has no releases, so whatever needs it is unusable."""
+
+
+class Why(Enum):
+    """The kind of evidence for a need."""
+
+    ASKED = auto()
+    CONSTRAINED = auto()
+    DECLARED = auto()
+    """By a package's metadata, or for a wrapper by its row in the data."""
+    FOUND = auto()
+    """By a check. Its rule has the details."""
+    PREFERRED = auto()
+    """It is our own policy."""
+
+
+class Aim(Enum):
+    """What a soft need is for."""
+
+    KEEP_PIN = auto()
+    LOCKABLE_LIBTORCH = auto()
+    PREBUILT_WHEEL = auto()
+    NEWER = auto()
+    CLEAR_DOUBT = auto()
+    AVOID_OVERLAP = auto()
+    COMPILER = auto()
+
+
+class Wish(NamedTuple):
+    """The soft needs that have one wish are given up together."""
+
+    aim: Aim
+    package: str
+    about: tuple[str, ...] = ()
+
+
+class Rule(Protocol):
+    """What no range of versions can say. Each is a frozen dataclass, in its check's module."""
+
+    def finding(self, release: Release, /) -> Finding | None:
+        """What is wrong with a release of the package that the need is on."""
+
+
+@dataclass(frozen=True, eq=False)
+class Need:
+    on: Key
+    by: Release | None = None
+    """None for the user's, and for our own."""
+    why: Why = Why.DECLARED
+
+    specifier: SpecifierSet = field(default_factory=SpecifierSet)
+    either: tuple[SpecifierSet, ...] = ()
+    """A release must match one of these too, if there are any."""
+    only: Release | None = None
+    through: str = ""
+    """The extra of `by` that has it."""
+    rule: Rule | None = None
+
+    brings_in: bool = True
+    """If not, it binds only once something else has brought the package in."""
+    wish: Wish | None = None
+    """None for a firm need, which can refuse a request. A soft one only steers."""
+    is_guard: bool = False
+    """Whether it is the price that its wish must not cost. It lapses once that is granted."""
+    doubt: Wish | None = None
+    """For a firm need, the wish under which its rule's mere doubts bind too."""
+    allowed: frozenset[Code] = frozenset()
+    """The findings that the user has turned into warnings."""
+
+    faults: tuple[Cause, ...] = ()
+    """For a need on `NOTHING`, why the release that has it is unusable."""
+    code: Code = Code.VERSION_CONFLICT
+    """What it means to have a release that this does not name."""
+
+    @property
+    def asker(self) -> str:
+        return (
+            f"{self.by.name}{f'[{self.through}]' * bool(self.through)} {self.by.version}"
+            if self.by
+            else ""
+        )
+
+    @cached_property
+    def narrows(self) -> bool:
+        return bool(self.specifier or self.only or self.either)
+
+    @cached_property
+    def is_exact(self) -> bool:
+        return any(s.operator in ("==", "===") and "*" not in s.version for s in self.specifier)
+
+    @cached_property
+    def with_doubts(self) -> "Need":
+        return replace(self, wish=self.doubt, doubt=None)
+
+    def names(self, release: Release) -> bool:
+        """Whether the release meets all of this but its rule."""
+        if self.only not in (None, release):
+            return False
+        if self.either and not any(each.contains(release.version) for each in self.either):
+            return False
+        return self.specifier.contains(release.version, prereleases=True)
+
+    def objection(self, release: Release) -> Cause | None:
+        """Its rule's finding, if that binds."""
+        if not (self.rule and (finding := self.rule.finding(release))):
+            return None
+        binds = (finding.firm or self.wish) and finding.cause.code not in self.allowed
+        return finding.cause if binds else None
+
+    def accepts(self, release: Release) -> bool:
+        return self.names(release) and not self.objection(release)
+
+    def unlocks(self, release: Release) -> bool:
+        """Whether it asks for a release that is offered only on request: a file, or one yanked."""
+        if self.by is release or self.wish:
+            return False
+        return self.only is release if release.direct else self.is_exact and self.brings_in
+
+    def __str__(self) -> str:
+        name = self.on.name + f"[{self.on.extra}]" * bool(self.on.extra)
+        if self.only and self.only.direct:
+            return f"{name} @ {self.only.file.url}"
+        if self.either:
+            return name + " or ".join(map(str, self.either))
+        clauses = sorted(self.specifier, key=lambda each: (each.operator[0] != ">", str(each)))
+        return f"{name}=={self.only.version}" if self.only else name + ",".join(map(str, clauses))
+
+
+def unusable(release: Release, *faults: Cause) -> Need:
+    return Need(NOTHING, release, Why.FOUND, faults=faults)
+
+
+def wished(wish: Wish, name: str, *, is_guard: bool = False, **accepts: object) -> Need:
+    """A soft need of our own, which binds a package without bringing it in."""
+    need = Need(Key(name), None, Why.PREFERRED, brings_in=False, wish=wish, is_guard=is_guard)
+    return replace(need, **accepts)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Always:
+    """The rule that no release passes."""
+
+    cause: Cause
+
+    def finding(self, _: Release) -> Finding:
+        return Finding(self.cause, firm=True)

@@ -1,0 +1,101 @@
+"""The needs that are in force, as the loop learns them and gives up soft ones."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from cudalock.model.causes import Cause
+from cudalock.solve.need import Aim, Need, Wish
+from cudalock.solve.releases import Release
+from cudalock.solve.solution import Proof, Solution
+
+
+class GivenUp(NamedTuple):
+    proof: Proof
+    doubts: int
+    """How many doubts had been cleared by then. Clearing another may make room for the wish."""
+
+
+class NeedSet:
+    """A wish that a check makes is on trial, with its guards, until it is granted or given up."""
+
+    def __init__(self, roots: Iterable[Need]) -> None:
+        self._roots = list(roots)
+        self._learned: dict[Release, list[Need]] = {}
+        self._known: set[Need] = set()
+        self.wishes = dict.fromkeys(need.wish for need in self._roots if need.wish)
+        """Those in force, strongest first."""
+        self.trials: dict[Wish, Solution] = {}
+        """Each with the solution to go back to."""
+        self.given_up: dict[Wish, GivenUp] = {}
+
+    @property
+    def roots(self) -> list[Need]:
+        return list(self.in_force(self._roots))
+
+    def of(self, release: Release) -> list[Need]:
+        """What the checks have found that a release needs."""
+        return self._learned.get(release, [])
+
+    def faults(self, release: Release) -> tuple[Cause, ...]:
+        return tuple(cause for need in self.of(release) for cause in need.faults)
+
+    def in_force(self, needs: Iterable[Need]) -> Iterator[Need]:
+        for need in needs:
+            if need.doubt and need.doubt in self.wishes:
+                yield need.with_doubts
+            elif not need.wish or need.wish in (self.trials if need.is_guard else self.wishes):
+                yield need
+
+    def is_open(self, wish: Wish) -> bool:
+        """Whether it is worth making."""
+        earlier = self.given_up.get(wish)
+        return wish not in self.wishes and not (earlier and earlier.doubts == self._doubts)
+
+    def learn(self, needs: Iterable[Need], solution: Solution) -> bool:
+        """Whether any was new. `solution` is the one in which a check has found them."""
+        new = [need for need in dict.fromkeys(needs) if need not in self._known]
+        for need in new:
+            if need.wish and need.wish not in self.wishes:
+                self._try(need.wish, solution)
+            self._known.add(need)
+            (self._learned.setdefault(need.by, []) if need.by else self._roots).append(need)
+        return bool(new)
+
+    def grant(self) -> None:
+        """End the trials."""
+        self.trials.clear()
+
+    def weakest(self, proof: Proof) -> Wish | None:
+        """The last to be made of those that a proof rests on. None if it rests on none.
+
+        Any proof rests on a trial, since there was a solution before. And since no wish is worth
+        compiling for, it may rest on the pins that are kept without naming one.
+        """
+        stuck = {need.wish for end in proof.dead_ends for need in end.needs}
+        kept = [wish for wish in self.wishes if wish.aim is Aim.KEEP_PIN]
+        for suspects in (self.trials, stuck, proof.wishes, kept):
+            if found := [wish for wish in self.wishes if wish in suspects]:
+                return found[-1]
+        return None
+
+    def give_up(self, wish: Wish, proof: Proof) -> Solution | None:
+        """Return the solution that there was before its trial."""
+        del self.wishes[wish]
+        self._roots = [need for need in self._roots if need.wish != wish]
+        self.given_up[wish] = GivenUp(proof, self._doubts)
+        return self.trials.pop(wish, None)
+
+    @property
+    def _doubts(self) -> int:
+        return sum(wish.aim is Aim.CLEAR_DOUBT for wish in self.wishes)
+
+    def _try(self, wish: Wish, solution: Solution) -> None:
+        """A check is reached only when the trials of its own and earlier checks have succeeded.
+
+        The newest release is sought anew within each later trial, so that does not end those.
+        """
+        for other in list(self.trials):
+            if wish.aim.value >= other.aim.value:
+                del self.trials[other]
+        self.wishes[wish] = None
+        self.trials[wish] = solution

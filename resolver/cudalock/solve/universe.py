@@ -1,0 +1,134 @@
+"""All that a search knows: the catalog, what has been read, and the needs that are in force."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Protocol
+
+from cudalock.model.causes import Cause, Verdict
+from cudalock.solve.catalog import Catalog
+from cudalock.solve.evidence import Evidence
+from cudalock.solve.need import Aim, Candidate, Key, Need
+from cudalock.solve.needs import NeedSet
+from cudalock.solve.order import Order
+from cudalock.solve.recorded import Recorded
+from cudalock.solve.releases import Release
+from cudalock.solve.solution import Solution
+from cudalock.solve.supplies import Supplies
+
+
+class Known(Protocol):
+    """A check that knows some needs without reading a wheel, so that no round is spent on them."""
+
+    def by_name(self, release: Release) -> Sequence[Need]:
+        """Those that its file's name shows."""
+
+    def known(self, release: Release) -> Sequence[Need]:
+        """Those that its metadata or the shipped facts show."""
+
+
+class Universe:
+    def __init__(
+        self,
+        catalog: Catalog,
+        evidence: Evidence,
+        known: Sequence[Known] = (),
+        wishes: Iterable[Need] = (),
+    ) -> None:
+        self.catalog = catalog
+        self.evidence = evidence
+        self.supplies = Supplies(catalog, evidence)
+        self.needs = NeedSet([*catalog.roots, *wishes])
+        self.order = Order.for_catalog(catalog)
+        self.unlocked: set[Release] = set()
+        """The on-request releases that some need seen so far has asked for."""
+        self._known = known
+
+    def verdict(self, release: Release) -> Verdict:
+        """Whether the host can use it, as far as it has been read."""
+        verdict = self.catalog.verdict(release) | self.evidence.verdict(release)
+        return verdict | Verdict(faults) if (faults := self.needs.faults(release)) else verdict
+
+    def objections(self, release: Release, needs: Sequence[Need]) -> list[Cause]:
+        """Why a release that the needs name is of no use to them."""
+        causes = []
+        for need in needs:
+            if cause := need.objection(release):
+                if not self.catalog.builds.is_known(release):
+                    return [cause]  # A second reason is not worth reading the wheel for.
+                causes.append(cause)
+        # A wheel's tag and its symbols may both show that glibc is too old.
+        causes[:0] = self.verdict(release).causes
+        return causes and list({(each.code, each.problem): each for each in causes}.values())
+
+    def matches(self, key: Key, needs: Sequence[Need]) -> Iterator[Candidate]:
+        """Usable candidates that meet all the needs, best first.
+
+        Last come those that are `unlocked`, which a need still to come may ask for.
+        """
+        request, earlier = self.catalog.request, self.catalog.request.earlier
+        prereleases, last_resorts = [], []
+        for release in self.catalog.preferred(key.name, needs):
+            asked = release.on_request and any(need.unlocks(release) for need in needs)
+            if asked:
+                self.unlocked.add(release)
+            if release.verdict.causes or self._is_too_costly(release):
+                continue
+            if release.on_request and not asked:
+                if release in self.unlocked:
+                    last_resorts.append(release)
+            elif not earlier.any_variant and earlier.has(key.name, release.version):
+                if not self.objections(release, needs):
+                    yield Candidate(release, key.extra)
+            elif release.version.is_prerelease and not request.prereleases:
+                prereleases.append(release)
+            elif release.verdict.last_resort:
+                last_resorts.append(release)
+            elif not self.objections(release, needs):
+                if self.verdict(release).last_resort:
+                    last_resorts.append(release)
+                else:
+                    yield Candidate(release, key.extra)
+        for release in (*last_resorts, *prereleases):
+            if not self.objections(release, needs):
+                yield Candidate(release, key.extra)
+
+    def dependencies(self, candidate: Candidate) -> Iterator[Need]:
+        """Cheapest first, so that a caller who stops at a conflict fetches less."""
+        release, extra = candidate
+        checks = () if extra or isinstance(release, Recorded) else self._known
+        yield from self.needs.in_force(need for each in checks for need in each.by_name(release))
+        yield from (declared := self.catalog.dependencies(candidate))
+        if checks and not any(need.faults for need in declared):
+            yield from self.needs.in_force(need for each in checks for need in each.known(release))
+        if not extra:
+            yield from self.needs.in_force(self.needs.of(release))
+
+    def verified(
+        self, pins: Mapping[Key, Candidate], without: frozenset[Need] = frozenset()
+    ) -> Solution | None:
+        """The pins that the roots reach, or None unless those meet every need."""
+        reached: dict[Key, Candidate] = {}
+        needs: dict[Key, list[Need]] = {}
+        pending = self.needs.roots
+        for need in pending:
+            if need in without:
+                continue
+            needs.setdefault(need.on, []).append(need)
+            if need.on not in reached and need.brings_in:
+                if need.on not in pins:
+                    return None
+                reached[need.on] = pins[need.on]
+                pending += self.dependencies(pins[need.on])
+        for key, (release, extra) in reached.items():
+            if not all(need.accepts(release) for need in needs[key]):
+                return None
+            if release.on_request and not (extra or any(n.unlocks(release) for n in needs[key])):
+                return None
+        return Solution(reached, needs)
+
+    def _is_too_costly(self, release: Release) -> bool:
+        """No wish is worth compiling an old release for, and to consider one may run its build."""
+        if not release.must_compile or self.catalog.earlier.has(release.name, release.version):
+            return False
+        if trials := self.needs.trials:
+            return all(each.releases.get(release.name) is not release for each in trials.values())
+        return any(wish.aim is Aim.KEEP_PIN for wish in self.needs.wishes)
