@@ -22,15 +22,15 @@ class StartOver(Exception):
 
 
 class Order:
-    def __init__(self, requested: Iterable[str] = ()) -> None:
-        self._requested = frozenset(requested)
+    def __init__(self) -> None:
         self._seen: dict[str, int] = {}
         self._tiers: dict[str, int] = {}
         self._rejections: Counter[str] = Counter()
+        self._moves: Counter[str] = Counter()
 
     @classmethod
     def for_catalog(cls, catalog: Catalog) -> Self:
-        order = cls(catalog.requested)
+        order = cls()
         for name in (*catalog.near, *catalog.earlier.upgraded):
             order.hasten(name)
         for name in catalog.tied_to_conda:
@@ -38,6 +38,11 @@ class Order:
         for name in nvidia.provider_names():  # torch pins these, so they wait even for torch.
             order.postpone(name, steps=2)
         return order
+
+    @property
+    def is_tangled(self) -> bool:
+        """Whether some package has had to move twice. That takes a search that learns."""
+        return any(moves > 1 for moves in self._moves.values())
 
     def see(self, need: Need) -> None:
         if need.brings_in:
@@ -50,11 +55,15 @@ class Order:
         """Move a package ahead of those that keep ruling out its releases. Raises `StartOver`.
 
         Otherwise a search walks through years of, say, numba to spare the NumPy that it has chosen.
-        A package moves only once.
+        Each time that it moves, to the very front, it takes four times as long to move again.
         """
         others = [name for name in culprits if name != victim]
         self._rejections[victim] += bool(others)
-        if self._rejections[victim] >= _PATIENCE and self._tiers.get(victim, 0) >= 0:
+        is_first = self._tiers.get(victim, 0) < -1
+        if self._rejections[victim] >= _PATIENCE * 4 ** self._moves[victim] and not is_first:
+            if self._moves[victim]:
+                self._seen[victim] = -self._moves.total()
+            self._moves[victim] += 1
             self._tiers[victim] = -1
             for name in others:
                 self._tiers.setdefault(name, 1)

@@ -124,11 +124,10 @@ def _folded_demand(side: Sequence[Need], catalog: Catalog) -> str:
     if not (parent := side[0].by) or len(asked) == 1:
         return demand(side[0])
     published = [release.version for release in catalog.releases(parent.name)]
-    oldest, newest = min(asked), max(asked)
-    if len(set(asked.values())) == 1:
-        return f"{parent.name} {version_ranges(set(asked), published)} requires {asked[newest]}"
-    ends = f"{asked[newest]} in {newest} and {asked[oldest]} in {oldest}"
-    return f"{parent.name} requires {ends}" + ", with none that fits in between" * (len(asked) > 2)
+    newest = max(asked)
+    is_one = len(set(asked.values())) == 1
+    what = asked[newest] if is_one else f"others, such as {asked[newest]} in {newest}"
+    return f"{parent.name} {version_ranges(set(asked), published)} requires {what}"
 
 
 def _nothing_published(need: Need, releases: Sequence[Release]) -> Cause:

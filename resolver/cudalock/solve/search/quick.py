@@ -31,7 +31,7 @@ class _GiveUp(Exception):
 
 def quick_search(universe: Universe) -> Solution | None:
     roots, order = universe.needs.roots, universe.order
-    while True:
+    while not order.is_tangled:
         order.start()
         for root in roots:
             order.see(root)
@@ -43,6 +43,7 @@ def quick_search(universe: Universe) -> Solution | None:
         except (ResolverException, _GiveUp, RecursionError):  # The last from a dependency cycle.
             return None
         return universe.verified({k: c for k, c in mapping.items() if isinstance(c, Candidate)})
+    return None
 
 
 class _Provider(resolvelib.AbstractProvider[Need, _Choice, Key]):
