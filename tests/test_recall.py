@@ -194,3 +194,31 @@ def test_a_damaged_lock_is_not_replaced_unasked(jax, cudalock):
     result = cudalock("resolve", "jax")
     assert (result.code, "--fresh" in result.err, LOCK.read_text()[0]) == (2, True, "<")
     assert "jax-cuda12-plugin" in cudalock("resolve", "jax", *GPU, "--fresh").pins
+
+
+@pytest.mark.parametrize("words", [[], ["--upgrade"]])
+def test_a_file_of_constraints_is_read_again(index, cudalock, words):
+    for release in ("a", "1"), ("b", "1"), ("b", "9"):
+        index.add(*release)
+    Path("requirements.txt").write_text("a\n")
+    Path("bounds.txt").write_text("b<5\n")
+    assert cudalock("resolve", "-c", "bounds.txt").code == 0
+    Path("requirements.txt").write_text("a\nb\n")
+    assert cudalock("resolve", *words).pins == {"a": "1", "b": "1"}
+
+
+@pytest.mark.parametrize("flag", ["--index-url", "--extra-index-url"])
+@pytest.mark.parametrize("is_in_path", [False, True])
+def test_a_fix_works_with_the_secret_in_the_projects_file(new_index, cudalock, flag, is_in_path):
+    private, secret = new_index(), "x7Kq9ZpL2mWv8RtB"
+    private.add("ours", "1")
+    if is_in_path:
+        private.token, url = secret, f"{private.base}/{secret}/simple"
+    else:
+        private.login, url = f"me:{secret}", private.url.replace("://", f"://me:{secret}@")
+    Path("requirements.txt").write_text(f"{flag} {url}\nours==7\n")
+    fix = cudalock("resolve", "--json").json["fixes"][0]
+    assert cudalock("resolve", *fix["args"]).pins == {"ours": "1"}
+    Path("requirements.txt").write_text(f"{flag} {url}\nours\n")
+    assert cudalock("resolve", "--upgrade").pins == {"ours": "1"}
+    assert secret not in str(fix) + LOCK.read_text()

@@ -45,7 +45,8 @@ def test_the_summary(stack, cudalock):
   torchvision 0.25.0
 Held back
   torch 2.10.0, not 2.16.0: that needs driver 580 or newer
-  torchvision 0.25.0, not 0.29.2: that requires torch>=2.14.0, and torch 2.16.0 needs driver 580 or newer
+  torchvision 0.25.0, not 0.29.2: that requires torch>=2.14.0, and torch 2.16.0 needs \
+driver 580 or newer
 {HOST_LINES}"""
     )
 

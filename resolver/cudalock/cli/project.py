@@ -20,7 +20,7 @@ from cudalock.lock.earlier import read_earlier
 from cudalock.lock.lockfile import DEFAULT_PATH, Lock, read_lock
 from cudalock.model.ecosystems import key_name
 from cudalock.tokens import UnsetVariable
-from cudalock.urls import local_path
+from cudalock.urls import local_path, public
 
 PYPROJECT = Path("pyproject.toml")
 _INPUT_FLAGS = ("requirements", "requirement", "extra", "group")
@@ -57,6 +57,8 @@ def _job(typed: Namespace, target: str, table: Values) -> Namespace:
     if lock:
         recall.recall(job, lock, table, with_inputs=not has_inputs)
     job.flags = recall.to_record(job)
+    if job.index_url or job.extra_index_url:
+        _restore_secrets(job)
 
     job.is_project = _is_project(job) or bool(job.added and not job.requirement)
     others = (flag for flag in table if flag not in _INPUT_FLAGS) if target else _INDEX_FLAGS
@@ -70,6 +72,18 @@ def _job(typed: Namespace, target: str, table: Values) -> Namespace:
     job.keeps_hosts = bool(lock and not (target or job.host) and recall.keeps_hosts(typed, lock))
     job.lock = lock
     return job
+
+
+def _restore_secrets(job: Namespace) -> None:
+    """A fix or a lock names an index without its secrets, and the project's file has those."""
+    own, collected = Namespace(extra=[], all_extras=False, group=[], constraint=[]), Collected()
+    with suppress(BadInput):  # If the job reads the file, it says so then.
+        own.requirement = job.requirement or _default_files(Path())
+        collect(own, job.platform or "", collected)
+    urls = filter(None, (collected.index_url, *collected.lists["extra_index_url"]))
+    whole = {public(url).rstrip("/"): url for url in urls}
+    job.index_url = job.index_url and whole.get(job.index_url.rstrip("/"), job.index_url)
+    job.extra_index_url = [whole.get(url.rstrip("/"), url) for url in job.extra_index_url]
 
 
 def _is_project(job: Namespace) -> bool:
@@ -86,9 +100,10 @@ def _earlier(path: Path) -> Lock | Pylock | None:
 def _would_drop(typed: Namespace, table: Values, old: Lock | Pylock) -> bool:
     """Whether the lock has something that the project asks for, and the typed requirements lack."""
     lock = old if isinstance(old, Lock) else None
-    job = Namespace(requirement=[], extra=[], all_extras=False, group=[], constraint=[])
+    job = Namespace(requirement=[], extra=[], all_extras=False, group=[])
     for values in (recall.recalled(lock) if lock else {}, table):
         _fill(job, {flag: values[flag] for flag in vars(job) if flag in values})
+    job.constraint = []
     job.requirement = job.requirement or _default_files(Path())
     collect(job, lock.platform if lock else "", collected := Collected())
     texts = [*table.get("requirements", ()), *(line.text for line in collected.requirements)]

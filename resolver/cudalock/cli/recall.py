@@ -21,6 +21,7 @@ _INPUTS = {
     "extras": "extra",
     "all-extras": "all_extras",
     "groups": "group",
+    "constraint-files": "constraint",
     "constraints": "constrain",
     "overrides": "override",
 }
@@ -39,7 +40,7 @@ _CHOICES = {
     "channels": "channel",
 }
 _FLAGS = _INPUTS | _FOR_A_GPU | _CHOICES
-_PLACES = ("requirement", "index_url", "extra_index_url", "find_links")
+_PLACES = ("requirement", "constraint", "index_url", "extra_index_url", "find_links")
 _SWITCHES = ("all_extras", "no_build", "pre", "no_index")
 _SINGLE = ("cuda", "python", "exclude_newer", "index_url")
 
