@@ -21,7 +21,7 @@ _THEN = "then start a notebook with the lines of `cudalock export --format noteb
 
 
 def run(packages: Sequence[Cached], options: Namespace, output: Output) -> int:
-    request = replace(parse_request(options), facts_only=True)
+    request = parse_request(options).varied(facts_only=True)
     output.host = host = target_host(options, toolchains=["dotnet"])
     causes: list[Cause] = []
     warnings: list[Cause] = []

@@ -49,7 +49,7 @@ def _explain(options: Namespace, output: Output) -> int:
     request, host = request_and_host(options, output)
     settings = index_settings(options)
     are_foreign = all(is_foreign(each.name) for each in request.requirements)
-    request = replace(request, facts_only=are_foreign and not request.conda)
+    request = request.varied(facts_only=are_foreign and not request.conda)
     asked = some(request.texts, MAX_NAMED)
     said: list[Incompatible] = []
 

@@ -1,7 +1,6 @@
 """`cudalock explain --why NAME`."""
 
 from argparse import Namespace
-from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
@@ -23,7 +22,7 @@ def run(options: Namespace, output: Output) -> int:
     job = Job(options, output)
     earlier = job.earlier([options.why])
     name = earlier.upgraded[0]
-    job.request = replace(job.request, watched=(name,))
+    job.request = job.request.varied(watched=(name,))
     result = solve(job, earlier)
     version, newest = public_versions(lock)[name], public_versions(result.lock).get(name)
     held = next((each for each in result.resolution.held_back if each.name == name), None)

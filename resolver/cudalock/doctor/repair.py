@@ -68,8 +68,8 @@ def repair(patient: Patient, found: Examination, host: Host, repository: Reposit
         requirements = tuple(dict.fromkeys(wanted.values()))
         pins = tuple(map(str, requirements))
         request = replace(
-            found.request, requirements=requirements, texts=pins, no_compile=True, channels=channels
-        )
+            found.request, requirements=requirements, texts=pins, channels=channels
+        ).varied(no_compile=True)
         resolve_or_explain(request, host, repository)
         fixes: tuple[Fix, ...] = (Fix("Lock these afresh, and install in a new --prefix", pins),)
     except Incompatible as refusal:

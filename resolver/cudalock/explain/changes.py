@@ -92,7 +92,7 @@ class _Draft:
         self._requirements |= {each: _with(self._original(each), "") for each in self._loose}
         self._steps += [f"leave out {each.name}" for each in asked if each not in self.texts]
         # Compiling is no fix, and merely learning what such an sdist needs can take gigabytes.
-        self._request = replace(problem.request, no_compile=True)
+        self._request = problem.request.varied(no_compile=True)
         self._change_choices()
 
     def _original(self, asked: Asked) -> Requirement:
@@ -125,7 +125,7 @@ class _Draft:
 
     def _now(self, host: Host | None = None, *, near: bool = True) -> Problem:
         wanted = tuple(self._original(each) for each in self._loose if near)
-        problem = Problem(replace(self._request, near=wanted), host or self._host)
+        problem = Problem(self._request.varied(near=wanted), host or self._host)
         problem = problem.asking(self._requirements.values())
         return problem.without(self._open) if self._open else problem
 

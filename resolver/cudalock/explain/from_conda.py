@@ -46,7 +46,7 @@ def _solved(
             return None
         added = (CondaRequirement(conda_name(name)) for name in projects)
         trial = problem.asking([*added, *problem.request.requirements])
-        trial = Problem(replace(trial.request, no_compile=True), trial.host)
+        trial = Problem(trial.request.varied(no_compile=True), trial.host)
         if not (refusal := solver.refusal(trial)):
             resolution = solver.resolution(trial)
             # A conda package may have the name of an unrelated project.

@@ -167,7 +167,7 @@ class Problem:
 
     def on_other_pythons(self) -> Iterator["Problem"]:
         """The nearest first, and of two the newer."""
-        own, request = self.host.python, replace(self.request, no_compile=True)
+        own, request = self.host.python, self.request.varied(no_compile=True)
         for python in sorted(PYTHONS, key=lambda p: (abs(p.minor - own.minor), -p.minor)):
             if python.tag != own.tag:
                 yield Problem(request, replace(self.host, python=python))
@@ -206,7 +206,7 @@ class Solver:
         if not any(cause.of_python for cause in first.causes):
             return first
         # One solve with every Python's builds on offer usually saves one for each.
-        mixed = Problem(replace(problem.request, any_python=True), problem.host)
+        mixed = Problem(problem.request.varied(any_python=True), problem.host)
         others = (other for other in problem.on_other_pythons() if not self.refusal(other))
         return self.refusal(mixed) or next(others, first)
 

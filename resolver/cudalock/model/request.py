@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Self
+from typing import Any, Self
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -77,6 +77,22 @@ class Project:
 
 
 @dataclass(frozen=True)
+class Variation:
+    """What an explanation asks of the solver. No user types these, and no lock has them."""
+
+    near: tuple[Requirement, ...] = ()
+    """For these packages, the release closest to the specifier is preferred to the newest."""
+    any_python: bool = False
+    """Whether builds for other Pythons count too, which shows if the Python is to blame."""
+    no_compile: bool = False
+    """Whether to rule out the sdists of projects that publish native wheels."""
+    facts_only: bool = False
+    """Whether libtorch is chosen from the shipped facts alone, which cannot give a lock."""
+    watched: tuple[str, ...] = ()
+    """Packages for which to say what holds them back, although they were not asked for."""
+
+
+@dataclass(frozen=True)
 class Request:
     requirements: tuple[Requirement, ...]
     texts: tuple[str, ...] = ()
@@ -90,14 +106,6 @@ class Request:
     allow: Allowances = field(default_factory=Allowances)
     no_build: bool = False
     observed: tuple[Observation, ...] = ()
-    near: tuple[Requirement, ...] = ()
-    """For these packages, the release closest to the specifier is preferred to the newest."""
-    any_python: bool = False
-    """Whether builds for other Pythons count too, which shows if the Python is to blame."""
-    no_compile: bool = False
-    """Whether to rule out the sdists of projects that publish native wheels."""
-    facts_only: bool = False
-    """Whether libtorch is chosen from the shipped facts alone, which cannot give a lock."""
     channels: tuple[str, ...] = ()
     """As they were named, without credentials."""
     variables: tuple[tuple[str, str], ...] = ()
@@ -121,12 +129,10 @@ class Request:
     flags: Mapping[str, object] = field(default_factory=dict, compare=False)
     """Those that were typed, as the lock keeps them."""
     earlier: Earlier = field(default_factory=Earlier, compare=False)
-    stand_ins: tuple[tuple[str, str], ...] = ()
-    """For some packages, another that meets every requirement on it."""
-    implied: tuple[Requirement, ...] = ()
-    """What a first solution showed to be needed as well."""
-    watched: tuple[str, ...] = ()
-    """Packages for which to say what holds them back, although they were not asked for."""
+    variation: Variation = Variation()
+
+    def varied(self, **changes: Any) -> Self:
+        return replace(self, variation=replace(self.variation, **changes))
 
     @property
     def conda(self) -> list[CondaRequirement]:

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
+from typing import NamedTuple
 
 from packaging.requirements import Requirement as Declared
 from packaging.specifiers import SpecifierSet
@@ -41,6 +42,18 @@ from cudalock.sources.source import Source
 _GPU_LABEL = re.compile(r"cpu|cu(da)?\d")
 
 
+class Picks(NamedTuple):
+    """The GPU flavours that one attempt is made with."""
+
+    stand_ins: tuple[tuple[str, str], ...] = ()
+    """For some packages, another that meets every requirement on it."""
+    implied: tuple[Declared, ...] = ()
+    """What a first solution showed to be needed as well."""
+
+
+_NO_PICKS = Picks()
+
+
 class Catalog:
     """It answers questions. What a search learns is in its `Universe`."""
 
@@ -51,18 +64,19 @@ class Catalog:
         repository: Source,
         deadline: float = math.inf,
         base: Base | None = None,
+        picks: Picks = _NO_PICKS,
     ) -> None:
         """Past `deadline`, on the monotonic clock, any search raises `SearchLimit`."""
         self.request, self.earlier, self.host, self.base = request, request.earlier, host, base
-        self._deadline = deadline
+        self.picks, self._deadline = picks, deadline
         self._provided = frozenset(base.names if base else ())
         self.provided_libtorch = next(filter(self.is_provided, ("torch", BARE_LIBTORCH)), "")
         """The name under which conda has one, if it does."""
         self.tied_to_conda = list(filter(self.is_provided, ("torch", "numpy")))
         """A wheel may be tied to these without depending on them."""
-        self.near = {key_name(each.name): each.specifier for each in request.near}
+        self.near = {key_name(each.name): each.specifier for each in request.variation.near}
         self._repository = repository
-        self.interpreter = Interpreter(host, any_version=request.any_python)
+        self.interpreter = Interpreter(host, any_version=request.variation.any_python)
         self._declarations = Declarations(request, self.interpreter)
         self.readings = Readings(repository)
         self.builds = Builds(host, self.readings)
@@ -82,7 +96,7 @@ class Catalog:
         self._by_url: dict[str, Release] = {}
         self._declared: dict[Candidate, list[Need]] = {}
         self._named_by: dict[Hashable, Set[Release]] = {}
-        self._stand_ins = {k: v for k, v in request.stand_ins if not self.is_provided(k)}
+        self._stand_ins = {k: v for k, v in picks.stand_ins if not self.is_provided(k)}
         self._lookahead = Lookahead(self, repository.speculate, self._declarations, self._stand_ins)
         self.stood_in: dict[str, str] = {}
         """The stand-ins that some requirement has been turned to."""
@@ -96,7 +110,7 @@ class Catalog:
         ]
         self.roots = [part for declared in wanted for part in self._split(declared, None)]
         self.requested = dict.fromkeys(root.on.name for root in self.roots).keys()
-        self.roots += (part for each in request.implied for part in self._split(each, None))
+        self.roots += (part for each in picks.implied for part in self._split(each, None))
         self.roots += (Need(Key(name), why=Why.ASKED) for name in self.tied_to_conda)
         # A file that the user names replaces the index for that project.
         self._overridden = {root.on.name for root in self.roots if root.only}
@@ -106,7 +120,7 @@ class Catalog:
         ]
         self.roots += map(self._limit, limits)
         self._overridden |= {root.on.name for root in self.roots if root.only}
-        self._lookahead.anticipate([*wanted, *request.implied])
+        self._lookahead.anticipate([*wanted, *picks.implied])
 
     def _limit(self, constraint: Declared) -> Need:
         """`pip freeze` gives the build that suited another host, such as `torch==2.1.0+cu121`."""

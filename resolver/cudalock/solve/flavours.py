@@ -15,7 +15,7 @@ from cudalock.model.host import Host
 from cudalock.model.needs import Needs
 from cudalock.model.request import Request
 from cudalock.solve.attempt import Attempt
-from cudalock.solve.catalog import Catalog
+from cudalock.solve.catalog import Catalog, Picks
 from cudalock.solve.checks.cuda import SameMajor
 from cudalock.solve.gpu import cuda_choice
 from cudalock.solve.report.refusal import causes_of
@@ -40,7 +40,7 @@ class _Major:
         return False, bool(self.lacking), any(isinstance(rule, SameMajor) for rule in rules)
 
 
-def flavoured(request: Request, host: Host, solve: Callable[[Request], Attempt]) -> Attempt:
+def flavoured(request: Request, host: Host, solve: Callable[[Picks], Attempt]) -> Attempt:
     search = _Search(request, host, solve)
     majors = [search.next_major()]
     while search.untried and majors[-1].is_flavoured and any(majors[-1].faults):
@@ -54,7 +54,7 @@ def flavoured(request: Request, host: Host, solve: Callable[[Request], Attempt])
 
 
 class _Search:
-    def __init__(self, request: Request, host: Host, solve: Callable[[Request], Attempt]) -> None:
+    def __init__(self, request: Request, host: Host, solve: Callable[[Picks], Attempt]) -> None:
         self._request = request
         self._host = host
         self._solve = solve
@@ -86,8 +86,7 @@ class _Search:
         twins = {each.package: each.gpu.name for each in offered if each.is_twin}
         twins |= self._twins(asked)
         while True:
-            request = replace(self._request, stand_ins=tuple(twins.items()))
-            first = self._solve(request)
+            first = self._solve(picks := Picks(tuple(twins.items())))
             catalog, outcome = first.catalog, first.outcome
             if isinstance(outcome, Proof):
                 is_flavoured = any(each.package in catalog.stood_in for each in offered)
@@ -106,7 +105,7 @@ class _Search:
         extras = {each.package: each.gpu for each in offered if each.package in plain}
         lacking = [self._lack(name, outcome) for name in plain if name not in extras]
         if extras:
-            other = self._solve(replace(request, implied=tuple(extras.values())))
+            other = self._solve(picks._replace(implied=tuple(extras.values())))
             if isinstance(other.outcome, Solution):
                 return _Major(other, True, tuple(lacking))
             why = causes_of(other.outcome.dead_ends, other)[0]

@@ -116,7 +116,7 @@ class Libtorches:
 
     def _wheels(self) -> Iterator[LibtorchBuild]:
         listed: list[Release] = []
-        if not self._request.facts_only:
+        if not self._request.variation.facts_only:
             try:
                 listed = self._project("torch") or []
             except NoAnswer as error:
@@ -135,7 +135,9 @@ class Libtorches:
 
     def _recorded_wheels(self, *, are_listed: bool) -> Iterator[LibtorchBuild]:
         """Those that the facts know of, on an index that was not asked or did not answer."""
-        unlisted = "" if self._request.facts_only else self.index_failure or "no index has torch"
+        unlisted = (
+            "" if self._request.variation.facts_only else self.index_failure or "no index has torch"
+        )
         variants_closed = self._closed().get(Origin.WHEEL, "")
         for version, default in torch.pypi_builds().items():
             if not is_out(default.published, self._request):
@@ -200,7 +202,7 @@ class Libtorches:
     def _other_python(self, build: LibtorchBuild) -> Iterator[Cause]:
         pythons = torch.pypi_builds()[Version(build.version.public)].pythons
         python = self._host.python
-        if not self._request.any_python and python.tag not in pythons:
+        if not self._request.variation.any_python and python.tag not in pythons:
             problem = f"has no build for Python {python}"
             needed = f"Python {', '.join(pythons)}"
             yield build.cause(

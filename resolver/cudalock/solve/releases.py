@@ -121,7 +121,7 @@ class Release:
             )
         if self.must_compile:
             request = self._policy.request
-            if request.no_compile and not request.earlier.has(self.name, self.version):
+            if request.variation.no_compile and not request.earlier.has(self.name, self.version):
                 problem = f"has no wheel for Python {self._policy.host.python} on this host"
                 return Verdict((self.cause(Code.NO_BUILD, problem, of_python=True),))
             verdict |= self._last_resort("has no wheel for this host and must be compiled")

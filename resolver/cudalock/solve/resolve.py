@@ -16,7 +16,7 @@ from cudalock.model.listing import some
 from cudalock.model.needs import Loading, Needs
 from cudalock.model.request import Request
 from cudalock.solve.attempt import Attempt, attempt
-from cudalock.solve.catalog import Catalog
+from cudalock.solve.catalog import Catalog, Picks
 from cudalock.solve.compilers import Tooling
 from cudalock.solve.flavours import flavoured
 from cudalock.solve.foreign import ForeignPin, foreign_part
@@ -105,7 +105,7 @@ def resolve(
             if (release := solution.releases.get(other))
         ),
         implied=(
-            *(re.split("[<>=]", str(each))[0] for each in catalog.request.implied),
+            *(re.split("[<>=]", str(each))[0] for each in catalog.picks.implied),
             *(
                 re.split("[<>=]", w.about[0])[0]
                 for w in universe.needs.wishes
@@ -115,7 +115,7 @@ def resolve(
         builds=tuple(tooling.builds),
         demands=tuple(
             demand(each)
-            for name in request.watched
+            for name in request.variation.watched
             for each in solution.needs.get(Key(name), ())
             if not each.wish and (each.narrows or (each.brings_in and not each.rule))
             if not (each.by and each.by.name == name)
@@ -134,8 +134,8 @@ def _solved(
         )
 
     def solve_wheels(request: Request, host: Host, base: Base | None) -> Attempt:
-        def solve(flavour: Request) -> Attempt:
-            catalog = Catalog(flavour, host, repository, deadline, base)
+        def solve(picks: Picks) -> Attempt:
+            catalog = Catalog(request, host, repository, deadline, base, picks)
             if best:
                 _check_names(catalog, repository)
             return attempt(catalog, best=best)

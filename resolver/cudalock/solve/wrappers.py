@@ -177,7 +177,7 @@ class Wrappers:
         row = release.rows[0]
         for text in row["requires"].split():
             name, specifier = re.split(r"(?=[=~]=)|$", text, maxsplit=1)
-            if is_foreign(name) or not self._request.facts_only:
+            if is_foreign(name) or not self._request.variation.facts_only:
                 yield Need(Key(name), release, specifier=SpecifierSet(specifier))
         if row["provides"]:
             own = f"{release.name.removeprefix('nuget:')}/{release.version}"

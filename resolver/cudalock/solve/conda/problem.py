@@ -49,7 +49,9 @@ class CondaProblem:
         self._channels = channels
         self._deadline = deadline
         self.subdir = SUBDIRS[host.platform]
-        self.python = host.python if "python" in host.given and not request.any_python else None
+        self.python = (
+            host.python if "python" in host.given and not request.variation.any_python else None
+        )
         """None if conda is free to choose."""
         self.shunned: set[str] = set()
         """The tags of the Pythons that the wheels cannot use."""

@@ -77,10 +77,10 @@ class Rounds:
         others = [each for each in request.requirements if not is_conda(each.name)]
         if "libtorch" in self.problem.asked:
             others.append(ForeignRequirement(LIBTORCH, SpecifierSet()))
-        near = (each for each in request.near if not is_conda(each.name))
+        near = (each for each in request.variation.near if not is_conda(each.name))
         self._wheels_request = replace(
-            request, requirements=tuple(others), near=tuple(near), cuda=judge.choice
-        )
+            request, requirements=tuple(others), cuda=judge.choice
+        ).varied(near=tuple(near))
 
     def run(self, solve_wheels: SolveWheels) -> Joint | Refused:
         """The wheels of a `Joint` may be a failure. Raises `BadInput` or `NoAnswer`."""
@@ -98,7 +98,7 @@ class Rounds:
 
     def _on_the_best_python(self, first: Chosen, solve_wheels: SolveWheels) -> Joint | None:
         """conda likes the newest, for which wheels come late. None if each needs compiling."""
-        request = replace(self._wheels_request, no_compile=True)
+        request = self._wheels_request.varied(no_compile=True)
         chosen: Chosen | None = first
         best: Joint | None = None
         while chosen:

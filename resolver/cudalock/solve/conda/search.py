@@ -22,7 +22,7 @@ class Search:
     def __init__(self, problem: CondaProblem, *, improve: bool) -> None:
         self._problem = problem
         self._improve = improve
-        self._near = [r for r in problem.request.near if isinstance(r, CondaRequirement)]
+        self._near = [r for r in problem.request.variation.near if isinstance(r, CondaRequirement)]
         self._reads = 0
 
     def best(self, limits: Limits) -> Chosen | None:

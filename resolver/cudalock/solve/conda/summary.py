@@ -39,7 +39,7 @@ def conda_part(joint: Joint, repository: Repository) -> CondaPart:
         )
         for name, record in sorted(chosen.items())
     ]
-    watched = [name for name in chosen if CONDA + name in problem.request.watched]
+    watched = [name for name in chosen if CONDA + name in problem.request.variation.watched]
     runtime = [name for name in chosen if role_of(chosen[name]) is Role.RUNTIME]
     return CondaPart(
         tuple(pins),

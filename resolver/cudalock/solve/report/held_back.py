@@ -32,7 +32,7 @@ class HeldBack:
 
 def held_back(attempt: Attempt, solution: Solution) -> Iterator[HeldBack]:
     catalog = attempt.catalog
-    watched = (name for name in catalog.request.watched if name in solution.releases)
+    watched = (name for name in catalog.request.variation.watched if name in solution.releases)
     for name in dict.fromkeys([*catalog.headline(solution), *watched]):
         chosen = solution.releases[name]
         if catalog.earlier.has(name, chosen.version):
