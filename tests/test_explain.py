@@ -229,3 +229,17 @@ def test_text_from_a_package_is_never_markup(index, cudalock, monkeypatch):
     index.publish(wheel("kit", "1.0"), yanked="[bold]broken[/] :smile: \x1b[2J")
     result = cudalock("explain", "kit==1.0", *host())
     assert "[bold]broken[/] :smile: ?[2J" in " ".join(result.out.split())
+
+
+@pytest.mark.parametrize("command", ["explain", "resolve"])
+def test_the_verdict_is_printed_before_fixes_are_sought(cudalock, monkeypatch, capsys, command):
+    early = []
+
+    def find_fixes(*_):
+        early.append("".join(capsys.readouterr()))
+        return []
+
+    monkeypatch.setattr(refusal, "find_fixes", find_fixes)
+    result = cudalock(command, "torch==2.11.0", *host())
+    assert "torch==2.11.0\n" in early[0]
+    assert "cannot" not in (result.out + result.err).lower()

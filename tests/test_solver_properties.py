@@ -10,6 +10,8 @@ from packaging.version import Version
 from cudalock.errors import Incompatible, NoAnswer
 from cudalock.solve.attempt import prepared
 from cudalock.solve.catalog import Catalog
+from cudalock.solve.need import Key, Need
+from cudalock.solve.order import Order, StartOver
 from cudalock.solve.resolve import resolve
 from cudalock.solve.search.complete import complete_search, straight_search
 from cudalock.solve.search.quick import quick_search
@@ -120,3 +122,21 @@ def test_bounds_leave_out_no_release_that_matches():
     for pair in combinations_with_replacement(clauses, 2):
         (need,) = catalog.as_roots(f"a{','.join(pair)}")
         assert list(catalog.named_by(need)) == list(filter(need.names, catalog.releases("a")))
+
+
+def test_a_package_that_keeps_losing_moves_to_the_front_again():
+    order = Order()
+    needs = {name: Need(Key(name)) for name in "abc"}
+    for need in needs.values():
+        order.see(need)
+
+    def lose(victim, times):
+        order.start()
+        for _ in range(times - 1):
+            order.rejected(victim, ["a"])
+        with pytest.raises(StartOver):
+            order.rejected(victim, ["a"])
+        return "".join(sorted(needs, key=lambda name: order.rank(Key(name), [needs[name]])))
+
+    assert (lose("b", 5), lose("c", 5), order.is_tangled) == ("bca", "bca", False)
+    assert (lose("c", 20), order.is_tangled) == ("cba", True)

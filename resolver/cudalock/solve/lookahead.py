@@ -18,6 +18,7 @@ from cudalock.solve.releases import Release, within
 from cudalock.sources.metadata import Metadata
 
 _LONGEST = 16
+_LONGEST_OF_A_LONG_WALK = 64
 
 
 class _Catalog(Protocol):
@@ -45,6 +46,7 @@ class Lookahead:
         self._declarations = declarations
         self._stand_ins = stand_ins
         self._tried: Counter[str] = Counter()
+        self._asked: set[Release] = set()
         self._anticipated: set[tuple[str, ...]] = set()
 
     def anticipate(self, requirements: Iterable[Declared]) -> None:
@@ -59,7 +61,8 @@ class Lookahead:
 
     def older_than(self, release: Release) -> None:
         """A search that is walking down a project's releases will probably go on."""
-        count = min(self._tried[release.name] * 2, _LONGEST)
+        tried = self._tried[release.name]
+        count = max(min(tried * 2, _LONGEST), min(tried // 2, _LONGEST_OF_A_LONG_WALK))
         self._tried[release.name] += 1
         releases = self._catalog.releases(release.name)
         older = (
@@ -69,7 +72,9 @@ class Lookahead:
             if other.file.is_wheel and not (other.verdict.causes or other.file.is_published)
         )
         for other in islice(older, count):
-            self._speculate(partial(self._catalog.metadata, other))
+            if other not in self._asked:
+                self._asked.add(other)
+                self._speculate(partial(self._catalog.metadata, other))
 
     def _likeliest(self, name: str, declared: Declared) -> None:
         catalog = self._catalog
