@@ -1,5 +1,6 @@
 """Nothing of the user's is lost: in an environment, or under a name that a command writes."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -15,6 +16,9 @@ from support.packages import wheel
 
 VENV = Path(".venv")
 OWN = ["lib/model.py", "bin/train.sh", f"{SITE}/a/weights/big.pt", f"{SITE}/mine.pth", "pip.conf"]
+OWN += (
+    f"bin/{name}" for name in ("python_env.sh", "pythonrc.py", "python3_x.sh", "activate.local")
+)
 
 
 def keep(*paths):
@@ -40,7 +44,7 @@ def add_by_hand(dist):
 @pytest.fixture(params=["ours", "released", "venv", "uv"])
 def old(request, index, cudalock):
     """An environment with version 1, by who made it, and a lock of version 2."""
-    first = index.add("a", "1", files={"a/gone.py": ""})
+    first = index.add("a", "1", files={"a/gone.py": "# Theirs."})
     if request.param in ("ours", "released"):
         assert cudalock("resolve", "a").code == cudalock("install").code == 0
     else:
@@ -67,7 +71,7 @@ def test_the_users_files_survive(old, cudalock):
         "../../../outside",
         ["empty"],
     )
-    assert not {"gone.py", "cudalock-saved"} & {path.name for path in VENV.rglob("*")}
+    assert ("your edits" in result.err, list(VENV.rglob("gone.py"))) == (False, [])
     assert cudalock("resolve", "a==1").code == cudalock("install").code == 0
     assert (version(), is_kept(*OWN)) == ("1\n", True)
 
@@ -80,16 +84,58 @@ def test_a_file_in_a_packages_way_is_a_refusal(old, cudalock, path):
     assert sorted(os.listdir()) == [".venv", "pylock.toml"]
 
 
-def test_edits_of_installed_files_are_saved(old, cudalock):
-    edited = [f"{SITE}/a/gone.py", "bin/activate"]
+@pytest.mark.parametrize("when", [1, 2**32])
+def test_edits_of_installed_files_are_saved_whatever_their_times(old, cudalock, when):
+    edited = [f"{SITE}/a/gone.py", "bin/activate", "bin/activate.fish"]
     for path in edited:
         (VENV / path).unlink()
         keep(path)
-        os.utime(VENV / path, (2**32, 2**32))
+        os.utime(VENV / path, (when, when))
+    keep("bin/python_tool.py")
+    os.utime(VENV / "bin/python_tool.py", (1, 1))
+    os.utime(VENV / "pyvenv.cfg", (2**33, 2**33))
     result = cudalock("install")
     assert (result.code, "cudalock-saved" in result.err) == (0, True)
+    assert is_kept("bin/python_tool.py")
     for path in edited:
         assert (VENV / "cudalock-saved/1" / path).read_text() == f"# {path}"
+
+
+@pytest.mark.parametrize("old", ["ours", "released"], indirect=True)
+def test_a_copied_environment_has_no_edits(old, cudalock):
+    VENV.rename("../first")
+    shutil.copytree("../first", VENV, symlinks=True, copy_function=shutil.copy)
+    assert (cudalock("install").code, (VENV / "cudalock-saved").exists()) == (0, False)
+
+
+@pytest.mark.parametrize("old", ["venv"], indirect=True)
+def test_a_file_that_record_has_no_hash_of_is_not_called_an_edit(old, cudalock):
+    record = VENV / SITE / "a-1.dist-info/RECORD"  # As virtualenv writes it.
+    paths = (line.partition(",")[0] for line in record.read_text().splitlines())
+    record.write_text("".join(f"{path},,\n" for path in paths))
+    assert "your edits" not in cudalock("install").err
+    assert [len(list(VENV.glob(f"*-saved/**/{n}"))) for n in ("gone.py", "INSTALLER")] == [1, 0]
+
+
+def test_a_link_in_place_of_an_installed_file_is_saved(old, cudalock):
+    (VENV / "bin/activate").unlink()
+    (VENV / "bin/activate").symlink_to("../../mine.sh")
+    assert cudalock("install").code == 0
+    assert os.readlink(VENV / "cudalock-saved/1/bin/activate") == "../../mine.sh"
+
+
+def test_a_venv_still_sees_the_systems_packages(old, cudalock):
+    settings, line = VENV / "pyvenv.cfg", "include-system-site-packages = "
+    settings.write_text(settings.read_text().replace(f"{line}false", f"{line}true"))
+    assert "your edits" not in cudalock("install").err
+    assert (f"{line}true" in settings.read_text(), version()) == (True, "2\n")
+
+
+def test_the_loader_wheel_is_part_of_the_lock(old, cudalock):
+    add_by_hand(wheel("cudalock-loader", "1", files={"_cudalock_loader.py": "# The hook."}))
+    result = cudalock("install")
+    assert (result.code, "k-loader" in result.err, "your edits" in result.err) == (0, False, False)
+    assert list(VENV.rglob("*_loader*")) == []
 
 
 @pytest.mark.parametrize("old", ["ours"], indirect=True)
@@ -105,7 +151,9 @@ def test_an_added_package_stays_unless_it_is_in_the_way(old, cudalock):
 def test_a_project_that_is_its_own_environment(old, cudalock, monkeypatch):
     keep("lib/model.py", ".gitignore")
     assert (cudalock("install").code, is_kept("lib/model.py", ".gitignore")) == (0, True)
-    assert cudalock("resolve", "a==1").code == 0
+    assert cudalock("resolve", "a==1").code == cudalock("install").code == 0
+    assert is_kept("lib/model.py", ".gitignore")
+    assert cudalock("resolve", "a==2").code == 0
     monkeypatch.chdir(VENV)
     assert cudalock("install", "../pylock.toml", "--prefix=.").code == 2
 
@@ -126,6 +174,40 @@ def test_a_conda_environments_own_scripts_survive(channel, cudalock):
     assert is_kept("etc/conda/activate.d/mine.sh", "conda-meta/pinned", ".condarc")
     assert sorted(os.listdir(VENV / "etc/conda/activate.d")) == ["a2.sh", "mine.sh"]
     assert not (VENV / "cudalock-saved").exists()
+
+
+@pytest.mark.parametrize("has_manifest", [True, False])
+def test_a_conda_environments_edits_are_told_by_content(index, channel, cudalock, has_manifest):
+    for number in "12":
+        channel.add_project("a", number, files={"share/a.txt": number})
+        script = {f"b-{number}.dist-info/entry_points.txt": f"[console_scripts]\nb = b:f{number}"}
+        index.add("b", number, files=script)
+    assert cudalock("resolve", "conda:a=1", "b==1").code == cudalock("install").code == 0
+    if not has_manifest:
+        (VENV / "cudalock-files.json").unlink()
+    (VENV / "share/a.txt").unlink()
+    keep("share/a.txt")
+    os.utime(VENV / "share/a.txt", (1, 1))
+    assert cudalock("resolve", "conda:a=2", "b==2").code == 0
+    assert "your edits of share/a.txt are" in cudalock("install").err
+    saved = {path.name for path in VENV.glob("cudalock-saved/1/*/*")}
+    assert saved == ({"a.txt"} if has_manifest else {"a.txt", "b"})
+
+
+def test_the_users_conda_variables_stay_and_the_locks_follow_the_lock(channel, cudalock):
+    def install(variables):
+        Path("environment.yml").write_text(f"dependencies: [python]\nvariables: {variables}\n")
+        assert cudalock("resolve").code == cudalock("install").code == 0
+        return json.loads((VENV / "conda-meta/state").read_text())
+
+    state = install("{GONE: a, MOVED: a}")
+    state["env_vars"]["MINE"] = "own"
+    (VENV / "conda-meta/state").write_text(json.dumps(state))
+    assert install("{MOVED: b}")["env_vars"] == {"MINE": "own", "MOVED": "b"}
+    assert "MINE=own" in (VENV / "bin/activate").read_text()
+    assert not (VENV / "cudalock-saved").exists()
+    assert install("{MINE: locked}")["env_vars"] == {"MINE": "locked"}
+    assert "own" in (VENV / "cudalock-saved/1/conda-meta/state").read_text()
 
 
 @pytest.mark.parametrize("wanted", ["a", "conda:a"])

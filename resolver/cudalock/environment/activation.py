@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from cudalock.environment.conda_meta import FOLDER, is_conda_prefix
+from cudalock.environment.conda_meta import STATE, is_conda_prefix
 from cudalock.environment.variables import saving_and_restoring
 from cudalock.errors import NoAnswer
 from cudalock.model.conda import VARIABLE_NAME
@@ -85,7 +85,7 @@ def _scripts(prefix: Path, kind: str) -> list[Path]:
 def _stored(prefix: Path) -> dict[str, str]:
     """The variables of the packages, and over them the environment's own."""
     found: dict[str, object] = {}
-    state = prefix / FOLDER / "state"
+    state = prefix / STATE
     for path in (*sorted(prefix.glob("etc/conda/env_vars.d/*")), state):
         with suppress(OSError, ValueError, LookupError, TypeError):
             table = json.loads(path.read_bytes())

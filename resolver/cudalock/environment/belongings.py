@@ -7,9 +7,10 @@ import filecmp
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from importlib.metadata import Distribution
 from itertools import count
 from pathlib import Path
 
@@ -19,34 +20,25 @@ from cudalock.environment.prefix import (
     MANIFEST,
     RECEIPT,
     SAVED,
-    distributions,
     entries,
     read_manifest,
     read_receipt,
-    recorded_files,
 )
+from cudalock.environment.records import is_bookkeeping, packages
 from cudalock.errors import BadInput
+from cudalock.lock.lockfile import LOADER
 from cudalock.model.listing import counted, some
 
 # Where no manifest says what was installed: what venv, virtualenv, uv and our releases put there.
 _MADE_WITH_IT = re.compile(
-    r"pyvenv\.cfg|CACHEDIR\.TAG|\.lock|lib64|conda-meta/(history|state|\.?\w*lock)"
-    r"|(bin|Scripts)/((de)?[Aa]ctivate(_this)?(\.\w+)?|(python|pypy|\U0001d70bthon)[\w.]*|pydoc\.bat)"
-    r"|.*site-packages/(_virtualenv\.\w+|_cudalock_loader\.\w+|[\w.-]+\.virtualenv|\.lock)"
-    r"|.*site-packages/nvidia/\w+/(lib64|lib/\w+\.so)"
+    r"pyvenv\.cfg|CACHEDIR\.TAG|\.lock|lib64|conda-meta/(history|\.?\w*lock)"
+    r"|(bin|Scripts)/(activate(\.(bat|csh|fish|nu|ps1|xsh)|_this\.py)?|Activate\.ps1"
+    r"|deactivate\.(bat|nu)|pydoc\.bat|(pythonw?|pypy|\U0001d70bthon)(3(\.\d+t?)?)?(\.exe)?)"
+    r"|.*site-packages/((_virtualenv|_cudalock_loader)\.(py|pth)|_cudalock_loader\.txt|\.lock)"
 )
+_TOOLKIT_LINK = re.compile(r".*site-packages/nvidia/\w+/(lib64|lib/\w+\.so)")
 _PYTHONS_FOLDER = re.compile(r"^lib/python\d\.\d+t?/(?=site-packages/)")
 _MAX_NAMED = 8
-
-
-@dataclass
-class _Package:
-    name: str
-    label: str
-    files: dict[str, str]
-    """With their hashes as RECORD has them, where they are known."""
-    installed: float
-    """When."""
 
 
 @dataclass
@@ -57,6 +49,8 @@ class _Plan:
     removed: list[str] = field(default_factory=list)
     """Those two are of packages."""
     edited: list[str] = field(default_factory=list)
+    doubtful: list[str] = field(default_factory=list)
+    """Installed files with no hash to tell whether they were edited."""
 
 
 def take_along(old: Path, new: Path) -> list[str]:
@@ -65,7 +59,7 @@ def take_along(old: Path, new: Path) -> list[str]:
         return []
     plan, present = _Plan(), dict(entries(old))
     manifest, site = read_manifest(old), _site(new)
-    locked = {each.name for each in _packages(new)}
+    locked = {LOADER, *(each.name for each in packages(new))}
 
     def moved(path: str) -> str:
         return _PYTHONS_FOLDER.sub(site, path) if site else path
@@ -73,34 +67,38 @@ def take_along(old: Path, new: Path) -> list[str]:
     def clashes(path: str) -> bool:
         return _clashes(old / path, new, moved(path))
 
-    replaced: dict[str, tuple[float, str]] = {}
-    for package in _packages(old):
+    # Each installed path, with the hashes that any installer gave it.
+    replaced: defaultdict[str, set[str]] = defaultdict(set)
+    for path, digest in (manifest or dict.fromkeys(_usual(old, present), "")).items():
+        replaced[path].add(digest)
+    for package in packages(old):
         files = [path for path in package.files if path in present]
-        is_added = manifest is not None and package.name not in locked
-        is_added = is_added and not any("-info/" in p and p in (manifest or ()) for p in files)
-        is_added = is_added and not any(
-            p.startswith("conda-meta/") and p in (manifest or ()) for p in files
-        )
+        records = (p for p in files if "-info/" in p or p.startswith("conda-meta/"))
+        is_added = manifest and package.name not in locked and manifest.keys().isdisjoint(records)
         if is_added and _site(old) == site and not any(map(clashes, files)):
             plan.kept.append(package.label)
             continue
-        if package.name not in locked and (is_added or manifest is None):
+        if package.name not in locked and (is_added or not manifest):
             plan.removed.append(package.label)
-        replaced |= {path: (package.installed, package.files[path]) for path in files}
-    made = _made(old)
-    for path in filter(None, manifest or _usual(old, present)):
-        since, digest = replaced.get(path, (made, ""))
-        replaced[path] = max(since, made) if manifest else since, digest
-
-    saved = next(n for n in (f"{SAVED}/{n}" for n in count(1)) if not (old / n).exists())
-    for path, entry in present.items():
-        if path not in replaced:
-            plan.moves[path] = moved(path)
-        elif _is_edited(entry, *replaced[path]) and path not in (RECEIPT, MANIFEST):
-            plan.moves[path] = f"{saved}/{path}"
-            plan.edited.append(path)
-    if plan.moves.get(".gitignore") == ".gitignore":  # The project's own, so ours gives way.
+        for path in files:
+            replaced[path].add(package.files[path])
+    if present.pop(conda_meta.STATE, None) and not conda_meta.has_own_variables(new, of=old):
+        plan.doubtful.append(conda_meta.STATE)
+    if ".gitignore" in present:  # It may be the project's own, so ours gives way.
+        replaced.pop(".gitignore", None)
         (new / ".gitignore").unlink(missing_ok=True)
+
+    def is_spare(path: str) -> bool:
+        return _is_spare(old, path, replaced[path] - {""}, new / moved(path))
+
+    installed = sorted(replaced.keys() & present.keys() - {RECEIPT, MANIFEST})
+    with ThreadPoolExecutor() as pool:
+        for path, spare in zip(installed, pool.map(is_spare, installed), strict=True):
+            if not spare:
+                (plan.edited if any(replaced[path]) else plan.doubtful).append(path)
+    saved = next(n for n in (f"{SAVED}/{n}" for n in count(1)) if not (old / n).exists())
+    plan.moves = {path: moved(path) for path in present if path not in replaced}
+    plan.moves |= {path: f"{saved}/{path}" for path in (*plan.edited, *plan.doubtful)}
     if clashing := [path for path, to in plan.moves.items() if _clashes(old / path, new, to)]:
         raise BadInput(
             f"{old} has {some(clashing)}, which cudalock did not put there and the lock's packages"
@@ -121,58 +119,39 @@ def _told(plan: _Plan, saved: Path) -> Iterator[str]:
         )
     if plan.edited:
         yield f"your edits of {some(plan.edited)} are not in the new files; they are in {saved}"
-
-
-def _packages(prefix: Path) -> Iterator[_Package]:
-    """A conda package's Python projects are part of it, unless pip has replaced them."""
-    linked = conda_meta.linked_files(prefix)
-    for name, each in distributions(prefix).items():
-        site = os.path.relpath(str(each.locate_file("")), prefix)
-        files = {_within(site, path): digest for path, digest in _files(each).items()}
-        marks = (prefix / path for path in files if re.search(r"-info/(RECORD|PKG-INFO)$", path))
-        own = min(filter(Path.exists, marks), key=lambda path: len(path.parts), default=None)
-        if own and str(own.absolute()) not in linked:
-            yield _Package(name, f"{name}=={each.version}", files, own.stat().st_mtime)
-    for package in conda_meta.linked_packages(prefix).values():
-        files = dict.fromkeys([*package.files, package.record], "")
-        installed = (prefix / package.record).stat().st_mtime
-        label = f"conda:{package.name}={package.version}"
-        yield _Package(f"conda:{package.name}", label, files, installed)
-
-
-def _files(distribution: Distribution) -> Mapping[str, str]:
-    """For an egg-info, `recorded_files` guesses whole folders, which may have the user's too."""
-    return recorded_files(distribution) if distribution.read_text("RECORD") else {}
-
-
-def _within(folder: str, path: str) -> str:
-    return Path(os.path.normpath(os.path.join(folder, path))).as_posix()
+    if plan.doubtful:
+        yield f"replaced {some(plan.doubtful)}; in case you changed any, {saved} has the old ones"
 
 
 def _usual(prefix: Path, present: Collection[str]) -> Iterator[str]:
     receipt = read_receipt(prefix)
     has_libtorch = bool(receipt and receipt.variables)
     for path in present:
-        is_ours = path == RECEIPT or (has_libtorch and path.startswith("libtorch/"))
-        if (
-            is_ours
-            or _MADE_WITH_IT.fullmatch(path)
-            or (path == ".gitignore" and (prefix / path).read_bytes().split()[-1:] == [b"*"])
-        ):
+        is_ours = path in (RECEIPT, MANIFEST) or (has_libtorch and path.startswith("libtorch/"))
+        is_link = _TOOLKIT_LINK.fullmatch(path) and (prefix / path).is_symlink()
+        if is_ours or is_link or _MADE_WITH_IT.fullmatch(path):
             yield path
 
 
-def _made(prefix: Path) -> float:
-    """When the last of it was written. venv writes its activation scripts last, and together."""
-    if (prefix / RECEIPT).exists():
-        return (prefix / RECEIPT).stat().st_mtime
-    marks = (prefix / name for name in ("pyvenv.cfg", "bin/activate.fish", "Scripts/activate.bat"))
-    return max((path.stat().st_mtime for path in marks if path.exists()), default=0) + 1
+def _is_spare(old: Path, path: str, hashes: Collection[str], successor: Path) -> bool:
+    """Whether an installed file has nothing of the user's in it, or nothing that would be lost.
 
-
-def _is_edited(entry: os.DirEntry[str], since: float, digest: str) -> bool:
-    is_later = entry.is_file(follow_symlinks=False) and entry.stat().st_mtime > since
-    return is_later and not has_hash(entry.path, digest)
+    Only contents count. Copying a project, or running venv again, changes any time on a file.
+    """
+    file = old / path
+    is_file = file.is_file()
+    if not hashes and file.is_symlink():
+        return successor.is_symlink() or not successor.is_file()
+    if not hashes and not (is_file and file.stat().st_size):
+        return True
+    has_successor = is_file and successor.is_file()
+    return (
+        is_bookkeeping(path)
+        # Both are often links to one file in a cache, which spares reading gigabytes.
+        or (has_successor and file.samefile(successor))
+        or (is_file and any(has_hash(str(file), each) for each in hashes))
+        or (has_successor and filecmp.cmp(file, successor, shallow=False))
+    )
 
 
 def _site(prefix: Path) -> str:

@@ -61,6 +61,7 @@ def linked(
             raise NoAnswer(f"linking the conda packages of {lock.path} failed: {error}") from error
     with confined(prefix):
         _finish_records(lock, prefix)
+        conda_meta.write_state(prefix, lock.variables, earlier=final)
         yield
 
 
@@ -113,10 +114,7 @@ def _record(package: CondaPackage, path: Path) -> rattler.RepoDataRecord:
 
 def _finish_records(lock: Lock, prefix: Path) -> None:
     """As conda would have left them, so that it can list, activate and add to the environment."""
-    folder = prefix / conda_meta.FOLDER
     for package in lock.conda:
         path = conda_meta.record_path(prefix, package)
         record = json.loads(path.read_bytes()) | {"url": package.file.url}
         path.write_text(json.dumps(record, indent=2), encoding="utf-8")
-    if lock.variables:
-        (folder / "state").write_text(json.dumps({"env_vars": lock.variables}), encoding="utf-8")

@@ -18,6 +18,7 @@ from cudalock.environment.carrying import link_folders
 from cudalock.environment.libtorch import install_libtorch
 from cudalock.environment.linking import Installed, install_hook
 from cudalock.environment.overlaps import overwritten
+from cudalock.environment.records import write_manifest
 from cudalock.environment.secret_links import with_secret_files
 from cudalock.environment.toolkit import add_links, check_compilers, toolkits_in
 from cudalock.environment.variables import extend_activation, templates
@@ -61,6 +62,7 @@ def install(lock: Lock, prefix: Path, uv: Uv, report: Callable[[str], None]) -> 
             return False
         try:
             create(lock, folder.staging_path(prefix), uv, report, final=prefix)
+            write_manifest(folder.staging_path(prefix))
             folder.check_replaceable(prefix)
             notes = take_along(prefix, folder.staging_path(prefix))
             folder.swap_in(prefix)
@@ -105,6 +107,7 @@ def create(
         uv.run(
             f"finding Python {lock.python}",
             *("venv", "--no-project", "--relocatable", "--clear", f"--prompt={prompt}"),
+            *["--system-site-packages"] * folder.sees_system_packages(final),
             *("--python", _interpreter(lock), prefix),
         )
         installed = _install_wheels(lock, prefix, uv, report)

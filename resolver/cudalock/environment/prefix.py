@@ -22,7 +22,7 @@ from cudalock.model.overlaps import record_hashes
 RECEIPT = "cudalock.json"
 MANIFEST = "cudalock-files.json"
 SAVED = "cudalock-saved"
-"""The folder for installed files that the user had edited."""
+"""The folder for installed files that the user has, or may have, edited."""
 # What venv, virtualenv, uv and wheels' data files put at the top of an environment.
 _USUAL_ENTRIES = {
     *("bin", "etc", "include", "lib", "lib64", "man", "share", "scripts" * (os.name == "nt")),
@@ -50,9 +50,6 @@ class Receipt:
     """The templates of `environment.variables`."""
 
     def save(self, prefix: Path) -> None:
-        """With the manifest, which lists all that is there now."""
-        paths = sorted([*(path for path, _ in entries(prefix)), RECEIPT, MANIFEST])
-        (prefix / MANIFEST).write_text(json.dumps(paths, indent=0), encoding="utf-8")
         (prefix / RECEIPT).write_text(json.dumps(asdict(self), indent=2) + "\n", encoding="utf-8")
 
 
@@ -66,11 +63,22 @@ def read_receipt(prefix: Path) -> Receipt | None:
         return None
 
 
-def read_manifest(prefix: Path) -> set[str] | None:
+def read_manifest(prefix: Path) -> dict[str, str] | None:
+    """The installed paths, each with its hash or an empty string."""
     try:
-        return set(map(str, json.loads((prefix / MANIFEST).read_bytes())))
+        saved = json.loads((prefix / MANIFEST).read_bytes())
+        hashes = saved if isinstance(saved, dict) else {}  # It may be a list of paths alone.
+        return {str(path): str(hashes.get(path, "")) for path in saved}
     except (OSError, ValueError, TypeError, RecursionError):
         return None
+
+
+def sees_system_packages(prefix: Path) -> bool:
+    """Whether it is a venv that was made, or edited, to have its Python's own packages too."""
+    with suppress(OSError):
+        setting = rb"(?im)^\s*include-system-site-packages\s*=\s*true\s*$"
+        return bool(re.search(setting, (prefix / "pyvenv.cfg").read_bytes()))
+    return False
 
 
 def entries(prefix: Path | str, start: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
