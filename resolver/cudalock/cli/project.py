@@ -109,14 +109,19 @@ def _names(texts: list[str]) -> set[str]:
 
 
 def with_project_indexes(options: Namespace, path: Path) -> Namespace:
-    """A lock has no secrets, and the project beside it may. Raises `BadInput`."""
+    """A lock has no secrets, and its project may. Raises `BadInput`.
+
+    That is the one beside it, or for a lock in a folder of its own the one in the current folder.
+    """
     options, lock = _copy(options), read_lock(path)
-    common, targets = _tables(path.with_name(PYPROJECT.name))
+    is_beside = any(path.with_name(name).exists() for name in (PYPROJECT.name, *OTHER_FILES))
+    folder = path.parent if is_beside else Path()
+    common, targets = _tables(folder / PYPROJECT)
     table, saved = targets.get(path.name.split(".")[1], common), recall.recalled(lock)
-    files = saved.get("requirement") or [path.parent / f for f in table.get("requirement", ())]
+    files = saved.get("requirement") or [folder / f for f in table.get("requirement", ())]
     job = Namespace(extra=[], all_extras=False, group=[], constraint=[])
     collected = Collected()
-    for file in (files := files or _default_files(path.parent)):
+    for file in (files := files or _default_files(folder)):
         job.requirement = [file]
         # An install needs none of these files, so what is wrong with them is not its concern.
         try:
@@ -129,6 +134,7 @@ def with_project_indexes(options: Namespace, path: Path) -> Namespace:
         each for each in collected.lists["find_links"] if "://" in each
     ]
     options.links = [line.text for line in (*collected.requirements, *collected.constraints)]
+    options.variables = collected.variables
     options.links += table.get("requirements", ())
     job.requirement = [*files, path]
     options.layers = [] if options.offline else layers_of(job, (), Selection())
