@@ -117,6 +117,13 @@ def test_a_file_that_record_has_no_hash_of_is_not_called_an_edit(old, cudalock):
     assert [len(list(VENV.glob(f"*-saved/**/{n}"))) for n in ("gone.py", "INSTALLER")] == [1, 0]
 
 
+@pytest.mark.parametrize("old", ["venv"], indirect=True)
+def test_another_tools_file_may_never_have_matched_its_record(old, cudalock):
+    (VENV / SITE / "a/gone.py").unlink()
+    keep(f"{SITE}/a/gone.py")
+    assert f"replaced {SITE}/a/gone.py, " in cudalock("install").err
+
+
 def test_a_link_in_place_of_an_installed_file_is_saved(old, cudalock):
     (VENV / "bin/activate").unlink()
     (VENV / "bin/activate").symlink_to("../../mine.sh")

@@ -50,7 +50,7 @@ class _Plan:
     """Those two are of packages."""
     edited: list[str] = field(default_factory=list)
     doubtful: list[str] = field(default_factory=list)
-    """Installed files with no hash to tell whether they were edited."""
+    """Installed files of which nothing tells whether the user edited them."""
 
 
 def take_along(old: Path, new: Path) -> list[str]:
@@ -96,6 +96,8 @@ def take_along(old: Path, new: Path) -> list[str]:
         for path, spare in zip(installed, pool.map(is_spare, installed), strict=True):
             if not spare:
                 (plan.edited if any(replaced[path]) else plan.doubtful).append(path)
+    if not read_receipt(old):  # The pip that Debian's venv installs does not match its own RECORD.
+        plan.edited, plan.doubtful = [], [*plan.edited, *plan.doubtful]
     saved = next(n for n in (f"{SAVED}/{n}" for n in count(1)) if not (old / n).exists())
     plan.moves = {path: moved(path) for path in present if path not in replaced}
     plan.moves |= {path: f"{saved}/{path}" for path in (*plan.edited, *plan.doubtful)}
