@@ -185,7 +185,7 @@ def test_a_file_typed_on_windows_with_bare_numbers(cudalock):
         (b"driver = true", "expected a quoted string"),
         (b"gpus = [{model = 'A100'}]", "a GPU is a name"),
         (b"driver = 535.183.01", "not valid TOML"),
-        ("driver =\xa0'535'".encode(), "driver =\\xa0'535'"),
+        ("driver =\xa0'535'".encode(), "U+00A0, no-break space"),
         (b"format = 3", "host file format 3"),
         (b"format = 2", "no [[hosts]] tables"),
         (b"unknown = [[]]", "not a fact that can be unknown"),

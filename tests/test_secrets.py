@@ -1,5 +1,6 @@
 """No token reaches a lock, an export, a message or the cache, and `install` still works."""
 
+import json
 import random
 import shutil
 import string
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from cudalock.environment.activation import activated
+from cudalock.tokens import with_variables
 from cudalock.urls import public
 from support.channel import Channel
 from support.packages import dynamic_sdist
@@ -90,10 +93,67 @@ def test_an_index_in_a_flag_has_to_be_given_again(private, cudalock, leaks, monk
 
 def test_each_user_has_their_own_token_of_any_kind(private, leaks, monkeypatch):
     Path("requirements.txt").write_text(f"-i {private.base}/${{MINE}}/simple\nours\n")
-    for token, command in (("hush", "resolve"), ("mum", "install"), ("quiet", "resolve")):
+    for token, command in (("hush", "resolve"), ("mum", "install"), ("839201774655", "resolve")):
         monkeypatch.setenv("MINE", token)
         private.token = token
         assert leaks([command], secret=f"/{token}/") == []
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("-i ${MINE}\nours", "{base}/hunter/simple"),
+        ("-i ${MINE}/simple/\nours", "{base}/hunter"),
+        ("-i http://${MINE}\nours", "{host}/hunter/simple"),
+        ("ours @ ${MINE}", "{base}/hunter/files/ours-1-py3-none-any.whl"),
+    ],
+)
+def test_a_variable_with_more_of_the_url_in_it(private, leaks, monkeypatch, line, value):
+    private.token = "hunter"
+    monkeypatch.setenv("MINE", value.format(base=private.base, host=private.base[7:]))
+    Path("requirements.txt").write_text(line)
+    commands = (["resolve"], ["install"], ["export", "--format=requirements"], ["resolve"])
+    assert leaks(*commands, secret="/hunter") == []
+    assert f"{private.base}/***/files/ours-1" in Path("pylock.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["https://host/whl/nightly/cu128", "https://host/conda-forge/", "git+https://host/a/b.git@v1"],
+)
+def test_an_ordinary_url_in_a_variable_stays_whole(monkeypatch, url):
+    monkeypatch.setenv("MINE", url)
+    assert with_variables("${MINE}") == url
+
+
+def test_the_variables_of_an_environment_file(channel, cudalock, leaks, monkeypatch):
+    given = {
+        "PIP_EXTRA_INDEX_URL": f"http://me:{TOKEN}@host/simple",
+        "HF_TOKEN": TOKEN,
+        "TOKENIZERS_PARALLELISM": "false",
+    }
+    Path("environment.yml").write_text(f"dependencies: [python]\nvariables: {json.dumps(given)}")
+    commands = (["resolve"], ["resolve", "--check"], ["install"], ["resolve", "--upgrade"])
+    assert leaks(*commands, allowed=["environment.yml", "state", "activate"]) == []
+    assert activated(Path(".venv"), {}).items() >= given.items()
+    Path("environment.yml").unlink()
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+    assert "HF_TOKEN is not set" in cudalock("install").err
+    assert "HF_TOKEN" not in activated(Path(".venv"), {})
+
+
+def test_a_lock_in_a_folder_of_its_own(private, leaks):
+    Path("requirements.txt").write_text(f"-i {protect(private, 'login')}\nours\n")
+    Path("locks").mkdir()
+    commands = (["resolve", "-o", "locks/pylock.toml"], ["install", "locks/pylock.toml"])
+    assert leaks(*commands, allowed=["requirements.txt"]) == []
+
+
+@pytest.mark.parametrize("line", ['password = "{}', "password = {}", "{}", 'a = "b" {}'])
+def test_a_line_of_toml_that_does_not_parse(cudalock, line):
+    Path("pyproject.toml").write_text(f"[[tool.pdm.source]]\n{line.format(TOKEN)}\n")
+    result = cudalock("resolve")
+    assert (result.code, "line 2" in result.err, TOKEN in result.err) == (2, True, False)
 
 
 def test_a_signed_link_is_asked_for_again(private, cudalock):
@@ -163,15 +223,23 @@ def test_indexes_that_only_their_tokens_tell_apart(private, cudalock):
     assert (result.code, "differ only in" in result.err) == (2, True)
 
 
+@pytest.mark.parametrize("end", ["simple", "files/a-1-py3-none-any.whl"])
 @pytest.mark.parametrize(
-    "letters", [string.ascii_letters + string.digits, string.hexdigits[:16], string.ascii_lowercase]
+    "letters",
+    [
+        string.ascii_letters + string.digits,
+        string.ascii_lowercase + string.digits,
+        string.ascii_lowercase,
+        string.hexdigits[:16],
+        string.digits,
+    ],
 )
-def test_random_tokens_are_hidden(letters):
+def test_random_tokens_are_hidden(letters, end):
     draw = random.Random(0)
-    tokens = ("".join(draw.choices(letters, k=length)) for length in (20, 32, 40) * 300)
-    assert {public(f"https://host/{token}/simple") for token in tokens} == {
-        "https://host/***/simple"
-    }
+    tokens = ["".join(draw.choices(letters, k=length)) for length in (16, 20, 32, 40, 64) * 300]
+    tokens += ["3f2b8c1e-9d4a-4b6f-8e21-7a5c0d9e1f34", "AbCdefGhijKLmnop"]
+    shown = {public(f"https://host/{token}/{end}", is_file=".whl" in end) for token in tokens}
+    assert shown == {f"https://host/***/{end}"}
 
 
 @pytest.mark.parametrize(
@@ -185,6 +253,17 @@ def test_random_tokens_are_hidden(letters):
         "https://host/nvidia/label/cuda-12.1.0",
         f"https://host/packages/ab/cd/{'0f' * 30}/tokenizers-1-py3-none-any.whl",
         f"https://host/AUTOMATIC1111/tiktoken/archive/{'1a' * 20}/a.zip",
+        f"https://host/org/a/resolve/{'1a' * 20}/a-1-py3-none-any.whl",
+        f"https://host/api/v4/projects/1/packages/pypi/files/{'0f' * 32}/a-1-py3-none-any.whl",
+        "https://host/root/pypi/+f/0f3/a1b2c3d4e5f60/a-1-py3-none-any.whl",
+        "https://host/o/{0}/_packaging/{0}/pypi/download/a/1/a-1-py3-none-any.whl".format(
+            "3f2b8c1e-9d4a-4b6f-8e21-7a5c0d9e1f34"
+        ),
+        "https://host/t/tensorflowdatasets/tensorflowdatasets-1.zip",
+        "https://host/cu118torch21cxx11abiFALSE/a-1-py3-none-any.whl",
+        f"https://wheels.vllm.ai/{'1a' * 20}/vllm-1-py3-none-any.whl",
+        f"https://raw.githubusercontent.com/facebookresearch/a/{'1a' * 20}/a.zip",
+        "https://github.com/facebookresearch/detectron2/archive/main.zip",
         "https://host/resolve/main/a-1-py3-none-any.whl?download=true",
     ],
 )

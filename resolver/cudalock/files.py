@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 import tomllib
+import unicodedata
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -17,7 +18,6 @@ from typing import Any
 import platformdirs
 
 from cudalock.errors import BadInput
-from cudalock.urls import public_channel
 
 MAX_TOML_BYTES = 16 << 20
 MAX_PASTE_BYTES = 4 << 20
@@ -97,11 +97,19 @@ def read_toml(path: Path) -> Mapping[str, Any]:
     except UnicodeDecodeError as error:
         raise BadInput(f"{path} is not UTF-8 text, which TOML must be; save it as UTF-8") from error
     except ValueError as error:
-        # Quoting the line shows what an editor hides, such as a no-break space.
         number = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(number[1]) - 1] if number else ""
-        quoted = f": {public_channel(line)[:80]!r}" if line else ""
-        raise BadInput(f"{path} is not valid TOML: {error}{quoted}") from error
+        raise BadInput(f"{path} is not valid TOML: {error}{oddity_in(line)}") from error
+
+
+def oddity_in(line: str) -> str:
+    """A clause that names what an editor hides in a line that does not parse, if there is any.
+
+    The line itself may have a password, in a place that nothing can tell once it is malformed.
+    """
+    odd = (c for c in line if c != " " and unicodedata.category(c) in ("Zs", "Cf", "Pi", "Pf"))
+    found = next(odd, None)
+    return f"; the line has U+{ord(found):04X}, {unicodedata.name(found).lower()}" if found else ""
 
 
 def read_paste(name: str, limit: int = MAX_PASTE_BYTES) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from cudalock.errors import BadInput
-from cudalock.tokens import is_harmless, without_tokens
+from cudalock.tokens import HIDDEN, is_harmless, is_secret_name, without_tokens
 
 _LOGIN = re.compile(
     r"(?<!ssh)://[^/\s]*@|://[^/\s:@]*:[^/\s]*@"
@@ -34,10 +34,16 @@ def public(text: str, *, is_file: bool = False) -> str:
     def hide(match: re.Match[str]) -> str:
         start, path, query = match.groups("")
         # git has no tokens in paths, and a locked commit is useless without its whole path.
-        path = path if start.startswith("git+") else without_tokens(path, is_file=is_file)
+        if not start.startswith("git+"):
+            path = without_tokens(start.partition("://")[2], path, is_file=is_file)
         return start + path + query * is_harmless(query[1:])
 
     return _URL.sub(hide, without_credentials(text))
+
+
+def public_variable(name: str, value: str) -> str:
+    """The value of an environment variable, as a lock may have it."""
+    return HIDDEN if value and is_secret_name(name) else public(value)
 
 
 def quotable(mistake: str) -> str:

@@ -1,6 +1,8 @@
 """`cudalock install`."""
 
+import os
 from argparse import Namespace
+from dataclasses import replace
 
 from cudalock.cli.choose_lock import chosen_lock
 from cudalock.cli.options import index_settings
@@ -10,9 +12,12 @@ from cudalock.environment.install import install, is_current
 from cudalock.environment.prefix import leftovers
 from cudalock.errors import Incompatible
 from cudalock.host.target import describe_host
+from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import Verdict
 from cudalock.model.listing import counted
 from cudalock.sources.uv import Uv
+from cudalock.tokens import HIDDEN
+from cudalock.urls import public_variable
 
 
 def run(options: Namespace, output: Output) -> int:
@@ -33,6 +38,7 @@ def run(options: Namespace, output: Output) -> int:
             hints=["resolve for this host with --fresh, or install for another with --ignore-host"],
         )
     changed = False
+    lock = _with_secret_variables(lock, options, output) if lock.variables else lock
     if not is_current(lock, options.prefix) or leftovers(options.prefix.resolve()):
         uv = Uv(index_settings(with_project_indexes(options, lock.path)))
         changed = install(lock, options.prefix, uv, output.note)
@@ -58,3 +64,16 @@ def run(options: Namespace, output: Output) -> int:
     else:
         output.line(f"Nothing to do: {options.prefix} already matches {lock.path}")
     return 0
+
+
+def _with_secret_variables(lock: Lock, options: Namespace, output: Output) -> Lock:
+    """Each gets its secret from the project's files, or else from the variable of its name."""
+    sources, variables = (with_project_indexes(options, lock.path).variables, os.environ), {}
+    for name, locked in lock.variables.items():
+        given = (source[name] for source in sources if name in source)
+        value = next((each for each in given if public_variable(name, each) == locked), None)
+        if value is None and HIDDEN in locked:
+            output.note(f"{name} is not set: its secret is in neither the lock nor the project")
+        else:
+            variables[name] = locked if value is None else value
+    return replace(lock, variables=variables)

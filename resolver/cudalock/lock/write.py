@@ -18,7 +18,7 @@ from cudalock.model.host import Host, Python
 from cudalock.model.needs import Needs
 from cudalock.model.request import Request
 from cudalock.solve.pins import Pin, Resolution
-from cudalock.urls import GitUrl, local_path
+from cudalock.urls import GitUrl, local_path, public_variable
 
 _HEADER = "# Written by cudalock. To change it, run `cudalock resolve` again.\n"
 _PATCHES = 100
@@ -145,7 +145,8 @@ def _tool_table(request: Request, host: Host, resolution: Resolution) -> dict[st
         "wrappers": [wrapper.to_table() for wrapper in foreign.wrappers],
         "needs": needs,
         "builds": [build.to_table() for build in resolution.builds],
-        "variables": resolution.conda and dict(request.variables),
+        "variables": resolution.conda
+        and {name: public_variable(name, value) for name, value in request.variables},
         "conda": [_conda_package(pin.package) for pin in resolution.conda_pins],
     }
     return table | {key: value for key, value in optional.items() if value}
