@@ -14,11 +14,14 @@ from pathlib import PurePosixPath
 from packaging.utils import canonicalize_name
 
 from cudalock.binary.members import Archive
-from cudalock.binary.source import dotted, imported_module, module_paths, parse
+from cudalock.binary.source import dotted, imported_module, is_type_checking, module_paths, parse
 
+IF_NEWER = "?"
+"""Ends a name that is used only if some version is high enough."""
 _INSERTED = re.compile(r"sys\.path\..*?(\w+)\.__path__\[0\], *['\"](\w+)")
 _STRAY_FOLDERS = {"benchmarks", "docs", "examples", "scripts", "test", "tests"}
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_Leap = ast.Break | ast.Continue
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
@@ -119,13 +122,15 @@ class _Uses:
 
 
 class _Module:
-    """Adds what one module uses to `uses`, or to `beside_torch` if it first asks for torch."""
+    """Adds what one module uses to `uses`, or to `conditional` if it first asks for torch."""
+
+    _PATCHED = "torch."
 
     def __init__(
-        self, tree: ast.Module, path: str, module: str, uses: _Uses, beside_torch: _Uses
+        self, tree: ast.Module, path: str, module: str, uses: _Uses, conditional: _Uses
     ) -> None:
         self._uses = uses
-        self._beside_torch = beside_torch
+        self._conditional = conditional
         self._path = path
         self._module = module
         self._aliases: dict[str, str] = {}
@@ -148,7 +153,7 @@ class _Module:
                         self.guarded += self._targets(inner)
                 self._forget(node)
             elif isinstance(node, ast.If) and _asks_for_torch(node.test):
-                uses, self._uses = self._uses, self._beside_torch
+                uses, self._uses = self._uses, self._conditional
                 self._run(node.body)
                 self._uses = uses
             elif isinstance(node, ast.ClassDef):
@@ -219,7 +224,7 @@ class _Module:
         for node in _targets_and_calls(tree):
             key = None
             if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-                if (self._full_name(node) or "").startswith("torch."):
+                if (name := self._full_name(node)) and name.startswith(self._PATCHED):
                     yield node.attr
             elif isinstance(node, ast.Subscript) and dotted(node.value) == "sys.modules":
                 key = node.slice if isinstance(node.ctx, ast.Store) else None
@@ -227,6 +232,65 @@ class _Module:
                 key = node.args[1] if self._full_name(node.args[0]) else None
             if isinstance(key, ast.Constant) and isinstance(key.value, str):
                 yield key.value.rpartition(".")[2]
+
+
+class _AnyModule(_Module):
+    """For a need that only steers, which can take a loop to run at least once."""
+
+    _PATCHED = ""
+
+    def _run(self, statements: Sequence[ast.stmt]) -> None:
+        self._may_patch = True
+        for node in statements:
+            if isinstance(node, ast.For) and not any(isinstance(n, _Leap) for n in ast.walk(node)):
+                self._evaluate(node.iter)
+                self._forget(ast.Expr(node.target))
+                self._run(node.body)
+            elif isinstance(node, ast.If) and _is_false_at_import(node.test):
+                self._run(node.orelse)
+            elif isinstance(node, ast.If) and (branch := _for_newer(node)):
+                uses, self._uses = self._uses, self._conditional
+                self._run(branch)
+                self._uses = uses
+                self._forget(node)
+            else:
+                super()._run([node])
+
+    def _evaluate(self, *expressions: ast.AST | None) -> None:
+        start = len(self._uses.read)
+        super()._evaluate(*expressions)
+        if read := {name for name, _ in self._uses.read[start:]}:
+            nodes = (node for each in expressions if each for node in ast.walk(each))
+            called = {self._full_name(node.func) for node in nodes if isinstance(node, ast.Call)}
+            self._uses.read += ((f"{name}()", self._path) for name in sorted(read & called))
+
+
+def _is_false_at_import(test: ast.expr) -> bool:
+    """NumPy and its followers have a flag such as `__NUMPY_SETUP__`, set only while building."""
+    return is_type_checking(test) or (dotted(test) or "").endswith("_SETUP__")
+
+
+def _for_newer(node: ast.If) -> list[ast.stmt]:
+    """The branch of a version test that runs with a newer version."""
+    test = node.test
+    if not isinstance(test, ast.Compare) or test.ops[1:]:
+        return []
+    if "version" not in ast.unparse(test.left).lower():
+        return []
+    is_above, is_below = (isinstance(test.ops[0], k) for k in (ast.Gt | ast.GtE, ast.Lt | ast.LtE))
+    return node.body if is_above else node.orelse if is_below else []
+
+
+def uses_of(tree: ast.Module, path: str, module: str) -> tuple[list[str], list[str], list[str]]:
+    """What one module always imports, the attributes that it reads, and the names that it sets.
+
+    An attribute that is called is there a second time, with `()`.
+    """
+    uses, newer = _Uses(), _Uses()
+    patched = _AnyModule(tree, path, module, uses, newer).patched
+    imported, read = (list(dict(each)) for each in (uses.imported, uses.read))
+    read += (name + IF_NEWER for name in dict([*newer.imported, *newer.read]) if "." in name)
+    return imported, read, sorted(patched)
 
 
 def _targets_and_calls(tree: ast.Module) -> Iterator[ast.AST]:

@@ -50,6 +50,10 @@ def imported_module(node: ast.ImportFrom, path: str, module: str) -> str:
     return ".".join([*base, *filter(None, [node.module])])
 
 
+def is_type_checking(test: ast.expr) -> bool:
+    return (dotted(test) or "").endswith("TYPE_CHECKING")
+
+
 def dotted(node: ast.AST) -> str | None:
     """`a.b.c` for that expression, and None for any other kind."""
     parts = []

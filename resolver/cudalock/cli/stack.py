@@ -23,6 +23,9 @@ def stack_lines(resolution: Resolution) -> list[str]:
     if resolution.stand_ins or resolution.implied:
         lines += ["For the GPU", *(f"  {each}" for each in resolution.stand_ins)]
         lines += (f"  {each} is added" for each in resolution.implied)
+    if resolution.undeclared:
+        added = resolution.undeclared
+        lines += ["Added", *(f"  {resolution.by_name[name]}: {why.message}" for name, why in added)]
     if resolution.builds:
         lines += ["Compiled at install, against this torch", *map(_build_line, resolution.builds)]
     if resolution.held_back:
@@ -51,6 +54,9 @@ def stack_json(resolution: Resolution) -> dict[str, Any]:
         ],
         "stand_ins": {pin.name: str(pin) for pin in resolution.stand_ins},
         "added": list(resolution.implied),
+        "undeclared": [
+            {"package": name, "message": why.message} for name, why in resolution.undeclared
+        ],
         "builds": [build.to_table() for build in resolution.builds],
         "download_size": download_size(resolution),
         "packages": [

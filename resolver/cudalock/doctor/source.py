@@ -53,9 +53,15 @@ class InstalledSource:
         """There is no network to get ahead of."""
 
     def remember(
-        self, kind: str, file: DistFile, compute: Callable[[], Any], *, costly: bool = False
+        self,
+        kind: str,
+        file: DistFile,
+        compute: Callable[[], Any],
+        *,
+        costly: bool = False,
+        part: str = "",
     ) -> Any:
-        return self._once.get((kind, file.url), compute)
+        return self._once.get((kind, file.url, part), compute)
 
     def _package(self, file: DistFile) -> Package:
         return self._packages[file.url.removeprefix(INSTALLED)]

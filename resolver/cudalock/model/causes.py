@@ -26,6 +26,7 @@ class Code(StrEnum):
     TORCH_ABI = "torch-abi"
     CXX_ABI = "cxx-abi"
     NUMPY_ABI = "numpy-abi"
+    API_MISMATCH = "api-mismatch"
     CUDA_MISMATCH = "cuda-mismatch"
     CPU_BUILD = "cpu-build"
     EXECUTABLE_STACK = "executable-stack"
@@ -59,6 +60,7 @@ ALLOWABLE = (
     Code.TORCH_ABI,
     Code.CXX_ABI,
     Code.NUMPY_ABI,
+    Code.API_MISMATCH,
     Code.CUDA_MISMATCH,
     Code.CPU_BUILD,
     Code.EXECUTABLE_STACK,

@@ -7,6 +7,7 @@ from cudalock.solve.catalog import Catalog
 from cudalock.solve.checks.cuda import Cuda
 from cudalock.solve.checks.doubts import Doubts
 from cudalock.solve.checks.files import Files
+from cudalock.solve.checks.imports import Imports
 from cudalock.solve.checks.kept import first_wishes
 from cudalock.solve.checks.libraries import Libraries
 from cudalock.solve.checks.newest import Newest
@@ -29,6 +30,7 @@ TIES = (Cuda, Symbols, Observed, NumPy)
 class Attempt:
     universe: Universe
     ties: Ties
+    imports: Imports
     outcome: Solution | Proof
     remarks: tuple[Cause, ...] = ()
     """Warnings about the choice between attempts."""
@@ -48,7 +50,8 @@ def prepared(catalog: Catalog, *, wishes: bool = False) -> tuple[Universe, Ties]
 def attempt(catalog: Catalog, *, best: bool = True) -> Attempt:
     """Without `best`, any solution that meets the firm needs will do."""
     universe, ties = prepared(catalog, wishes=best)
+    imports = Imports(catalog)
     checks: list[Check] = [Prebuilt(), Reading(ties), Libraries()]
     if best:
-        checks += [Newest(), Doubts(ties), Files(), Toolchains()]
-    return Attempt(universe, ties, solve(universe, checks))
+        checks += [Newest(), Doubts(ties), imports, Files(), Toolchains()]
+    return Attempt(universe, ties, imports, solve(universe, checks))

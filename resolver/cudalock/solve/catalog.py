@@ -223,6 +223,11 @@ class Catalog:
             return release.metadata()
         return self._repository.metadata(release.file, self.host.python)
 
+    def sampled_metadata(self, release: Release) -> Metadata | None:
+        """Whatever host it is for. None if that might take a build."""
+        sample = release.sample
+        return self._repository.metadata(sample, self.host.python) if sample.is_wheel else None
+
     def torch_bound(self, release: Release, extras: Sequence[str]) -> SpecifierSet:
         return self._declarations.torch_bound(self.metadata(release), extras)
 

@@ -52,6 +52,7 @@ class Aim(Enum):
     PREBUILT_WHEEL = auto()
     NEWER = auto()
     CLEAR_DOUBT = auto()
+    IMPORT = auto()
     AVOID_OVERLAP = auto()
     COMPILER = auto()
 

@@ -94,6 +94,8 @@ class Resolution:
     """The requirements that a GPU twin meets."""
     implied: tuple[str, ...] = ()
     """What was added for the GPU's sake."""
+    undeclared: tuple[tuple[str, Cause], ...] = ()
+    """What was added because a package imports it, and why."""
     builds: tuple[Build, ...] = ()
     demands: tuple[str, ...] = ()
     """Who asks for the packages that were watched."""

@@ -20,7 +20,8 @@ class Recorded(Release):
     def __init__(self, name: str, version: Version, source: str = "") -> None:
         self.name, self.version, self.source = name, version, source
         self.direct = self.must_compile = False
-        self.file = DistFile("", "")
+        self.file = self.sample = DistFile("", "")
+        self.published = None
         self.verdict = Verdict()
 
     def judged(self, needs: Iterable[Needs], host: Host, *, use_gpu: bool) -> Verdict:

@@ -25,6 +25,8 @@ from cudalock.sources.listing import Group, Listing
 from cudalock.sources.metadata import python_specifier
 from cudalock.sources.simple import DistFile
 
+_SMALL_SDIST_BYTES = 1 << 20
+
 
 @dataclass(frozen=True)
 class FilePolicy:
@@ -92,6 +94,19 @@ class Release:
         return min(self._files, key=self._file_rank)
 
     @cached_property
+    def sample(self) -> DistFile:
+        """The file to read its Python from: a wheel if it has any, if only for another host."""
+        wheels = (file for file in self._files if file.is_wheel)
+        return (
+            self.file if self.file.is_wheel else min(wheels, key=self._file_rank, default=self.file)
+        )
+
+    @cached_property
+    def published(self) -> datetime | None:
+        """Wheels may be added years later."""
+        return min(filter(None, (file.uploaded for file in self._files)), default=None)
+
+    @cached_property
     def label(self) -> Label | None:
         return label_of(self.name, self.version)
 
@@ -136,6 +151,11 @@ class Release:
             (sibling.version >= self.version or sibling.label) and sibling.has_native_wheel
             for sibling in self._siblings
         )
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is known to be too small for its build to take long."""
+        return self.file.size is not None and self.file.size < _SMALL_SDIST_BYTES
 
     @property
     def has_pure_wheel(self) -> bool:

@@ -17,6 +17,7 @@ from cudalock.model.needs import Loading, Needs
 from cudalock.model.request import Request
 from cudalock.solve.attempt import Attempt, attempt
 from cudalock.solve.catalog import Catalog, Picks
+from cudalock.solve.checks.imports import import_needs
 from cudalock.solve.compilers import Tooling
 from cudalock.solve.flavours import flavoured
 from cudalock.solve.foreign import ForeignPin, foreign_part
@@ -111,6 +112,9 @@ def resolve(
                 for w in universe.needs.wishes
                 if w.aim is Aim.COMPILER
             ),
+        ),
+        undeclared=tuple(
+            (need.on.name, rule.cause) for need, rule in import_needs(solution) if need.brings_in
         ),
         builds=tuple(tooling.builds),
         demands=tuple(

@@ -129,6 +129,8 @@ class Universe:
         """No wish is worth compiling an old release for, and to consider one may run its build."""
         if not release.must_compile or self.catalog.earlier.has(release.name, release.version):
             return False
+        if release.is_small and any(wish.aim is Aim.IMPORT for wish in self.needs.wishes):
+            return False  # Without it, something would not import at all.
         if trials := self.needs.trials:
             return all(each.releases.get(release.name) is not release for each in trials.values())
         return any(wish.aim is Aim.KEEP_PIN for wish in self.needs.wishes)

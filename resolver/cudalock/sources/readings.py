@@ -18,6 +18,7 @@ from cudalock.model.needs import TorchBuild
 from cudalock.model.overlaps import code_hashes, record_hashes
 from cudalock.model.sonames import is_library_file
 from cudalock.sources.metadata import MAX_METADATA_BYTES
+from cudalock.sources.python_code import PythonCode
 from cudalock.sources.simple import DistFile
 from cudalock.sources.source import Source
 
@@ -66,6 +67,9 @@ class Readings:
             return public_modules(package, wheel.names(), added_folders(texts))
 
         return list(self._read(f"modules-{READERS}", file, read, costly=False))
+
+    def python_code(self, file: DistFile, package: str) -> PythonCode:
+        return PythonCode(self._repository, file, package)
 
     def record(self, file: DistFile) -> dict[str, str]:
         """The hashes of its modules and libraries."""

@@ -3,9 +3,9 @@
 import hashlib
 import re
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self
@@ -126,7 +126,15 @@ class Repository:
         return julia.with_tree_hashes(wrappers, server, self._documents, self.downloads)
 
     def open(self, file: DistFile) -> AbstractContextManager[Archive]:
-        return open_wheel(self.http, file)
+        """An sdist's files are shown as a wheel would have them."""
+        return open_wheel(self.http, file) if file.is_wheel else self._open_sdist(file)
+
+    @contextmanager
+    def _open_sdist(self, file: DistFile) -> Iterator[Archive]:
+        from cudalock.sources.sdists import Unpacked
+
+        with tempfile.TemporaryDirectory(prefix="cudalock-sdist-") as scratch:
+            yield Unpacked(self.unpacked(file, Path(scratch)))
 
     def direct_file(self, url: str, commits: Mapping[tuple[str, str], str]) -> DistFile:
         """What a requirement's URL names. `commits` are those to keep. Raises `BadInput`."""
@@ -191,7 +199,13 @@ class Repository:
             return None
 
     def remember(
-        self, kind: str, file: DistFile, compute: Callable[[], Any], *, costly: bool = False
+        self,
+        kind: str,
+        file: DistFile,
+        compute: Callable[[], Any],
+        *,
+        costly: bool = False,
+        part: str = "",
     ) -> Any:
         """Cache by hash. A file with none may have changed, so it is trusted only offline.
 
@@ -200,7 +214,7 @@ class Repository:
 
         def load() -> Any:
             sha256 = self.sha256(file) if costly else file.sha256
-            key = f"{file.name} {sha256 or file.url}"
+            key = f"{file.name} {sha256 or file.url} {part}".rstrip()
             local = local_path(file.url) is not None
             if costly or (not local and (sha256 or file.is_tree or self.settings.offline)):
                 cached = self._cache.get(kind, key)
@@ -216,7 +230,7 @@ class Repository:
                 self._cache.put(kind, key, value)
             return value
 
-        return self._once.get((kind, file.url), load)
+        return self._once.get((kind, file.url, part), load)
 
     def _wheel_metadata(self, file: DistFile) -> str:
         def consume(response: "Response") -> bytes | None:

@@ -4,7 +4,7 @@ import sys
 import zipfile
 from importlib.metadata import Distribution
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from packaging.metadata import parse_email
 from packaging.requirements import Requirement
@@ -108,3 +108,21 @@ def published_metadata(project: Path) -> str | None:
     return text + "".join(
         f"Requires-Dist: {each}\n" for each in Distribution.at(own).requires or ()
     )
+
+
+class Unpacked:
+    """A project's folder, as an archive of what lies in its `src` or else at its top."""
+
+    def __init__(self, project: Path) -> None:
+        has_src = any((project / "src").glob("*/__init__.py"))
+        self._root = project / "src" if has_src else project
+
+    def names(self) -> list[str]:
+        files = (path for path in self._root.rglob("*.py*") if path.is_file())
+        return sorted(path.relative_to(self._root).as_posix() for path in files)
+
+    def size(self, name: str) -> int:
+        return (self._root / name).stat().st_size
+
+    def open(self, name: str) -> IO[bytes]:
+        return (self._root / name).open("rb")

@@ -23,5 +23,11 @@ class Source(Protocol):
     def open(self, file: DistFile) -> AbstractContextManager[Archive]: ...
     def speculate(self, work: Callable[[], object]) -> None: ...
     def remember(
-        self, kind: str, file: DistFile, compute: Callable[[], Any], *, costly: bool = False
+        self,
+        kind: str,
+        file: DistFile,
+        compute: Callable[[], Any],
+        *,
+        costly: bool = False,
+        part: str = "",
     ) -> Any: ...

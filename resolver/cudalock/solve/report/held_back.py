@@ -9,6 +9,7 @@ from packaging.version import Version
 from cudalock.model.causes import OF_THE_SYSTEM, Cause, Code
 from cudalock.model.ecosystems import LIBTORCH, is_foreign
 from cudalock.solve.attempt import Attempt
+from cudalock.solve.checks.imports import import_needs
 from cudalock.solve.checks.newest import newer_than
 from cudalock.solve.need import Candidate, Key, Need
 from cudalock.solve.releases import Release
@@ -33,7 +34,8 @@ class HeldBack:
 def held_back(attempt: Attempt, solution: Solution) -> Iterator[HeldBack]:
     catalog = attempt.catalog
     watched = (name for name in catalog.request.variation.watched if name in solution.releases)
-    for name in dict.fromkeys([*catalog.headline(solution), *watched]):
+    imported = (need.on.name for need, rule in import_needs(solution) if rule.works)
+    for name in dict.fromkeys([*catalog.headline(solution), *imported, *watched]):
         chosen = solution.releases[name]
         if catalog.earlier.has(name, chosen.version):
             continue

@@ -50,6 +50,7 @@ def solution_warnings(
         *attempt.remarks,
         *_release_warnings(solution, universe),
         *_broken_ties(solution, attempt),
+        *attempt.imports.warnings(solution),
         *universe.supplies.warnings(solution),
         *(conflict(each, each.first, solution) for each in overlaps_in(solution, catalog)),
         *foreign_warnings(solution, catalog),

@@ -1,0 +1,169 @@
+"""The names that one Python module may provide, read without running it."""
+
+import ast
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from cudalock.binary.source import dotted, imported_module, is_type_checking
+
+_Scope = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+_Table = ast.Dict | ast.DictComp | ast.List | ast.Set | ast.Tuple
+_NAMESPACES = {"globals", "locals", "vars", "exec"}
+
+
+@dataclass
+class Interface:
+    """Any path through the module counts, so a name that is not here is absent unless `opaque`."""
+
+    names: dict[str, str] = field(default_factory=dict)
+    """Each with the dotted name that it was imported as, if it was."""
+    stars: list[str] = field(default_factory=list)
+    exported: list[str] | None = None
+    """`__all__`, if that is one literal."""
+    opaque: list[str] = field(default_factory=list)
+    """The ways in which it may gain names that cannot be read."""
+
+
+def read_interface(
+    tree: ast.Module | None, stub: ast.Module | None, path: str, module: str
+) -> Interface:
+    """`tree` is None for a module that is compiled or cannot be parsed."""
+    found = Interface()
+    if stub:
+        _bind(_top_level(stub.body), found, path.partition(".")[0] + ".py", module)
+    if not tree:
+        found.opaque = [] if stub else ["unread"]
+        return found
+    everything = list(_top_level(tree.body))
+    _bind(everything, found, path, module)
+    tables = _tables(everything)
+    found.exported = _exported(everything, tables)
+    hooks = [node for node in everything if "__getattr__" in _defined_by(node)]
+    opaque = {*_namespace_writes(everything), *("hook" for h in hooks if _forwards(h, tables))}
+    if hooks or opaque:  # It may serve any name that it spells, unless it does so to reject it.
+        found.names = dict.fromkeys(_strings(tree), "") | found.names
+        _bind(_top_level(tree.body, at_run_time=True), real := Interface(), path, module)
+        for name in set(_rejected(hooks, tables)) - real.names.keys():
+            found.names.pop(name, None)
+    found.opaque = [] if stub else sorted(opaque)
+    return found
+
+
+def _top_level(body: Iterable[ast.AST], *, at_run_time: bool = False) -> Iterator[ast.AST]:
+    pending = list(body)
+    for node in pending:
+        yield node
+        if at_run_time and isinstance(node, ast.If) and is_type_checking(node.test):
+            pending += node.orelse
+        elif not isinstance(node, _Scope):
+            pending += ast.iter_child_nodes(node)
+
+
+def _bind(nodes: Iterable[ast.AST], found: Interface, path: str, module: str) -> None:
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            found.names.setdefault(node.id, "")
+        elif isinstance(node, _Scope):
+            found.names[node.name] = ""
+            shared = (each.names for each in node.body if isinstance(each, ast.Global))
+            found.names |= {name: "" for names in shared for name in names}
+        elif isinstance(node, ast.Import):
+            for alias in node.names:
+                top = alias.name.partition(".")[0]
+                found.names[alias.asname or top] = alias.name if alias.asname else top
+        elif isinstance(node, ast.ImportFrom):
+            base = imported_module(node, path, module)
+            for alias in node.names:
+                if alias.name == "*":
+                    found.stars.append(base)
+                else:
+                    found.names[alias.asname or alias.name] = f"{base}.{alias.name}"
+
+
+def _defined_by(node: ast.AST) -> list[str]:
+    if isinstance(node, _Scope):
+        return [node.name]
+    if isinstance(node, ast.ImportFrom):
+        return [alias.asname or alias.name for alias in node.names]
+    if isinstance(node, ast.Assign | ast.AnnAssign):
+        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+        return [n.id for each in targets for n in ast.walk(each) if isinstance(n, ast.Name)]
+    return []
+
+
+def _tables(nodes: Iterable[ast.AST]) -> dict[str, ast.expr]:
+    return {
+        name: node.value
+        for node in nodes
+        if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, _Table)
+        for name in _defined_by(node)
+    }
+
+
+def _exported(nodes: Iterable[ast.AST], tables: dict[str, ast.expr]) -> list[str] | None:
+    mentions = sum(isinstance(node, ast.Name) and node.id == "__all__" for node in nodes)
+    items = getattr(tables.get("__all__"), "elts", None)
+    if mentions != 1 or items is None or not all(isinstance(i, ast.Constant) for i in items):
+        return None
+    return [str(item.value) for item in items]
+
+
+def _strings(node: ast.AST) -> Iterator[str]:
+    for each in ast.walk(node):
+        if isinstance(each, ast.Constant) and isinstance(each.value, str):
+            yield from filter(str.isidentifier, [each.value])
+
+
+def _namespace_writes(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, ast.Call) and dotted(node.func) in _NAMESPACES:
+            yield "namespace"
+        elif isinstance(node, ast.Attribute) and dotted(node) in ("sys.modules", "_sys.modules"):
+            yield "module"
+        elif isinstance(node, _Scope) and any(map(_writes_globals, ast.walk(node))):
+            yield "namespace"
+
+
+def _writes_globals(node: ast.AST) -> bool:
+    is_write = isinstance(node, ast.Attribute | ast.Subscript)
+    inner = getattr(node, "value", None)
+    return is_write and isinstance(inner, ast.Call) and dotted(inner.func) == "globals"
+
+
+def _forwards(hook: ast.AST, tables: dict[str, ast.expr]) -> bool:
+    """Whether a `__getattr__` may serve names that its module does not spell."""
+    if isinstance(hook, ast.ClassDef):
+        return False
+    if not isinstance(hook, ast.FunctionDef):
+        return not any(isinstance(n, ast.Name) and n.id in tables for n in ast.walk(hook))
+    untested = (each for each in hook.body if not isinstance(each, ast.If))
+    return any(
+        isinstance(node, ast.Return)
+        and not any(isinstance(n, ast.Name) and n.id in tables for n in ast.walk(node))
+        for statement in untested
+        for node in ast.walk(statement)
+    )
+
+
+def _rejected(hooks: Iterable[ast.AST], tables: dict[str, ast.expr]) -> Iterator[str]:
+    """Those that a hook tests for only to raise, or whose row in its table has no value."""
+    for node in (node for hook in hooks for node in ast.walk(hook)):
+        if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise):
+            test = node.test
+            serves = any(isinstance(each, ast.Return) for each in _top_level(node.body))
+            if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.In | ast.Eq):
+                yield from () if serves else _keys(test.comparators[0], tables)
+        elif isinstance(node, ast.Name) and isinstance(table := tables.get(node.id), ast.Dict):
+            for key, value in zip(table.keys, table.values, strict=True):
+                last = value.elts[-1] if isinstance(value, ast.Tuple) and value.elts else None
+                if key and isinstance(last, ast.Constant) and last.value is None:
+                    yield from _strings(key)
+
+
+def _keys(node: ast.expr, tables: dict[str, ast.expr]) -> Iterator[str]:
+    node = tables.get(dotted(node) or "", node)
+    if isinstance(node, ast.DictComp):
+        node = tables.get(dotted(source := node.generators[0].iter) or "", source)
+    for item in getattr(node, "keys", None) or getattr(node, "elts", [node]):
+        first = item.elts[0] if isinstance(item, ast.Tuple) and item.elts else item
+        yield from _strings(first) if isinstance(first, ast.Constant) else ()

@@ -1,0 +1,25 @@
+"""What no wheel's source shows about a module."""
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from cudalock.facts.tables import read_rows
+from cudalock.model.host import Python
+
+
+def known_provider(name: str, python: Python) -> tuple[str, str]:
+    """The package that has a dotted name, or nothing, and its name in that package's wheel."""
+    top, dot, rest = name.partition(".")
+    for row in read_rows("modules.csv"):
+        if row["module"] == top and python.series in SpecifierSet(row["python"]):
+            return row["package"], f"{row['is_at']}{dot}{rest}"
+    return "", name
+
+
+def known_breaks(name: str, package: str, version: Version) -> str:
+    """The source, if a release has the name and refuses what is done with it."""
+    for row in read_rows("refused-calls.csv"):
+        is_about = (row["call"], row["package"]) == (name, package)
+        if is_about and SpecifierSet(row["releases"]).contains(version, prereleases=True):
+            return f"recorded: {row['source']}"
+    return ""
