@@ -121,6 +121,9 @@ def test_a_lock_in_another_tools_own_format(private, cudalock, name, rest):
     rest = rest.format(url=private.url, file=dist.filename, hash=f"sha256:{dist.sha256}")
     Path(name).write_text(f'[[package]]\nname = "ours"\nversion = "1"\n{rest}\n')
     assert is_refused(cudalock, "ours")
+    assert cudalock("resolve", "other").code == 0
+    assert is_refused(cudalock, "ours")
+    assert f"{name} has ours" in cudalock("resolve", "ours").err
     assert cudalock("resolve", "ours", "--extra-index-url", private.url).pins == {"ours": "1"}
 
 

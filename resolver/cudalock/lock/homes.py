@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +20,23 @@ _OTHER_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock")
 
 
 def homes_in(old: Lock | Pylock | None, path: Path) -> Homes:
-    """`old` is the lock at `path`. With none, one beside it is read. Raises `BadInput`."""
+    """`old` is the lock at `path`. Other tools' locks beside it speak for the packages it lacks.
+
+    Raises `BadInput`.
+    """
+    homes: dict[str, Home] = {}
+    for other in filter(Path.is_file, map(path.with_name, reversed(_OTHER_LOCKS))):
+        found = _of_other_tool(read_toml(other))
+        homes |= {name: replace(home, other_lock=str(other)) for name, home in found}
     if old is None:
-        other = next(
-            (each for name in _OTHER_LOCKS if (each := path.with_name(name)).is_file()), None
-        )
-        return Homes(dict(_of_other_tool(read_toml(other))), str(other)) if other else Homes()
+        return Homes(homes)
+    pylock = old if isinstance(old, Pylock) else old.pylock
+    own = dict(_of_packages(pylock, path.parent))
+    homes |= own
     if isinstance(old, Pylock):
-        return Homes(dict(_of_packages(old, path.parent)), str(path))
-    homes = dict(_of_packages(old.pylock, path.parent))
+        return Homes(homes, str(path))
     named = (_index(str(text).rpartition(" ")[2]) for text in old.request.get("indexes", ()))
-    known = marks([*named, *(home.place for home in homes.values())]) | old.other_indexes
+    known = marks([*named, *(home.place for home in own.values())]) | old.other_indexes
     for package in old.conda:
         files = {package.file.name: package.file.digest}
         homes[CONDA + package.name] = Home(public_channel(package.channel).rstrip("/"), files)

@@ -16,6 +16,8 @@ class Home:
     """The SHA-256 of each, by name."""
     url: str = ""
     """That of one of them."""
+    other_lock: str = ""
+    """The file that says so, if that is not the lock that is being replaced."""
 
     @property
     def place(self) -> str:
@@ -40,7 +42,9 @@ class Homes:
 
     def is_asked_for(self, index: Index, home: Home) -> bool:
         """An index that is new was given on purpose. A new default replaces only the old one."""
-        if self.known is None or index.url == PYPI or marks([index.url]) <= self.known:
+        if self.known is None or home.other_lock:
+            return False
+        if index.url == PYPI or marks([index.url]) <= self.known:
             return False
         was_default = bool(home.index) and not marks([home.place]) <= self.extras
         return index.role is not Role.DEFAULT or (index.is_named and was_default)
@@ -52,13 +56,15 @@ class Homes:
         advice = (
             "check its URL and your login" if is_given else "give it again, in a flag or a setting"
         )
+        lock = home.other_lock or self.lock
         return BadInput(
-            f"{self.lock} has {name} from {home.place}, which {state}{elsewhere}",
+            f"{lock} has {name} from {home.place}, which {state}{elsewhere}",
             hints=[advice, self.how_to_move(name)],
         )
 
     def how_to_move(self, name: str) -> str:
-        return f"to change over, delete the entry for {name} in {self.lock}"
+        lock = self.packages[name].other_lock or self.lock
+        return f"to change over, delete the entry for {name} in {lock}"
 
 
 def marks(urls: Iterable[str]) -> frozenset[str]:
