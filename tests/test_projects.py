@@ -152,8 +152,8 @@ def test_a_pyproject(cudalock, arguments, more):
         ('"app"', '"app=1"', (), "pyproject.toml:5: 'app=1' is not a valid"),
         ('["app"]', '"app"', (), "pyproject.toml:5: dependencies must be a list"),
         ("", "", ("--extra=slow",), "has no extra named slow"),
-        ("", "", ("--group=absent",), "dependency-groups: "),
-        ('["tests"]', '[{include-group = "dev"}]', ("--group=dev",), "dependency-groups: "),
+        ("", "", ("--group=absent",), "has no group named absent"),
+        ('["tests"]', '[{include-group = "dev"}]', ("--group=dev",), "dev includes itself"),
         (">=3.8", ">=3.12", ("--python=3.9",), "requires Python >=3.12, not 3.9"),
         ("[dep", "[tool.cudalock]\ngpu = 1\n[dep", (), "pyproject.toml:12: [tool.cudalock] has"),
     ],
@@ -257,7 +257,7 @@ def test_uvs_sources_are_followed_and_never_replaced_by_a_public_package(cudaloc
     assert resolved(cudalock, text, name="pyproject.toml").code == 0
     assert locked("lib")["directory"] == {"path": "vendored", "editable": True}
     text = text.replace("path = 'vendored'", "workspace = true")
-    assert "cannot follow the source" in resolved(cudalock, text, name="pyproject.toml").err
+    assert "names no member" in resolved(cudalock, text, name="pyproject.toml").err
 
 
 def test_a_release_with_a_pure_wheel_can_do_without_its_gpu_library(cudalock, index):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from cudalock.sources.settings import load_settings
 from support.channel import Channel
 from support.fakes import torch_wheel
 from support.packages import dynamic_sdist, sdist, wheel
@@ -142,6 +143,12 @@ def test_a_file_applies_to_typed_requirements_too(private, cudalock, monkeypatch
 def test_uvs_variables(private, cudalock, monkeypatch, variable):
     monkeypatch.setenv(variable, "own=" * (not variable.endswith("URL")) + private.url)
     assert cudalock("resolve", "both").pins == {"both": "1"}
+
+
+def test_pips_other_name_for_its_index(private, cudalock, monkeypatch):
+    monkeypatch.delenv("PIP_INDEX_URL")
+    monkeypatch.setenv("PIP_PYPI_URL", private.url)
+    assert load_settings().index_url == private.url
 
 
 def test_a_pin_is_for_its_marker_and_its_extra(private, cudalock):
@@ -381,6 +388,14 @@ def test_condarc(own_channel, cudalock, monkeypatch, text, flags):
     text = text.format(url=own_channel.url, base=own_channel.server.base)
     write("../home/.condarc", text)
     assert cudalock("resolve", "conda:tool", *flags).conda["tool"] == "1 0"
+
+
+def test_a_pin_of_condas_that_names_a_channel(own_channel, cudalock):
+    write("../home/.condarc", f'pinned_packages: ["{own_channel.url}::tool", "other=1"]\n')
+    assert cudalock("resolve", "conda:tool").conda["tool"] == "1 0"
+    assert cudalock("resolve", "--check").code == 0
+    result = cudalock("resolve", "conda:python")
+    assert (result.code, "pinned_packages" in result.err) == (2, True)
 
 
 def test_condarc_is_merged_as_conda_does(own_channel, cudalock, monkeypatch):

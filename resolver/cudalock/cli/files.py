@@ -2,19 +2,16 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from cudalock.cli.requirements import UNNAMED, parse_requirement
 from cudalock.errors import BadInput
 from cudalock.extras import need_conda
 from cudalock.inputs.collected import Collected
 from cudalock.inputs.pyproject import Pyproject
 from cudalock.inputs.requirements_file import read_requirements
 from cudalock.inputs.tools import EVERY_EXTRA, Selection, tool_layers
-from cudalock.model.ecosystems import key_name
 from cudalock.sources.layers import Layer
-from cudalock.urls import local_path
 
 _ADDED = ("channel", "extra_index_url", "find_links", "trusted_host", "only_binary", "no_binary")
 
@@ -53,35 +50,16 @@ def extras_of(job: Namespace) -> list[str]:
     return [*job.extra, *[EVERY_EXTRA] * job.all_extras]
 
 
-def local_projects(texts: Sequence[str]) -> tuple[list[Path], list[str]]:
-    """The folders among some requirements, and what those take from no index, as constraints.
-
-    A folder's metadata has only its dependencies' names. Raises `BadInput`.
-    """
-    pending = list(map(parse_requirement, texts))
-    given = {key_name(each.name) for each in pending if each.url and each.name != UNNAMED}
-    given |= {project.name for each in pending for project in _project_at(each.url)}
-    folders: list[Path] = []
-    constraints: list[str] = []
-    for requirement in pending:
-        for project in _project_at(requirement.url):
-            folders.append(project.path.parent)
-            for line in project.placed(sorted(requirement.extras), given):
-                constraints.append(line.text)
-                pending.append(parse_requirement(line.text))
-                given.add(key_name(pending[-1].name))
-    return folders, constraints
+def project_folders(job: Namespace) -> list[Path]:
+    """Those whose settings apply: beside each file of the job, and the current one."""
+    folders = (*(Path(each).parent for each in job.requirement), Path())
+    return list({os.path.realpath(each): each for each in folders}.values())
 
 
 def layers_of(job: Namespace, dependencies: Sequence[Path], selection: Selection) -> list[Layer]:
-    """Those of uv, Poetry and PDM: beside each file of the job, and in the current folder."""
-    files = list(map(Path, job.requirement))
-    projects = {os.path.realpath(each): each for each in (*(f.parent for f in files), Path())}
-    others = [each for each in dependencies if os.path.realpath(each) not in projects]
-    for_pip = not any(path.suffix.lower() == ".toml" for path in files)
-    return tool_layers(list(projects.values()), others, selection, for_pip=for_pip)
-
-
-def _project_at(url: str | None) -> Iterator[Pyproject]:
-    if (path := local_path(url or "")) and (path / "pyproject.toml").is_file():
-        yield Pyproject(path / "pyproject.toml")
+    """Those of uv, Poetry and PDM."""
+    projects = project_folders(job)
+    own = set(map(os.path.realpath, projects))
+    others = [each for each in dependencies if os.path.realpath(each) not in own]
+    for_pip = not any(Path(each).suffix.lower() == ".toml" for each in job.requirement)
+    return tool_layers(projects, others, selection, for_pip=for_pip)

@@ -15,18 +15,19 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from cudalock.cli import recall
-from cudalock.cli.files import add_options, collect, extras_of, layers_of, local_projects
+from cudalock.cli.files import add_options, collect, project_folders
 from cudalock.cli.options import target_host
 from cudalock.cli.output import Output
 from cudalock.cli.project import PYPROJECT
 from cudalock.cli.requirements import UNNAMED, parse_request, parse_requirement, public_requirement
+from cudalock.cli.sources import conda_pins, overridden, sources_of
 from cudalock.errors import BadInput, CudalockError
 from cudalock.facts.wrappers import toolchains_of
 from cudalock.host.fleet import mapped
 from cudalock.host.platforms import PYTHONS, Interpreter
 from cudalock.inputs.collected import PYTHON_VERSION, Collected, Line, read_text
+from cudalock.inputs.limits import read_limits
 from cudalock.inputs.requirements_file import read_requirements
-from cudalock.inputs.tools import Selection
 from cudalock.lock.inputs import is_for, is_for_no_gpu
 from cudalock.model.ecosystems import key_name
 from cudalock.model.host import Host, Python
@@ -56,11 +57,20 @@ def request_and_host(job: Namespace, output: Output) -> tuple[Request, Host]:
     pip = pip_options()
     collect(job, host.platform, collected := Collected())
     own = len(collected.constraints)
+    for folder in project_folders(job):
+        read_limits(folder, collected)
     for path in map(Path, pip.get("constraint", "").split()):
         read_requirements(path, collected, as_constraints=True, asker="pip's constraint setting")
     for text in dict.fromkeys(collected.ignored):
         output.note(text, "warning", "yellow")
-    job.requirements = list(dict.fromkeys([*job.requirements, *_checked(collected.requirements)]))
+    _checked([*collected.requirements, *collected.overrides])
+    # What was typed stands, so an override can only bound it.
+    typed = {key_name(each.name) for each in map(parse_requirement, job.requirements)}
+    collected.constraints += (
+        line for line in collected.overrides if key_name(parse_requirement(line.text).name) in typed
+    )
+    wanted = _checked(overridden(collected.requirements, collected.overrides))
+    job.requirements = list(dict.fromkeys([*job.requirements, *wanted]))
     job.constrain = list(dict.fromkeys([*job.constrain, *_checked(collected.constraints[:own])]))
     job.override = list(dict.fromkeys([*job.override, *_checked(collected.overrides)]))
     job.pre |= collected.pre
@@ -71,6 +81,7 @@ def request_and_host(job: Namespace, output: Output) -> tuple[Request, Host]:
         hint = "name some, or a file with -r, or run this in a project's folder"
         raise BadInput(f"there are no requirements{where}", hints=[hint])
     if request.conda:
+        job.requirements = list(dict.fromkeys([*job.requirements, *conda_pins(request.conda)]))
         host = _for_conda(request, host, job)
     elif python := _projects_python(job, host, collected.pythons):
         job.python = str(python)
@@ -78,9 +89,7 @@ def request_and_host(job: Namespace, output: Output) -> tuple[Request, Host]:
     if job.target and host.origin("glibc") == "detected":
         output.note(f"the target {job.target} has no distro, so this machine's is used", "note")
 
-    folders, placed = local_projects(job.requirements)
-    selection = Selection(partial(_applies, host), extras_of(job), job.group)
-    job.layers = layers_of(job, folders, selection)
+    job.layers, placed = sources_of(job, collected, partial(_applies, host))
     for text in dict.fromkeys(note for layer in job.layers for note in layer.notes):
         output.note(text, "note")
     constraints = [*placed, *_checked(collected.constraints[own:])]
@@ -117,7 +126,7 @@ def _applies(host: Host, marker: Marker) -> bool:
 def _configured(job: Namespace, layers: Sequence[Layer], constraints: Sequence[str]) -> Request:
     """With what other tools' settings add. A fix leaves that out, since it applies by itself."""
     flags = copy.copy(job)
-    flags.constrain = [*job.constrain, *constraints]
+    flags.constrain = list(dict.fromkeys([*job.constrain, *constraints]))
     for flag in ("only_binary", "no_binary"):
         names = (name for layer in reversed(layers) for name in getattr(layer, flag))
         setattr(flags, flag, [*names, *getattr(job, flag)])

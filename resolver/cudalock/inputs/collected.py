@@ -5,8 +5,10 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from cudalock.errors import BadInput
@@ -29,6 +31,22 @@ class Line(NamedTuple):
     def error(self, problem: str, *hints: str) -> BadInput:
         return BadInput(f"{self.where}: {public_channel(problem)}", hints=hints)
 
+    def parsed(self) -> Requirement:
+        """As PEP 508 has it. Raises `BadInput`."""
+        try:
+            return Requirement(self.text)
+        except InvalidRequirement as error:
+            reason = str(error).partition("\n")[0]
+            raise self.error(f"{self.text!r} is not a valid requirement: {reason}") from error
+
+
+class Choice(NamedTuple):
+    """An extra or a group whose requirements are read, as it was asked for or another has it."""
+
+    kind: Literal["extra", "group"]
+    name: str
+    marker: Marker | None = None
+
 
 @dataclass
 class Collected:
@@ -45,6 +63,7 @@ class Collected:
     no_index: bool = False
     pre: bool = False
     project: Project | None = None
+    choices: list[Choice] = field(default_factory=list)
     pythons: SpecifierSet = field(default_factory=SpecifierSet)
     ignored: list[str] = field(default_factory=list)
     """What to tell the user has no effect."""

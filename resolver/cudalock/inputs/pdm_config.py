@@ -54,8 +54,7 @@ def pdm_layer(pdm: Table) -> Layer:
 def _index(source: Table, role: Role) -> Index:
     if (kind := source.text("type") or "index") not in ("index", "find_links"):
         raise source.error("type", f"cannot be {kind!r}")
-    root = source.folder.resolve().as_uri()
-    url = re.sub(r"file:///?\$\{PROJECT_ROOT\}|\{root:uri\}", lambda _: root, source.text("url"))
+    url = source.with_root(source.text("url"))
     included, excluded = (
         tuple(re.sub(r"[-_.]+", "-", pattern).lower() for pattern in source.texts(key))
         for key in _PATTERNS

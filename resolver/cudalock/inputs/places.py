@@ -1,18 +1,21 @@
 """The folder, repository or file that a project gives in place of a package's name."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import BadInput
+from cudalock.inputs.collected import EDITABLE, Line
 from cudalock.inputs.poetry_config import entries
 from cudalock.inputs.tables import Table
 from cudalock.inputs.uv_config import UvConfig
-from cudalock.urls import path_url
+from cudalock.inputs.workspace import members
+from cudalock.urls import local_path, path_url
 
-_KINDS = {"git", "url", "path", "workspace"}
+_KINDS = {"git", "url", "path", "file", "workspace"}
 _CONDITIONS = {"marker", "extra", "group", "markers", "python", "platform"}
 
 
@@ -20,15 +23,22 @@ class Place(NamedTuple):
     url: str
     is_editable: bool
 
+    def requirement(self, name: str, extras: Collection[str]) -> str:
+        chosen = f"[{','.join(sorted(extras))}]" if extras else ""
+        return f"{EDITABLE * self.is_editable}{name}{chosen} @ {self.url}"
+
 
 class Places:
-    """By `[tool.uv.sources]` and Poetry's tables. Everything raises `BadInput`."""
+    """By `[tool.uv.sources]`, a workspace and Poetry's tables. Everything raises `BadInput`."""
 
     def __init__(self, document: Table) -> None:
         uv = UvConfig(document.folder)
         self._sources: dict[str, list[Table]] = {}
         for name, source in entries(document.table("tool", "poetry"), _any_marker):
             self._sources.setdefault(name, []).append(source)
+        self._members = members(document.folder)
+        for name in filter(uv.has_sources_for, self._members):
+            self._sources[name] = [Table({"workspace": True})]
         for table in (*reversed(uv.projects), document.table("tool", "uv")):
             for key in (sources := table.table("sources")).values:
                 if uv.has_sources_for(name := canonicalize_name(key)):
@@ -42,22 +52,46 @@ class Places:
         if name not in self:
             return None
         source, *others = self._sources[name]
-        if others or source.values.keys() & {"workspace", *_CONDITIONS}:
+        if others or source.values.keys() & _CONDITIONS:
             raise BadInput(
                 f"{source.where.rstrip('.')}: cudalock cannot follow the source of {name}",
-                hints=["it takes indexes, or one git, url or path with no condition"],
+                hints=["it takes indexes, or one git, url, path or member with no condition"],
             )
-        if "path" in source:
-            url = path_url(source.place(source.text("path")))
+        if "workspace" in source:
+            if not source.is_on("workspace") or name not in self._members:
+                raise source.error("workspace", "names no member of this workspace")
+            return Place(path_url(str(self._members[name])), source.text("editable") != "false")
+        inner = source.text("subdirectory")
+        if path := source.text("path") or source.text("file"):
+            url = path_url(source.place(path))
+            if inner and (folder := local_path(url)) and folder.is_dir():
+                url, inner = (folder / inner).as_uri(), ""
         else:
             revision = next(
                 (f"@{source.text(k)}" for k in ("rev", "tag", "branch") if k in source), ""
             )
-            url = source.text("url") or f"git+{source.text('git').removeprefix('git+')}{revision}"
-            url += (
-                f"#subdirectory={source.text('subdirectory')}" if "subdirectory" in source else ""
-            )
+            # Poetry also takes git's short form, `git@host:name.git`.
+            git = re.sub(r"^([\w.-]+@[\w.-]+):/?", r"ssh://\1/", source.text("git"))
+            url = source.text("url") or f"git+{git.removeprefix('git+')}{revision}"
+        url += f"#subdirectory={inner}" if inner else ""
         return Place(url, source.is_on("editable") or source.is_on("develop"))
+
+    def sourced(self, line: Line) -> Line:
+        """A name may mean something other than the package on an index."""
+        parsed = line.parsed()
+        if not (place := self.of(canonicalize_name(parsed.name))):
+            return line
+        marker = f" ; {parsed.marker}" if parsed.marker else ""
+        return line._replace(text=place.requirement(parsed.name, parsed.extras) + marker)
+
+    def is_here(self, name: str) -> bool:
+        """Whether it is a project or a file on this disk, with no condition."""
+        try:
+            path = (place := self.of(name)) and local_path(place.url)
+        except BadInput:
+            return False
+        marks = (path, path / "pyproject.toml", path / "setup.py") if path else ()
+        return any(each.is_file() for each in marks)
 
     def __contains__(self, name: str) -> bool:
         return any(_KINDS & source.values.keys() for source in self._sources.get(name, ()))

@@ -9,6 +9,7 @@ from pathlib import Path
 import platformdirs
 from packaging.utils import canonicalize_name
 
+from cudalock.inputs.poetry_constraints import marker
 from cudalock.inputs.tables import Applies, Table
 from cudalock.sources.layers import PYTORCH_INDEX, USUAL, Index, Layer, Role, Then
 from cudalock.sources.logins import with_user
@@ -54,9 +55,7 @@ def entries(poetry: Table, applies: Applies) -> Iterator[tuple[str, Table]]:
     for table in (*tables, *(groups.table(name, "dependencies") for name in groups.values)):
         for key in (key for key, value in table.values.items() if not isinstance(value, str)):
             for entry in table.tables(key):
-                platform = entry.text("platform")
-                own = Table({"platform": platform and f"sys_platform == {platform!r}"}, entry.where)
-                if entry.holds("markers", applies) and own.holds("platform", applies):
+                if not (own := marker(entry)) or applies(own):
                     yield canonicalize_name(key), entry
 
 

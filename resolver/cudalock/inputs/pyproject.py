@@ -1,21 +1,24 @@
 """The requirements in a `pyproject.toml`: its dependencies, extras and dependency groups."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from packaging.dependency_groups import resolve_dependency_groups
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.markers import Marker
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import BadInput
 from cudalock.files import read_toml
-from cudalock.inputs.collected import EDITABLE, Collected, Line, read_text
+from cudalock.inputs import poetry_constraints
+from cudalock.inputs.collected import EDITABLE, Choice, Collected, Line, editable, read_text
+from cudalock.inputs.declared import Declared, Inclusion
+from cudalock.inputs.limits import read_limits
 from cudalock.inputs.places import Places
 from cudalock.inputs.tables import Table
-from cudalock.inputs.tools import EVERY_EXTRA
+from cudalock.inputs.tools import EVERY_EXTRA, under_extras
 from cudalock.model.request import Project
 from cudalock.sources.torch_projects import built_with
 from cudalock.urls import path_url
@@ -31,6 +34,8 @@ class Pyproject:
         self.path = path
         self._document = read_toml(path)
         self._lines = read_text(path).splitlines()
+        self._root = Table(self._document, f"{path}: ", path.parent)
+        self._declared = Declared(self._root)
         self._inclusions = 0
 
     def table(self, *keys: str) -> Mapping[str, Any]:
@@ -56,32 +61,38 @@ class Pyproject:
     @property
     def has_requirements(self) -> bool:
         tables = (("project",), ("dependency-groups",), ("tool", "poetry"))
-        return any(self.table(*keys) for keys in tables)
+        tools = (self.table("tool", name) for name in ("uv", "pdm"))
+        return any(self.table(*keys) for keys in tables) or any(
+            "dev-dependencies" in each for each in tools
+        )
 
     @property
     def has_dependencies(self) -> bool:
-        return bool(self.texts(self.table("project"), "dependencies")) or self._is_dynamic(())
+        return bool(self._dependencies()) or self._is_dynamic(())
 
-    def placed(self, extras: Sequence[str], given: Collection[str]) -> list[Line]:
-        """As constraints, the dependencies that it takes from no index, less those `given`.
+    def requirements(self, extras: Sequence[str], choices: list[Choice]) -> list[Requirement]:
+        """For a project that is locked as a folder. The extras that count are added to `choices`.
 
-        They are for a project that is locked as a folder, whose metadata has only their names.
+        If only its backend knows them, they are all that it has a source for.
         """
-        names: Iterable[str] = self._places
-        if not self._is_dynamic(extras):
-            known = map(canonicalize_name, self.table("project", "optional-dependencies"))
-            chosen = self._extras(
-                [name for name in known if name in map(canonicalize_name, extras)]
+        if self.table("tool", "poetry") and not (self.table("project") or self._has_backend):
+            raise BadInput(
+                f"{self.path} has no [build-system], so its folder cannot be installed",
+                hints=[f"for its dependencies, give -r {self.path}"],
             )
-            lines = [*self.texts(self.table("project"), "dependencies"), *chosen]
-            names = (canonicalize_name(_parsed(line).name) for line in self._expanded(lines, set()))
-        own = (name for name in names if name in self._places and name not in given)
-        return [self._sourced(self.line(name)) for name in dict.fromkeys(own)]
+        if self._is_dynamic(extras):
+            choices += (Choice("extra", canonicalize_name(name)) for name in extras)
+            return [self.line(name).parsed() for name in self.places]
+        known = [name for name in extras if canonicalize_name(name) in self._optional]
+        return [line.parsed() for line in self._with_extras(known, [], choices)]
 
     def read(self, extras: Sequence[str], groups: Sequence[str], collected: Collected) -> None:
-        project, uv = self.table("project"), self.table("tool", "uv")
+        project, choices = self.table("project"), collected.choices
         self._inclusions = 0
-        lines = self._groups(groups)
+        lines = [line for name in groups for line in self._group([name], choices)]
+        # PDM's groups may have `-e PLACE`.
+        edited = [line for line in lines if line.text.startswith("-e ")]
+        lines = [line for line in lines if line not in edited]
         if self._is_dynamic(extras):
             if EVERY_EXTRA in extras:
                 raise BadInput(f"{self.path} does not list its extras; name them with --extra")
@@ -89,19 +100,17 @@ class Pyproject:
             folder = self.path.parent if self.path.parent.is_absolute() else f"./{self.path.parent}"
             collected.requirements.append(Line(f"{EDITABLE}{folder}{chosen}", str(self.path)))
         else:
-            lines = [*self.texts(project, "dependencies"), *self._extras(extras), *lines]
-            lines = list(self._expanded(lines, set()))
-            if "name" in project and self.table("build-system") and uv.get("package", True):
+            extras = list(self._optional) if EVERY_EXTRA in extras else extras
+            lines = self._with_extras(extras, lines, choices)
+            if self._is_package:
                 collected.project = Project(
                     self.name, path_url(str(self.path.parent)), built_with(self.path.parent)
                 )
-        collected.requirements += dict.fromkeys(map(self._sourced, lines))
-        collected.constraints += self.texts(uv, "constraint-dependencies")
-        collected.overrides += map(self._sourced, self.texts(uv, "override-dependencies"))
-        collected.overrides += (
-            line._replace(text=f"{line.text} ; sys_platform == 'never'")
-            for line in self.texts(uv, "exclude-dependencies")
-        )
+        collected.requirements += dict.fromkeys(map(self.places.sourced, lines))
+        collected.requirements += map(self._editable, edited)
+        read_limits(self.path.parent, collected)
+        if "python" in (poetry := self._root.table("tool", "poetry", "dependencies")):
+            collected.pythons &= poetry_constraints.pythons(poetry)
         if text := str(project.get("requires-python", "")):
             try:
                 collected.pythons &= SpecifierSet(text)
@@ -110,52 +119,74 @@ class Pyproject:
 
     @property
     def name(self) -> str:
-        table = self.table("project") or self.table("tool", "poetry")
-        return canonicalize_name(str(table.get("name", "")))
+        names = (self.table(*keys).get("name") for keys in (("project",), ("tool", "poetry")))
+        return canonicalize_name(str(next(filter(None, names), "")))
 
     @cached_property
-    def _places(self) -> Places:
-        return Places(Table.read(self.path))
+    def places(self) -> Places:
+        return Places(self._root)
+
+    @property
+    def _has_backend(self) -> bool:
+        return bool(self.table("build-system")) or self.path.with_name("setup.py").is_file()
+
+    @property
+    def _is_package(self) -> bool:
+        """Whether it is itself to be installed."""
+        tools = self._root.table("tool")
+        switches = (("uv", "package"), ("poetry", "package-mode"), ("pdm", "distribution"))
+        is_off = any(tools.table(tool).text(key) == "false" for tool, key in switches)
+        is_off |= tools.table("pdm").text("package-type") not in ("", "library")
+        return bool(self.name and self.table("build-system")) and not is_off
 
     def _is_dynamic(self, extras: Sequence[str]) -> bool:
         """Whether only its backend can say what it requires."""
-        project, poetry = self.table("project"), self.table("tool", "poetry")
-        dynamic = {line.text for line in self.texts(project, "dynamic")}
-        has_own = self.table("tool", "poetry", "dependencies").keys() - {"python"}
-        return bool(
-            "dependencies" in dynamic
-            or (extras and "optional-dependencies" in dynamic)
-            or (poetry and (not project or (has_own and "dependencies" not in project)))
-        )
+        dynamic = {line.text for line in self.texts(self.table("project"), "dynamic")}
+        needed = {"dependencies", "optional-dependencies"} if extras else {"dependencies"}
+        is_unsaid = self.table("tool", "poetry") and not self.table("project")
+        return bool(needed & dynamic or is_unsaid) and not self._declared.is_poetrys
 
-    def _extras(self, names: Sequence[str]) -> list[Line]:
-        table = self.table("project", "optional-dependencies")
-        keys: dict[str, str] = {canonicalize_name(key): key for key in table}
-        wanted = list(keys) if EVERY_EXTRA in names else list(map(canonicalize_name, names))
-        if unknown := [name for name in wanted if name not in keys]:
-            hint = f"it has {', '.join(table) or 'none'}"
+    def _dependencies(self) -> list[Line]:
+        standard = self.texts(self.table("project"), "dependencies")
+        return [*standard, *map(self.line, self._declared.poetry_dependencies)]
+
+    @cached_property
+    def _optional(self) -> dict[str, list[Line]]:
+        table, poetry = self.table("project", "optional-dependencies"), self._declared.poetry_extras
+        found = {name: list(map(self.line, texts)) for name, texts in poetry.items()}
+        return found | {canonicalize_name(key): self.texts(table, key) for key in table}
+
+    def _with_extras(
+        self, extras: Sequence[str], more: Sequence[Line], choices: list[Choice]
+    ) -> list[Line]:
+        own = [Choice("extra", canonicalize_name(name)) for name in extras]
+        lines = list(self._expanded([*self._dependencies(), *self._extras(extras), *more], own))
+        choices += own
+        return [line._replace(text=under_extras(line.text, own)) for line in lines]
+
+    def _extras(self, names: Iterable[str]) -> list[Line]:
+        wanted = list(map(canonicalize_name, names))
+        if unknown := [name for name in wanted if name not in self._optional]:
+            hint = f"it has {', '.join(self._optional) or 'none'}"
             raise BadInput(f"{self.path} has no extra named {unknown[0]}", hints=[hint])
-        return [line for name in wanted for line in self.texts(table, keys[name])]
+        return [line for name in wanted for line in self._optional[name]]
 
-    def _groups(self, names: Sequence[str]) -> list[Line]:
-        table = self.table("dependency-groups")
-        groups = {canonicalize_name(k): v for k, v in table.items() if isinstance(v, list)}
-        # packaging expands them without a limit. It is the one to report cycles and mistakes.
-        chains = [[canonicalize_name(name)] for name in names]
-        for chain in chains:
-            for entry in (each for each in groups.get(chain[-1], ()) if isinstance(each, dict)):
-                if (name := canonicalize_name(str(entry.get("include-group")))) not in chain:
-                    self._count_inclusion(len(chain))
-                    chains.append([*chain, name])
-        try:
-            texts = resolve_dependency_groups(table, *names) if names else ()
-        except ExceptionGroup as errors:
-            error: BaseException = errors
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
-            problem, hint = str(error).partition("\n")[0], f"it has {', '.join(table) or 'none'}"
-            raise BadInput(f"{self.path}: dependency-groups: {problem}", hints=[hint]) from errors
-        return list(map(self.line, texts))
+    def _group(self, chain: Sequence[str], choices: list[Choice]) -> Iterator[Line]:
+        """The last of some groups, each of which includes the next."""
+        groups = self._declared.groups
+        *above, name = map(canonicalize_name, chain)
+        if name not in groups:
+            hint = f"it has {', '.join(groups) or 'none'}"
+            raise BadInput(f"{self.path} has no group named {name}", hints=[hint])
+        if name in above:
+            raise BadInput(f"{self.path}: the group {name} includes itself")
+        choices.append(Choice("group", name))
+        for entry in groups[name]:
+            if isinstance(entry, Inclusion):
+                self._count_inclusion(len(chain))
+                yield from self._group([*chain, entry.group], choices)
+            else:
+                yield self.line(entry)._replace(text=self._root.with_root(entry))
 
     def _count_inclusion(self, depth: int) -> None:
         """Thirty that each include the next twice would make a billion requirements."""
@@ -166,35 +197,29 @@ class Pyproject:
                 f"{MAX_INCLUSIONS} times, {MAX_DEPTH} deep"
             )
 
-    def _expanded(self, lines: Sequence[Line], seen: set[str], depth: int = 1) -> Iterator[Line]:
-        """An extra may name others of the same project."""
+    def _expanded(
+        self,
+        lines: Sequence[Line],
+        choices: list[Choice],
+        above: Sequence[Set[str]] = (),
+        marker: Marker | None = None,
+    ) -> Iterator[Line]:
+        """An extra may name others of the same project, which are added to `choices`."""
         for line in lines:
-            parsed = _parsed(line)
+            line = line._replace(text=self._root.with_root(line.text))
+            parsed = line.parsed()
+            if marker:
+                parsed.marker = parsed.marker & marker if parsed.marker else marker
             if canonicalize_name(parsed.name) != self.name:
-                yield line
+                yield line._replace(text=str(parsed)) if marker else line
                 continue
-            self._count_inclusion(depth)
-            new = sorted(parsed.extras - seen)
-            for inner in self._expanded(self._extras(new), seen | parsed.extras, depth + 1):
-                own = _parsed(inner)
-                if parsed.marker:
-                    own.marker = own.marker & parsed.marker if own.marker else parsed.marker
-                yield inner._replace(text=str(own)) if parsed.marker else inner
+            self._count_inclusion(len(above) + 1)
+            new = sorted(parsed.extras.difference(*above))
+            choices += (Choice("extra", canonicalize_name(name), parsed.marker) for name in new)
+            inner = self._extras(new)
+            yield from self._expanded(inner, choices, [*above, parsed.extras], parsed.marker)
 
-    def _sourced(self, line: Line) -> Line:
-        """A name may mean something other than the package on an index."""
-        parsed = _parsed(line)
-        if not (place := self._places.of(canonicalize_name(parsed.name))):
-            return line
-        extras = f"[{','.join(sorted(parsed.extras))}]" if parsed.extras else ""
-        marker = f" ; {parsed.marker}" if parsed.marker else ""
-        text = f"{EDITABLE * place.is_editable}{parsed.name}{extras} @ {place.url}{marker}"
-        return line._replace(text=text)
-
-
-def _parsed(line: Line) -> Requirement:
-    try:
-        return Requirement(line.text)
-    except InvalidRequirement as error:
-        reason = str(error).partition("\n")[0]
-        raise line.error(f"{line.text!r} is not a valid requirement: {reason}") from error
+    def _editable(self, line: Line) -> Line:
+        place = line.text.removeprefix("-e ").strip()
+        is_path = "://" not in place and self.path.parent != Path()
+        return line._replace(text=editable(f"{self.path.parent}/{place}" if is_path else place))

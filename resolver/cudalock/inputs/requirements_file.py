@@ -91,6 +91,8 @@ class _Reader:
             if options.editable:
                 place = editable(options.editable).removeprefix(EDITABLE)
                 requirement = EDITABLE + self._placed(place)
+                if within.is_constraint:
+                    requirement = as_constraint(line._replace(text=requirement), collected)
             elif requirement:
                 read = as_constraint if within.is_constraint else as_requirement
                 requirement = self._placed(read(line._replace(text=requirement), collected))

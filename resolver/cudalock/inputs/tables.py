@@ -1,6 +1,8 @@
 """A table in another tool's settings, whose mistakes are reported with its file."""
 
-from collections.abc import Callable, Collection, Mapping
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +14,7 @@ from cudalock.files import read_toml
 from cudalock.sources.pip_config import is_on
 
 Applies = Callable[[Marker], bool]
+_ROOT = re.compile(r"file:///?\$\{PROJECT_ROOT\}|\{root:uri\}")
 
 
 @dataclass(frozen=True)
@@ -68,14 +71,35 @@ class Table:
         is_url = "://" in text or text.startswith(("${", "~"))
         return text if is_url else str(self.folder / text)
 
-    def holds(self, key: str, applies: Applies) -> bool:
-        """Whether the marker under a key is true, if there is one."""
+    def with_root(self, text: str) -> str:
+        """With PDM's and Hatch's words for the project's folder filled in."""
+        return _ROOT.sub(lambda _: self.folder.resolve().as_uri(), text)
+
+    def marker(self, key: str) -> Marker | None:
         try:
-            return not self.text(key) or applies(Marker(self.text(key)))
+            if marker := (Marker(self.text(key)) if self.text(key) else None):
+                marker.evaluate()
         except (InvalidMarker, UndefinedComparison, UndefinedEnvironmentName) as error:
             raise self.error(key, f"is not a valid marker: {self.text(key)!r}") from error
+        return marker
 
     def check_keys(self, known: Collection[str]) -> None:
         """One that we do not know may change where packages come from."""
         if unknown := [key for key in self.values if key not in known]:
             raise self.error(unknown[0], "is a setting that cudalock cannot honour")
+
+
+def pyprojects(folder: Path) -> Iterator[Table]:
+    """One for the folder and for each above it. Raises `BadInput`.
+
+    As uv does, it passes over a parent's file that is not TOML, such as a template. One that seems
+    to have uv's settings may name a private index, so it is not passed over.
+    """
+    yield Table.read(folder / "pyproject.toml")
+    for path in (each / "pyproject.toml" for each in folder.resolve().parents):
+        try:
+            yield Table.read(path)
+        except BadInput:
+            if os.access(path, os.R_OK) and b"[tool.uv" in path.read_bytes():
+                raise
+            yield Table({}, folder=path.parent)

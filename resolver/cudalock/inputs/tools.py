@@ -9,6 +9,7 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from cudalock.facts.torch import family
+from cudalock.inputs.collected import Choice
 from cudalock.inputs.pdm_config import pdm_layer
 from cudalock.inputs.poetry_config import poetry_layer
 from cudalock.inputs.tables import Applies, Table
@@ -24,16 +25,32 @@ class Selection:
     """What decides which of a package's several sources is meant."""
 
     applies: Applies = Marker.evaluate
-    extras: Collection[str] = ()
-    groups: Collection[str] = ()
+    choices: Collection[Choice] = ()
+
+    def holds(self, marker: Marker | None) -> bool:
+        return not marker or self.applies(Marker(under_extras(str(marker), self.choices)))
 
     def has(self, source: Table) -> bool:
-        def is_among(key: str, chosen: Collection[str]) -> bool:
-            name = canonicalize_name(source.text(key))
-            return not name or EVERY_EXTRA in chosen or name in map(canonicalize_name, chosen)
+        def is_chosen(kind: str) -> bool:
+            wanted = (kind, canonicalize_name(source.text(kind)))
+            own = (each for each in self.choices if (each.kind, each.name) == wanted)
+            return not source.text(kind) or any(self.holds(each.marker) for each in own)
 
-        is_asked = is_among("extra", self.extras) and is_among("group", self.groups)
-        return is_asked and source.holds("marker", self.applies)
+        return is_chosen("extra") and is_chosen("group") and self.holds(source.marker("marker"))
+
+
+def under_extras(text: str, choices: Collection[Choice]) -> str:
+    """A marker or a requirement, with each comparison of `extra` made true or false.
+
+    Poetry's `extra == 'cuda' and extra != 'cpu'` is about all the extras that are chosen.
+    """
+    chosen = {each.name for each in choices if each.kind == "extra"}
+
+    def decided(match: re.Match[str]) -> str:
+        is_true = (canonicalize_name(match[2]) in chosen) == (match[1] == "==")
+        return f"sys_platform {'!=' if is_true else '=='} 'never'"
+
+    return re.sub(r"""\bextra\s*([=!]=)\s*["']([\w.-]+)["']""", decided, text)
 
 
 def tool_layers(
@@ -45,16 +62,14 @@ def tool_layers(
     for folder in projects:
         uv = UvConfig(folder, for_pip=for_pip).layer(sourced, selection.has)
         tools = Table.read(folder / "pyproject.toml").table("tool")
-        own = [poetry_layer(tools.table("poetry"), selection.applies)]
+        own = [poetry_layer(tools.table("poetry"), selection.holds)]
         if "pdm" in tools or any((folder / name).exists() for name in ("pdm.toml", "pdm.lock")):
             own.append(pdm_layer(tools.table("pdm")))
         # The tool that the project uses outranks what this machine has set up for another.
         layers += [uv, *own] if "uv" in tools else [*own, uv]
     for folder in dependencies:
         poetry = Table.read(folder / "pyproject.toml").table("tool", "poetry")
-        layers.append(
-            Layer([i for i in poetry_layer(poetry, selection.applies).indexes if i.pinned])
-        )
+        layers.append(Layer([i for i in poetry_layer(poetry, selection.holds).indexes if i.pinned]))
     return list(map(_without_variants, layers))
 
 

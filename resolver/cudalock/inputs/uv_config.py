@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from cudalock.inputs.tables import Table
+from cudalock.inputs.tables import Table, pyprojects
 from cudalock.model.request import EVERY_PACKAGE
 from cudalock.sources.layers import USUAL, Index, Layer, Role, Then
 from cudalock.sources.logins import with_user
@@ -43,7 +43,9 @@ class UvConfig:
         own = [_file(Path(chosen))] if chosen else _nearest_file(folder)
         is_off = is_on(os.environ.get("UV_NO_CONFIG", ""))
         self._own = parts([*(own if chosen or not is_off else ()), *self.projects])
-        self._tables = [_variables(), *self._own, *parts([] if chosen or is_off else _users())]
+        files = [*self._own, *parts([] if chosen or is_off else _users())]
+        self.tables = [_variables(files), *files]
+        """Each outranks the next."""
 
     def has_sources_for(self, name: str) -> bool:
         names = set(map(canonicalize_name, self._all("no-sources-package")))
@@ -54,7 +56,7 @@ class UvConfig:
         if (strategy := self._first("index-strategy") or "first-index") not in _STRATEGIES:
             raise self._having("index-strategy").error("index-strategy", f"cannot be {strategy!r}")
         layer, named = Layer(no_index=is_on(self._first("no-index"))), dict[str, Index]()
-        for table in self._tables:
+        for table in self.tables:
             for entry in (*table.tables("index"), *_older_entries(table)):
                 index = replace(_index(entry), is_named=any(table is own for own in self._own))
                 if (name := entry.text("name")) and named.setdefault(name, index) is not index:
@@ -79,7 +81,7 @@ class UvConfig:
 
     def _pins(self, project: Table, is_chosen: Callable[[Table], bool]) -> Iterator[Index]:
         """A name in a variable outranks the project's. Files elsewhere cannot define one."""
-        entries = [*self._tables[0].tables("index"), *project.tables("index")]
+        entries = [*self.tables[0].tables("index"), *project.tables("index")]
         entries += (entry for table in self._own for entry in table.tables("index"))
         for key in (sources := project.table("sources")).values:
             name = canonicalize_name(key)
@@ -91,13 +93,13 @@ class UvConfig:
                     yield replace(_index(entry), role=Role.EXPLICIT, pinned=(name,), is_named=True)
 
     def _having(self, key: str) -> Table:
-        return next((table for table in self._tables if key in table), Table({}))
+        return next((table for table in self.tables if key in table), Table({}))
 
     def _first(self, key: str) -> str:
         return self._having(key).text(key)
 
     def _all(self, key: str) -> list[str]:
-        return [text for table in self._tables for text in table.texts(key)]
+        return [text for table in self.tables for text in table.texts(key)]
 
     def _names(self, switch: str, *lists: str) -> list[str]:
         """Under `[pip]`, `no-binary` is a list of names and not a switch."""
@@ -133,11 +135,16 @@ def _older_entries(table: Table) -> Iterator[Table]:
             yield replace(table, values={"url": url, "default": key == "index-url"})
 
 
-def _variables() -> Table:
+def _variables(files: Sequence[Table]) -> Table:
     def get(key: str) -> str:
         return os.environ.get(f"UV_{key.upper().replace('-', '_')}", "").strip()
 
     def entry(text: str, *, is_default: bool) -> dict[str, object]:
+        # A word is the name of an index in the files, unless it is a folder's.
+        own = (e for each in files for e in each.tables("index") if e.text("name") == text)
+        if not os.path.exists(text) and (named := next(own, None)):
+            place = named.place(named.text("url")) if named.text("url") else ""
+            return {**named.values, "url": place, "default": is_default, "explicit": False}
         name, url = re.findall(r"^(?:([\w.-]+)=)?(.*)", text)[0]
         return {"name": name, "url": url, "default": is_default}
 
@@ -154,26 +161,22 @@ def _variables() -> Table:
 
 def _projects(folder: Path) -> Iterator[Table]:
     is_first = True
-    for each in _upwards(folder):
-        table = Table.read(each / "pyproject.toml").table("tool", "uv")
+    for document in pyprojects(folder):
+        table = document.table("tool", "uv")
         if table and (is_first or "workspace" in table):
             yield table
             if "workspace" in table:
                 return
-        is_first &= not (table or (each / "uv.toml").is_file())
+        is_first &= not (table or (document.folder / "uv.toml").is_file())
 
 
 def _nearest_file(folder: Path) -> list[Table]:
-    for each in _upwards(folder):
-        if (each / "uv.toml").is_file():
-            return [Table.read(each / "uv.toml")]
-        if Table.read(each / "pyproject.toml").table("tool", "uv"):
+    for document in pyprojects(folder):
+        if (path := document.folder / "uv.toml").is_file():
+            return [Table.read(path)]
+        if document.table("tool", "uv"):
             break
     return []
-
-
-def _upwards(folder: Path) -> list[Path]:
-    return [folder, *folder.resolve().parents]
 
 
 def _file(path: Path) -> Table:

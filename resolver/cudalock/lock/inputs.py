@@ -14,7 +14,8 @@ from cudalock.urls import local_path, public
 
 def is_unchanged(lock: Lock, request: Request, host: Host) -> bool:
     """Whether it was made from just this, and not edited since. A local file may have changed."""
-    has_local = any(local_path(each.url or "") for each in request.requirements)
+    stated = (*request.requirements, *request.constraints, *request.overrides)
+    has_local = any(local_path(each.url or "") for each in stated)
     if request.conda and ("python" not in host.given or host.python.tag == lock.python.tag):
         host = replace(host, python=lock.python)
     return not has_local and lock.fingerprint == fingerprint(lock, request, host)

@@ -17,7 +17,11 @@ from cudalock.tokens import filled, with_variables
 from cudalock.urls import check_url
 
 _DEFAULTS = ("https://repo.anaconda.com/pkgs/main", "https://repo.anaconda.com/pkgs/r")
-_LISTS = ("channels", "default_channels", "allowlist_channels", "denylist_channels")
+_LISTS = dict.fromkeys(
+    ("channels", "default_channels", "allowlist_channels", "denylist_channels"), ","
+)
+_LISTS["pinned_packages"] = "&"
+"""With what separates their items in a variable."""
 _TEXTS = ("channel_alias", "channel_priority")
 _MAPS = ("custom_channels", "custom_multichannels")
 _OTHER_NAMES = {"channel": "channels", "whitelist_channels": "allowlist_channels"}
@@ -73,10 +77,18 @@ def read_condarc(logins: Logins) -> Condarc:
     )
 
 
+def channel_pins() -> list[str]:
+    """The specs in `pinned_packages` that say where a package is from. Raises `BadInput`."""
+    pins = (each.strip() for each in _merged().get("pinned_packages", ()))
+    return [each for each in pins if re.search(r"::|://|\b(channel|url)\s*=", each)]
+
+
 def _merged() -> dict[str, Any]:
     """A later source comes first in a list and wins elsewhere, unless an earlier one is final."""
     variables = {key: os.environ.get(f"CONDA_{key.upper()}", "") for key in (*_LISTS, *_TEXTS)}
-    own = {k: text.split(",") if k in _LISTS else text for k, text in variables.items() if text}
+    own = {
+        k: text.split(_LISTS[k]) if k in _LISTS else text for k, text in variables.items() if text
+    }
     merged: dict[str, Any] = {}
     final: set[str] = set()
     for values, own_final in (*map(_read, _files()), (own, set())):

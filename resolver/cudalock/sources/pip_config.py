@@ -13,6 +13,7 @@ from cudalock.errors import BadInput
 from cudalock.sources.layers import Layer, as_pip_takes
 
 FILE = "pip.ini" if os.name == "nt" else "pip.conf"
+_OTHER_NAMES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 
 
 def pip_options(prefix: Path | None = None) -> dict[str, str]:
@@ -29,12 +30,8 @@ def pip_options(prefix: Path | None = None) -> dict[str, str]:
             raise BadInput(f"pip's configuration file {path} is not a UTF-8 INI file") from error
     layers: list[Mapping[str, str]] = [parser[s] for s in ("global", "install") if s in parser]
     layers.append({key[4:]: value for key, value in os.environ.items() if key.startswith("PIP_")})
-    return {
-        key.lower().replace("_", "-").replace("default-timeout", "timeout"): value.strip()
-        for layer in layers
-        for key, value in layer.items()
-        if value.strip()
-    }
+    pairs = ((k.lower().replace("_", "-"), v.strip()) for layer in layers for k, v in layer.items())
+    return {_OTHER_NAMES.get(key, key): value for key, value in pairs if value}
 
 
 def pip_layer(options: Mapping[str, str]) -> Layer:

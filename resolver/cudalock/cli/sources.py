@@ -1,0 +1,112 @@
+"""Holding a request to where the projects around it say that each package is."""
+
+from argparse import Namespace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import Requirement
+
+from cudalock.cli.files import layers_of, project_folders
+from cudalock.cli.requirements import UNNAMED, parse_requirement
+from cudalock.errors import BadInput
+from cudalock.inputs.collected import EDITABLE, Collected, Line
+from cudalock.inputs.places import Places
+from cudalock.inputs.pyproject import Pyproject
+from cudalock.inputs.tables import Applies, Table
+from cudalock.inputs.tools import Selection
+from cudalock.model.conda import CondaRequirement
+from cudalock.model.ecosystems import CONDA, key_name
+from cudalock.sources.condarc import channel_pins
+from cudalock.sources.layers import Layer
+from cudalock.urls import local_path, public_channel
+
+
+def overridden(lines: Iterable[Line], overrides: Sequence[Line]) -> Iterator[Line]:
+    """To uv and PDM, an override replaces a project's own requirement too."""
+    parsed = [(each, parse_requirement(each.text)) for each in dict.fromkeys(overrides)]
+    for line in lines:
+        own = parse_requirement(line.text)
+        found = [pair for pair in parsed if key_name(pair[1].name) == key_name(own.name)]
+        if not found:
+            yield line
+        for given, override in found:
+            new = Requirement(str(override))
+            new.extras |= own.extras
+            if own.marker:
+                new.marker = own.marker & new.marker if new.marker else own.marker
+            yield given._replace(text=f"{EDITABLE * given.text.startswith(EDITABLE)}{new}")
+
+
+def sources_of(
+    job: Namespace, collected: Collected, applies: Applies
+) -> tuple[list[Layer], list[str]]:
+    """The tools' indexes, and as constraints the packages that come from none.
+
+    Raises `BadInput`.
+    """
+    pending = list(map(parse_requirement, job.requirements))
+    limits = map(parse_requirement, [*job.constrain, *job.override])
+    urls = {_name(each): each.url for each in (*limits, *pending) if each.url}
+    # The projects that are read have their dependencies among the requirements already.
+    files = (Path(each) for each in job.requirement if Path(each).suffix.lower() == ".toml")
+    urls = {Pyproject(path).name: "" for path in files} | urls
+    constraints: list[str] = []
+
+    def place(name: str, places: Places) -> None:
+        if name not in urls and (found := places.of(name)):
+            urls[name] = found.url
+            constraints.append(found.requirement(name, ()))
+
+    for folder in project_folders(job):
+        places = Places(Table.read(folder / "pyproject.toml"))
+        asked = set(map(_name, pending))
+        for name in (name for name in places if name in asked or places.is_here(name)):
+            place(name, places)
+            pending += [] if name in asked else [Requirement(name)]
+
+    # A folder's metadata has only its dependencies' names, and not their sources.
+    choices, seen = list(collected.choices), dict[tuple[Path, frozenset[str]], None]()
+    for each in pending:
+        project = _project(each.url or urls.get(key_name(each.name)))
+        if not project or not _is_for_target(each, applies):
+            continue
+        if (key := (project.path.parent, frozenset(each.extras))) not in seen:
+            seen[key] = None
+            for inner in project.requirements(sorted(each.extras), choices):
+                if not inner.url and _is_for_target(inner, applies):
+                    place(key_name(inner.name), project.places)
+                pending.append(inner)
+    folders = list(dict.fromkeys(folder for folder, _ in seen))
+    return layers_of(job, folders, Selection(applies, choices)), constraints
+
+
+def _name(requirement: Requirement) -> str:
+    project = _project(requirement.url) if requirement.name == UNNAMED else None
+    return project.name if project else key_name(requirement.name)
+
+
+def _project(url: str | None) -> Pyproject | None:
+    folder = local_path(url or "")
+    path = folder and folder / "pyproject.toml"
+    return Pyproject(path) if path and path.is_file() else None
+
+
+def _is_for_target(requirement: Requirement, applies: Applies) -> bool:
+    with suppress(UndefinedComparison, UndefinedEnvironmentName):  # The solver reports these.
+        return not requirement.marker or applies(requirement.marker)
+    return False
+
+
+def conda_pins(asked: Sequence[CondaRequirement]) -> Iterator[str]:
+    """As requirements, conda's pins that name a channel. Raises `BadInput`."""
+    for text in channel_pins():
+        pin = parse_requirement(CONDA + text)
+        if not any(each.name == pin.name for each in asked):
+            raise BadInput(
+                f"conda's pinned_packages setting has {public_channel(text)}, which cudalock can "
+                "honour only for a package that is asked for",
+                hints=[f"ask for {pin.name} too, or remove the pin"],
+            )
+        yield CONDA + text
