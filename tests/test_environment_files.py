@@ -119,7 +119,7 @@ def test_an_unknown_key_is_named(cudalock):
         (CLEAN, "numpy\npandas\n", ":1: the file must be"),
         (CLEAN, "[" * 5000, "not valid YAML"),
         (CLEAN, "#" * (2 << 20), "limit of 1 MiB"),
-        ("name: ", "name:\xa0", "'name:\\xa0demo'"),
+        ("name: ", "name:\xa0", "U+00A0, no-break space"),
         ("  - numpy", "\t- numpy", ":6: not valid YAML"),
         ("  - numpy >=1.20,<2", "  - numpy: 1.26", ":6: numpy: is not a dependency"),
         (">=1.20", "=>1.20", ":6: 'conda:numpy =>1.20,<2' is not a valid"),

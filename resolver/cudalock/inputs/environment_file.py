@@ -10,12 +10,12 @@ from typing import Any
 import yaml
 
 from cudalock.errors import BadInput
+from cudalock.files import oddity_in
 from cudalock.inputs.collected import Collected, Line, read_text
 from cudalock.inputs.requirements_file import read_lines
 from cudalock.model.conda import VARIABLE_NAME
 from cudalock.model.ecosystems import CONDA
 from cudalock.tokens import UnsetVariable, with_variables
-from cudalock.urls import public_channel
 
 _KEYS = ("name", "prefix", "channels", "dependencies", "variables", "platforms", "category")
 _SELECTORS = {
@@ -71,8 +71,8 @@ class _Reader:
             number = error.problem_mark.line if error.problem_mark else 0
             # A no-break space, as copied from a web page, upsets only the line after it.
             number = next((n for n, line in enumerate(self._lines) if "\xa0" in line), number)
-            shown = public_channel("".join(self._lines[number : number + 1]))[:80]
-            problem = f"not valid YAML: {error.problem}: {shown!r}"
+            oddity = oddity_in("".join(self._lines[number : number + 1]))
+            problem = f"not valid YAML: {error.problem}{oddity}"
             raise BadInput(f"{self._path}:{number + 1}: {problem}") from error
         except (yaml.YAMLError, RecursionError) as error:
             reason = str(error).partition("\n")[0]

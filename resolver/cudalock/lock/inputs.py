@@ -9,7 +9,7 @@ from cudalock.host.hostfile import to_table
 from cudalock.lock.lockfile import Lock
 from cudalock.model.host import Host
 from cudalock.model.request import Request
-from cudalock.urls import local_path, public
+from cudalock.urls import local_path, public, public_variable
 
 
 def is_unchanged(lock: Lock, request: Request, host: Host) -> bool:
@@ -35,7 +35,8 @@ def fingerprint(lock: Lock, request: Request, host: Host) -> str:
     asked = {key: value for key, value in request_table(request).items() if key != "excluded"}
     hosts = [{**table, "name": ""} for table in host_tables(host)]
     hashes = [[str(each), sorted(hashes)] for each, hashes in request.hashes]
-    inputs = [asked, hosts, hashes, request.variables, request.project and request.project.name]
+    variables = [(name, public_variable(name, value)) for name, value in request.variables]
+    inputs = [asked, hosts, hashes, variables, request.project and request.project.name]
     pins = [lock.pylock.to_dict()["packages"], lock.conda, lock.wrappers, lock.libtorch]
     text = json.dumps([inputs, pins], sort_keys=True, default=_plain)
     return hashlib.sha256(text.encode()).hexdigest()[:32]

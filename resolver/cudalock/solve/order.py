@@ -22,7 +22,8 @@ class StartOver(Exception):
 
 
 class Order:
-    def __init__(self) -> None:
+    def __init__(self, requested: Iterable[str] = ()) -> None:
+        self._requested = frozenset(requested)
         self._seen: dict[str, int] = {}
         self._tiers: dict[str, int] = {}
         self._rejections: Counter[str] = Counter()
@@ -30,7 +31,7 @@ class Order:
 
     @classmethod
     def for_catalog(cls, catalog: Catalog) -> Self:
-        order = cls()
+        order = cls(catalog.requested)
         for name in (*catalog.near, *catalog.earlier.upgraded):
             order.hasten(name)
         for name in catalog.tied_to_conda:
@@ -61,7 +62,7 @@ class Order:
         self._rejections[victim] += bool(others)
         is_first = self._tiers.get(victim, 0) < -1
         if self._rejections[victim] >= _PATIENCE * 4 ** self._moves[victim] and not is_first:
-            if self._moves[victim]:
+            if self._moves[victim] and victim not in self._requested:  # Those keep their order.
                 self._seen[victim] = -self._moves.total()
             self._moves[victim] += 1
             self._tiers[victim] = -1
