@@ -208,8 +208,24 @@ class Clues:
 
     @property
     def python_name(self) -> str:
+        if own := self._groups.get("numpy_name"):
+            return f"numpy.{own}"
         parts = ("module", "submodule", "name")
         return ".".join(self._groups[part] for part in parts if part in self._groups)
+
+    @property
+    def provider(self) -> str:
+        return self.python_name.partition(".")[0]
+
+    @property
+    def importer(self) -> str:
+        """The last package in the traceback, other than the one that lacks the name."""
+        packages = reversed(_PACKAGE.findall(self._before))
+        return next((name for name in packages if name != self.provider), "")
+
+    @property
+    def importer_or_code(self) -> str:
+        return self.importer or "the code"
 
     @property
     def torch_with_name(self) -> str:

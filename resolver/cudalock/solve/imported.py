@@ -94,7 +94,7 @@ class Imported:
         if _series(provider) == _series(use.tested):
             return ()
         own, tested, found = self._code(provider), self._code(use.tested), []
-        for spelled, path in use.names:
+        for spelled, path in use.names if own.paths else ():
             name = spelled.removesuffix(IF_NEWER)
             if name != spelled and provider.version < use.tested.version:
                 continue
@@ -132,8 +132,8 @@ class Imported:
             for use in reached:
                 assert use.provider
                 if self._is_suspect(use.provider, solution):
-                    paths = self._code(use.provider).paths
-                    modules = {m for name, _ in use.names for m in prefixes(name) if m in paths}
+                    code = self._code(use.provider)
+                    modules = {each for name, _ in use.names for each in code.loaded_for(name)}
                     if not modules <= entries.setdefault(use.provider, set()):
                         entries[use.provider] |= modules
                         due += [use.provider] * (use.provider not in due)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from functools import cache, cached_property
 from itertools import accumulate
@@ -13,6 +13,7 @@ from cudalock.binary.interface import Interface, read_interface
 from cudalock.binary.members import Archive
 from cudalock.binary.source import module_paths, parse
 from cudalock.sources.archives import ZIP_DAMAGE, DamagedArchive
+from cudalock.sources.metadata import BadMetadata
 from cudalock.sources.simple import DistFile
 from cudalock.sources.source import Source
 
@@ -83,6 +84,12 @@ class PythonCode:
                 break
         return None
 
+    def loaded_for(self, name: str) -> set[str]:
+        """The modules that importing a dotted name runs, one that is loaded lazily included."""
+        module, _, last = name.rpartition(".")
+        home = self.interface(module).names.get(last, "") if module in self.paths else ""
+        return {each for each in (*prefixes(name), *prefixes(home)) if each in self.paths}
+
     def opacity(self, name: str) -> frozenset[str]:
         """That of the module which has a dotted name."""
         module = name.rpartition(".")[0]
@@ -148,8 +155,9 @@ class PythonCode:
     @cached_property
     def _files(self) -> set[str]:
         def read() -> list[str]:
-            with self._source.open(self._file) as archive:
+            with suppress(BadMetadata), self._source.open(self._file) as archive:
                 return [n for n in archive.names() if n.endswith((".py", ".pyi", ".so", ".pyd"))]
+            return []  # It is an sdist that cannot be unpacked.
 
         files = self._source.remember(f"python-files-{_READERS}", self._file, read)
         return {
