@@ -101,7 +101,9 @@ def test_a_module_that_was_always_dynamic_can_lose_a_name(locked):
 def test_an_sdist_is_read(locked):
     def build(name, version, requires, files):
         files = {f"src/{path}": text for path, text in files.items()}
-        return sdist(name, version, files=files | {"PKG-INFO": metadata_text(name, version, requires)})
+        return sdist(
+            name, version, files=files | {"PKG-INFO": metadata_text(name, version, requires)}
+        )
 
     assert locked(build=build) == "1"
 
