@@ -1,5 +1,7 @@
 """Which ways of using and of providing a name hold a dependency back, on a loopback index."""
 
+import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -116,3 +118,67 @@ def test_the_same_lock_comes_of_a_relock_and_of_the_cache(index, cudalock, locke
         result = cudalock("resolve", *flags)
         assert "six 1: app 1 imports six, and does not declare it" in result.out
         assert Path("pylock.toml").read_text() == before
+
+
+@pytest.fixture
+def project(index, cudalock):
+    """Locks a project that has some files, and requires a `base` whose 3 has dropped `old`."""
+    for version in range(1, 8):
+        code = "old = 1" if version < 3 else ""
+        index.publish(wheel("base", str(version), files={"base/__init__.py": code}))
+    Path("requirements.txt").write_text("base\n")
+
+    def run(files, *flags):
+        for path, text in files.items():
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            Path(path).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return cudalock("resolve", "--json", *flags)
+
+    return run
+
+
+def notebook(*cells):
+    return json.dumps({"cells": [{"cell_type": "code", "source": [text]} for text in cells]})
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("train.py", "from base import old"),
+        ("train.py", b"\xef\xbb\xbfimport base\r\nX = base.old\r\n"),
+        ("src/app/é.py", "from . import sibling\nfrom .. import parent\nfrom base import old"),
+        ("try.ipynb", notebook("%matplotlib inline\nimport base", "%%bash\nls", "?x", "base.old")),
+    ],
+)
+def test_the_projects_own_code_counts(project, path, text):
+    result = project({path: text})
+    assert (result.pins, result.codes("warnings")) == ({"base": "2"}, [])
+    (held,) = result.json["held_back"]
+    assert held["message"] == f"base 2, not 7: {path} imports base.old, which base 3 removed"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"env/pyvenv.cfg": "", "env/lib/a.py": "from base import old"},
+        {"third_party/a.py": "from base import old", "b.py": "import a"},
+        {".gitignore": "scratch/\n", "scratch/a.py": "from base import old"},
+        {"models/base.py": "old = 1", "models/a.py": "from base import old"},
+        {"a.py": "from base import mistyped"},
+        {"tests/test_a.py": "import pytest", "docs/conf.py": "import sphinx"},
+        {"a.ipynb": "[", "b.ipynb": "{}", "c.ipynb": "[1]", "d.py": b"\xff\0"},
+    ],
+)
+def test_what_is_not_the_projects_own_use(project, files):
+    subprocess.run(["git", "init", "-q"], check=True)
+    result = project(files)
+    assert (result.pins, result.codes("warnings")) == ({"base": "7"}, [])
+
+
+def test_a_module_that_nothing_has_is_a_warning_and_is_never_added(project, index):
+    index.add("squatted")
+    result = project({"train.py": "import os, base, squatted"})
+    assert result.pins == {"base": "7"}
+    (warning,) = result.json["warnings"]
+    assert warning["message"] == "train.py imports squatted, which no locked package has"
+    assert not project({}, "--allow=api-mismatch").codes("warnings")

@@ -32,8 +32,11 @@ def read_source(wheel: Archive, path: str) -> bytes | None:
 
 def parse(wheel: Archive, path: str) -> ast.Module | None:
     """None for a file that is too large, or that this interpreter cannot parse."""
-    if (source := read_source(wheel, path)) is None:
-        return None
+    source = read_source(wheel, path)
+    return None if source is None else parsed(source)
+
+
+def parsed(source: bytes) -> ast.Module | None:
     try:
         with _PARSING, warnings.catch_warnings(action="ignore"):
             return ast.parse(source)

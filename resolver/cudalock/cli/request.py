@@ -98,6 +98,7 @@ def request_and_host(job: Namespace, output: Output) -> tuple[Request, Host]:
         variables=tuple(collected.variables.items()),
         hashes=tuple((parse_requirement(text), each) for text, each in collected.hashes.items()),
         project=collected.project,
+        folder=Path() if job.is_project else None,
         flags=job.flags,
     )
     output.host = host

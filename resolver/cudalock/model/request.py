@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
 from typing import Any, Self
 
 from packaging.requirements import Requirement
@@ -122,6 +123,8 @@ class Request:
     editable: frozenset[str] = frozenset()
     """The URLs of folders."""
     project: Project | None = None
+    folder: Path | None = None
+    """That of the project, whose own code has needs too."""
     indexes: tuple[str, ...] = ()
     """Those that flags or the project name, without secrets, each after its pinned packages."""
     other_indexes: frozenset[str] = frozenset()

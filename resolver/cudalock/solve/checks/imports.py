@@ -5,21 +5,26 @@ This is read, not run, so it steers a free choice and never refuses.
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cudalock.model.causes import Cause, Code, Finding
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.imported import Imported, Use, between
+from cudalock.solve.imports.packages import Packages
+from cudalock.solve.imports.project import OwnCode, Script
+from cudalock.solve.imports.reader import Reader, Use, between
 from cudalock.solve.need import Aim, Key, Need, Why, Wish, wished
 from cudalock.solve.releases import Release
 from cudalock.solve.solution import Solution
 from cudalock.solve.universe import Universe
+from cudalock.sources.http import CONNECTIONS
 
+_MAX_UNPROVIDED = 10
 _MAX_BEFORE = timedelta(days=730)
 _TOO_OLD = Finding(Cause(Code.API_MISMATCH, "is too old to be worth it"), firm=True)
 
@@ -54,12 +59,13 @@ class OfItsTime:
 class Imports:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._imported = Imported(catalog)
+        self._reader = reader = Reader(catalog)
+        self._packages, self._own = Packages(catalog, reader), OwnCode(catalog, reader)
 
     def unmet(self, universe: Universe, solution: Solution) -> list[Need]:
         """For one use at a time. The provider moves if it can, and otherwise the importer."""
-        with closing(self._imported):
-            for use in self._imported.faults(solution):
+        with closing(self._reader):
+            for use in self._faults(solution):
                 about = (str(use.importer.version), str(use.provider or use.tested.name))
                 for side, mend in ("provider", self._move_provider), ("own", self._move_importer):
                     wish = Wish(Aim.IMPORT, use.importer.name, (*about, side))
@@ -68,11 +74,27 @@ class Imports:
         return []
 
     def warnings(self, solution: Solution) -> list[Cause]:
-        with closing(self._imported):
-            return [self._importable(use).cause for use in self._imported.faults(solution)]
+        with closing(self._reader):
+            found = [self._importable(use).cause for use in self._faults(solution)]
+            lacking = sorted(self._own.unprovided(solution).items())
+        for module, path in lacking[:_MAX_UNPROVIDED]:
+            problem = f"{path} imports {module}, which no locked package has"
+            found.append(Cause(Code.API_MISMATCH, problem, needed=module))
+        return found
+
+    def _faults(self, solution: Solution) -> list[Use]:
+        """The uses that a solution does not meet, nearest to the request first."""
+        with ThreadPoolExecutor(CONNECTIONS) as pool:
+            uses = [*self._packages.uses(solution, pool), *self._own.uses(solution, pool)]
+            unmet = pool.map(
+                lambda use: not use.provider or self._reader.misses(use, use.provider), uses
+            )
+            return [use for use, is_unmet in zip(uses, unmet, strict=True) if is_unmet]
 
     def _move_provider(self, use: Use, wish: Wish, _: Solution) -> list[Need]:
         name, rule = use.tested.name, self._importable(use)
+        if isinstance(use.importer, Script):
+            return [wished(wish, name, why=Why.FOUND, rule=rule)]
         need = Need(
             Key(name), use.importer, Why.FOUND, rule=rule, brings_in=not use.provider, wish=wish
         )
@@ -80,17 +102,17 @@ class Imports:
 
     def _move_importer(self, use: Use, wish: Wish, solution: Solution) -> list[Need]:
         """Back to the newest release that a provider which is too old will do for."""
-        importer, provider, imported = use.importer, use.provider, self._imported
+        importer, provider, reader = use.importer, use.provider, self._reader
         if not provider or provider.version > use.tested.version:
             return []
         asked = [need for need in solution.needs[Key(importer.name)] if not need.by]
-        oldest = imported.of_then(importer.name, provider.published)
+        oldest = reader.of_then(importer.name, provider.published)
         if not oldest or oldest.version >= importer.version:
             return []
         older = between(self._catalog.releases(importer.name), importer, oldest)
         older = [each for each in older if all(need.names(each) for need in asked)]
         place = bisect_left(
-            older, True, key=lambda each: not imported.misses(imported.use_by(each, use), provider)
+            older, True, key=lambda each: not reader.misses(reader.use_by(each, use), provider)
         )
         if place == len(older):
             return []
@@ -110,8 +132,8 @@ class Imports:
             cause = importer.cause(Code.API_MISMATCH, problem, needed=tested.name, source=source)
             return Importable(SpecifierSet(), cause)
         steps = between(self._catalog.releases(tested.name), tested, provider)
-        place = bisect_left(steps, True, key=lambda each: bool(self._imported.misses(use, each)))
-        first, miss = steps[place], self._imported.misses(use, steps[place])[0]
+        place = bisect_left(steps, True, key=lambda each: bool(self._reader.misses(use, each)))
+        first, miss = steps[place], self._reader.misses(use, steps[place])[0]
         if provider.version > tested.version:
             works = SpecifierSet(f"<{first.version.public}")
             change = f"which {first} {'refuses' if miss.source else 'removed'}"
@@ -123,14 +145,15 @@ class Imports:
             f"{'calls' if miss.source else 'imports'} {miss.name}, {change}",
             found=str(provider),
             needed=f"{provider.name}{works}",
-            source=miss.source or f"read: {miss.path} in {importer.file.name}",
+            source=miss.source
+            or " in ".join(filter(None, (f"read: {miss.path}", importer.file.name))),
         )
         return Importable(works, cause)
 
 
 def _guards(use: Use, wish: Wish, solution: Solution) -> Iterator[Need]:
     dates = (each.published for each in (use.importer, use.tested, use.provider) if each)
-    earliest = min(filter(None, dates)) - _MAX_BEFORE
+    earliest = min(filter(None, dates), default=datetime.max.replace(tzinfo=UTC)) - _MAX_BEFORE
     for name, release in sorted(solution.releases.items()):
         if release.published:
             yield wished(

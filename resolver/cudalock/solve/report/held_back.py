@@ -11,7 +11,7 @@ from cudalock.model.ecosystems import LIBTORCH, is_foreign
 from cudalock.solve.attempt import Attempt
 from cudalock.solve.checks.imports import import_needs
 from cudalock.solve.checks.newest import newer_than
-from cudalock.solve.need import Candidate, Key, Need
+from cudalock.solve.need import Candidate, Key, Need, Why
 from cudalock.solve.releases import Release
 from cudalock.solve.report.refusal import causes_of, demand, disagreeing
 from cudalock.solve.solution import DeadEnd, Link, Solution
@@ -65,7 +65,11 @@ class _Reasons:
         self._catalog, self._universe = attempt.catalog, attempt.universe
         needs = solution.needs[Key(chosen.name)]
         self._incoming = [need for need in needs if need.by and need.by is not chosen]
-        self._incoming += (need for need in needs if not (need.by or need.brings_in or need.wish))
+        self._incoming += (
+            need
+            for need in needs
+            if not (need.by or need.brings_in) and need.why is not Why.PREFERRED
+        )
         given_up = self._universe.needs.given_up.get(newer_than(chosen))
         self._dead_ends = given_up.proof.dead_ends if given_up else {}
 

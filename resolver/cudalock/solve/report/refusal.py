@@ -27,6 +27,7 @@ _OTHER_KINDS = (
 _ASKERS = {
     Why.ASKED: "you asked for",
     Why.CONSTRAINED: "you constrained it to",
+    Why.FOUND: "your code needs",
     Why.PREFERRED: "the rest keeps",
 }
 

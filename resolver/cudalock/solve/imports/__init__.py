@@ -1,0 +1,1 @@
+"""What Python code imports of other packages."""
