@@ -1,7 +1,7 @@
 """Whether a release has the names that some code uses of it.
 
-A name is missed only if the release that the code was tested with had it. That keeps whatever cannot
-be followed from counting as a fault.
+A name is missed only if the release that the code was tested with had it. That keeps whatever
+cannot be followed from counting as a fault.
 """
 
 from collections.abc import Callable, Iterable, Sequence
