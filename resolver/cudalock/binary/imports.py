@@ -6,10 +6,11 @@ recovers. So the scan misses some needs. Those that wait only for torch are kept
 
 import ast
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import PurePosixPath
+from types import MappingProxyType
 
 from packaging.utils import canonicalize_name
 
@@ -17,7 +18,7 @@ from cudalock.binary.members import Archive
 from cudalock.binary.source import dotted, imported_module, is_type_checking, module_paths, parse
 
 IF_NEWER = "?"
-"""Ends a name that is used only if some version is high enough."""
+"""Ends a name that is used only if some version is high enough, or its package is there."""
 _INSERTED = re.compile(r"sys\.path\..*?(\w+)\.__path__\[0\], *['\"](\w+)")
 _STRAY_FOLDERS = {"benchmarks", "docs", "examples", "scripts", "test", "tests"}
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -238,6 +239,7 @@ class _AnyModule(_Module):
     """For a need that only steers, which can take a loop to run at least once."""
 
     _PATCHED = ""
+    _optional: Mapping[str, str] = MappingProxyType({})
 
     def _run(self, statements: Sequence[ast.stmt]) -> None:
         self._may_patch = True
@@ -249,12 +251,20 @@ class _AnyModule(_Module):
             elif isinstance(node, ast.If) and _is_false_at_import(node.test):
                 self._run(node.orelse)
             elif isinstance(node, ast.If) and (branch := _for_newer(node)):
-                uses, self._uses = self._uses, self._conditional
-                self._run(branch)
-                self._uses = uses
-                self._forget(node)
+                self._run_perhaps(branch, node)
+            elif isinstance(node, ast.If) and (name := _is_there(node.test)) in self._optional:
+                self._aliases[name] = self._optional[name]
+                self._run_perhaps(node.body, node)
+                self._aliases.pop(name, None)
             else:
+                self._optional = {**self._optional, **dict(_optional_modules(node))}
                 super()._run([node])
+
+    def _run_perhaps(self, branch: Sequence[ast.stmt], node: ast.If) -> None:
+        uses, self._uses = self._uses, self._conditional
+        self._run(branch)
+        self._uses = uses
+        self._forget(node)
 
     def _evaluate(self, *expressions: ast.AST | None) -> None:
         start = len(self._uses.read)
@@ -268,6 +278,24 @@ class _AnyModule(_Module):
 def _is_false_at_import(test: ast.expr) -> bool:
     """NumPy and its followers have a flag such as `__NUMPY_SETUP__`, set only while building."""
     return is_type_checking(test) or (dotted(test) or "").endswith("_SETUP__")
+
+
+def _optional_modules(node: ast.stmt) -> Iterator[tuple[str, str]]:
+    """The names that a statement binds to a module if that is installed, each with the module."""
+    match node:
+        case ast.Assign([ast.Name(name)], ast.Call(call, [ast.Constant(str(module)), *_])):
+            if (dotted(call) or "").endswith(("_module", "_import")):
+                yield name, module
+        case ast.Try([ast.Import(aliases)]):
+            yield from ((each.asname or each.name, each.name) for each in aliases)
+
+
+def _is_there(test: ast.expr) -> str:
+    """The name that a test asks for, as in `if np:` or `if np is not None:`."""
+    match test:
+        case ast.Name(name) | ast.Compare(ast.Name(name), [ast.IsNot()], [ast.Constant(None)]):
+            return name
+    return ""
 
 
 def _for_newer(node: ast.If) -> list[ast.stmt]:

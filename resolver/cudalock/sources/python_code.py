@@ -18,7 +18,7 @@ from cudalock.sources.simple import DistFile
 from cudalock.sources.source import Source
 
 # Raise it when a reader changes what it returns, so that cached readings are made again.
-_READERS = 3
+_READERS = 4
 MAX_MODULES = 2000
 """That are followed in one release."""
 MAX_STARS = 60
