@@ -40,6 +40,7 @@ class PythonCode:
         self._lock = threading.Lock()
         self._stack = ExitStack()
         self._archive: Archive | None = None
+        self.files = cache(self._list_files)  # A cached property would make all wheels queue.
         self.interface = cache(self._interface)
         self.uses = cache(self._uses)
 
@@ -51,8 +52,8 @@ class PythonCode:
     @cached_property
     def paths(self) -> dict[str, str]:
         """The file of each module. A stub stands for what is compiled for another system."""
-        stubs = module_paths(path[:-1] for path in self._files if path.endswith(".pyi"))
-        return dict.fromkeys(stubs, "") | module_paths(self._files)
+        stubs = module_paths(path[:-1] for path in self.files() if path.endswith(".pyi"))
+        return dict.fromkeys(stubs, "") | module_paths(self.files())
 
     @cached_property
     def modules(self) -> set[str]:
@@ -62,7 +63,7 @@ class PythonCode:
     @property
     def entry_points(self) -> list[str]:
         """Where a package has an `api`, that is what its users import."""
-        tops = public_modules(self._package, self._files)
+        tops = public_modules(self._package, self.files())
         if not self._file.is_wheel:  # `setup.py` and its like are not installed.
             tops = [t for t in tops if not tops[1:] or self.paths[t].endswith("__init__.py")]
         return [*tops, *(f"{top}.api" for top in tops if f"{top}.api" in self.paths)]
@@ -143,7 +144,7 @@ class PythonCode:
         if (path := self.paths.get(module)) is None:
             return Interface()
         stem = module.replace(".", "/")
-        stub = next(iter(self._files & {f"{stem}.pyi", f"{stem}/__init__.pyi"}), None)
+        stub = next(iter(self.files() & {f"{stem}.pyi", f"{stem}/__init__.pyi"}), None)
 
         def read(archive: Archive) -> dict[str, Any]:
             tree = parse(archive, path) if path.endswith(".py") else None
@@ -152,8 +153,7 @@ class PythonCode:
 
         return Interface(**self._read("interface", module, read))
 
-    @cached_property
-    def _files(self) -> set[str]:
+    def _list_files(self) -> set[str]:
         def read() -> list[str]:
             with suppress(BadMetadata), self._source.open(self._file) as archive:
                 return [n for n in archive.names() if n.endswith((".py", ".pyi", ".so", ".pyd"))]

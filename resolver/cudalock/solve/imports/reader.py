@@ -77,9 +77,9 @@ class Reader:
         releases = [r for _, r in sorted(solution.releases.items()) if self.is_readable(r)]
         releases = [each for each in releases if each.name not in nvidia.provider_names()]
         owners: dict[str, list[Release]] = {}
-        listed = pool.map(lambda each: self.code(each).paths, releases)
-        for release, paths in zip(releases, listed, strict=True):
-            for top in {module.partition(".")[0] for module in paths}:
+        list(pool.map(lambda code: code.files(), map(self.code, releases)))
+        for release in releases:
+            for top in {module.partition(".")[0] for module in self.code(release).paths}:
                 owners.setdefault(top, []).append(release)
         return owners
 
