@@ -8,14 +8,20 @@ import ast
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 from pathlib import PurePosixPath
 from types import MappingProxyType
 
 from packaging.utils import canonicalize_name
 
 from cudalock.binary.members import Archive
-from cudalock.binary.source import dotted, imported_module, is_type_checking, module_paths, parse
+from cudalock.binary.source import (
+    dotted,
+    imported_module,
+    is_type_checking,
+    module_paths,
+    parse,
+    prefixes,
+)
 
 IF_NEWER = "?"
 """Ends a name that is used only if some version is high enough, or its package is there."""
@@ -84,7 +90,7 @@ def scan_imports(wheel: Archive, roots: Sequence[str], lazy: Sequence[str] = ())
     def follow(uses: _Uses) -> Iterator[str]:
         """Extend the uses by those of the modules that they import. Yields extension modules."""
         for name, _ in uses.imported:
-            for module in accumulate(name.split("."), "{}.{}".format):
+            for module in prefixes(name):
                 if module in seen or module not in paths:
                     continue
                 seen.add(module)
@@ -154,9 +160,7 @@ class _Module:
                         self.guarded += self._targets(inner)
                 self._forget(node)
             elif isinstance(node, ast.If) and _asks_for_torch(node.test):
-                uses, self._uses = self._uses, self._conditional
-                self._run(node.body)
-                self._uses = uses
+                self._run_perhaps(node.body)
             elif isinstance(node, ast.ClassDef):
                 self._evaluate(*node.decorator_list, *node.bases)
                 outer = dict(self._aliases)
@@ -169,6 +173,11 @@ class _Module:
                 self._forget(node)
             else:
                 self._forget(node)
+
+    def _run_perhaps(self, branch: Sequence[ast.stmt]) -> None:
+        uses, self._uses = self._uses, self._conditional
+        self._run(branch)
+        self._uses = uses
 
     def _targets(self, node: ast.Import | ast.ImportFrom) -> list[str]:
         if isinstance(node, ast.Import):
@@ -251,20 +260,16 @@ class _AnyModule(_Module):
             elif isinstance(node, ast.If) and _is_false_at_import(node.test):
                 self._run(node.orelse)
             elif isinstance(node, ast.If) and (branch := _for_newer(node)):
-                self._run_perhaps(branch, node)
+                self._run_perhaps(branch)
+                self._forget(node)
             elif isinstance(node, ast.If) and (name := _is_there(node.test)) in self._optional:
                 self._aliases[name] = self._optional[name]
-                self._run_perhaps(node.body, node)
+                self._run_perhaps(node.body)
+                self._forget(node)
                 self._aliases.pop(name, None)
             else:
                 self._optional = {**self._optional, **dict(_optional_modules(node))}
                 super()._run([node])
-
-    def _run_perhaps(self, branch: Sequence[ast.stmt], node: ast.If) -> None:
-        uses, self._uses = self._uses, self._conditional
-        self._run(branch)
-        self._uses = uses
-        self._forget(node)
 
     def _evaluate(self, *expressions: ast.AST | None) -> None:
         start = len(self._uses.read)

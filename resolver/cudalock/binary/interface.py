@@ -4,9 +4,8 @@ import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from cudalock.binary.source import dotted, imported_module, is_type_checking
+from cudalock.binary.source import Scope, dotted, imported_module, top_level
 
-_Scope = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _Table = ast.Dict | ast.DictComp | ast.List | ast.Set | ast.Tuple
 _NAMESPACES = {"globals", "locals", "vars", "exec"}
 
@@ -30,11 +29,11 @@ def read_interface(
     """`tree` is None for a module that is compiled or cannot be parsed."""
     found = Interface()
     if stub:
-        _bind(_top_level(stub.body), found, path.partition(".")[0] + ".py", module)
+        _bind(top_level(stub.body), found, path.partition(".")[0] + ".py", module)
     if not tree:
         found.opaque = [] if stub else ["unread"]
         return found
-    everything = list(_top_level(tree.body))
+    everything = list(top_level(tree.body))
     _bind(everything, found, path, module)
     tables = _tables(everything)
     found.exported = _exported(everything, tables)
@@ -42,28 +41,18 @@ def read_interface(
     opaque = {*_namespace_writes(everything), *("hook" for h in hooks if _forwards(h, tables))}
     if hooks or opaque:  # It may serve any name that it spells, unless it does so to reject it.
         found.names = dict.fromkeys(_strings(tree), "") | found.names
-        _bind(_top_level(tree.body, at_run_time=True), real := Interface(), path, module)
+        _bind(top_level(tree.body, at_run_time=True), real := Interface(), path, module)
         for name in set(_rejected(hooks, tables)) - real.names.keys():
             found.names.pop(name, None)
     found.opaque = [] if stub else sorted(opaque)
     return found
 
 
-def _top_level(body: Iterable[ast.AST], *, at_run_time: bool = False) -> Iterator[ast.AST]:
-    pending = list(body)
-    for node in pending:
-        yield node
-        if at_run_time and isinstance(node, ast.If) and is_type_checking(node.test):
-            pending += node.orelse
-        elif not isinstance(node, _Scope):
-            pending += ast.iter_child_nodes(node)
-
-
 def _bind(nodes: Iterable[ast.AST], found: Interface, path: str, module: str) -> None:
     for node in nodes:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             found.names.setdefault(node.id, "")
-        elif isinstance(node, _Scope):
+        elif isinstance(node, Scope):
             found.names[node.name] = ""
             shared = (each.names for each in node.body if isinstance(each, ast.Global))
             found.names |= {name: "" for names in shared for name in names}
@@ -81,7 +70,7 @@ def _bind(nodes: Iterable[ast.AST], found: Interface, path: str, module: str) ->
 
 
 def _defined_by(node: ast.AST) -> list[str]:
-    if isinstance(node, _Scope):
+    if isinstance(node, Scope):
         return [node.name]
     if isinstance(node, ast.ImportFrom):
         return [alias.asname or alias.name for alias in node.names]
@@ -120,7 +109,7 @@ def _namespace_writes(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield "namespace"
         elif isinstance(node, ast.Attribute) and dotted(node) in ("sys.modules", "_sys.modules"):
             yield "module"
-        elif isinstance(node, _Scope) and any(map(_writes_globals, ast.walk(node))):
+        elif isinstance(node, Scope) and any(map(_writes_globals, ast.walk(node))):
             yield "namespace"
 
 
@@ -150,7 +139,7 @@ def _rejected(hooks: Iterable[ast.AST], tables: dict[str, ast.expr]) -> Iterator
     for node in (node for hook in hooks for node in ast.walk(hook)):
         if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise):
             test = node.test
-            serves = any(isinstance(each, ast.Return) for each in _top_level(node.body))
+            serves = any(isinstance(each, ast.Return) for each in top_level(node.body))
             if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.In | ast.Eq):
                 yield from () if serves else _keys(test.comparators[0], tables)
         elif isinstance(node, ast.Name) and isinstance(table := tables.get(node.id), ast.Dict):

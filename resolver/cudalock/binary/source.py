@@ -4,11 +4,13 @@ import ast
 import re
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
 from cudalock.binary.members import Archive
 
 MAX_SOURCE_BYTES = 2 << 20
+Scope = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 _MODULE = re.compile(r"(?:[^/]+\.data/(?:pure|plat)lib/)?((?:\w+/)*\w+)(?:\.py|(?:\.[\w-]+)?\.so)")
 _PARSING = threading.Lock()  # Warning filters are global.
@@ -51,6 +53,22 @@ def imported_module(node: ast.ImportFrom, path: str, module: str) -> str:
     parts = module.split(".")
     base = parts[: len(parts) - node.level + path.endswith(("/__init__.py", "/__init__.pyi"))]
     return ".".join([*base, *filter(None, [node.module])])
+
+
+def top_level(body: Iterable[ast.AST], *, at_run_time: bool = False) -> Iterator[ast.AST]:
+    """Every node outside functions and classes, and those themselves."""
+    pending = list(body)
+    for node in pending:
+        yield node
+        if at_run_time and isinstance(node, ast.If) and is_type_checking(node.test):
+            pending += node.orelse
+        elif not isinstance(node, Scope):
+            pending += ast.iter_child_nodes(node)
+
+
+def prefixes(name: str) -> Iterable[str]:
+    """`a`, `a.b` and `a.b.c` for the last."""
+    return accumulate(name.split("."), "{}.{}".format)
 
 
 def is_type_checking(test: ast.expr) -> bool:

@@ -7,10 +7,18 @@ unless the module is marked as open. The entries are those of `model.names`.
 import ast
 import re
 from collections.abc import Iterator
-from itertools import accumulate
 
 from cudalock.binary.members import Archive
-from cudalock.binary.source import dotted, imported_module, module_paths, parse, read_source
+from cudalock.binary.source import (
+    Scope,
+    dotted,
+    imported_module,
+    module_paths,
+    parse,
+    prefixes,
+    read_source,
+    top_level,
+)
 from cudalock.model import names
 
 # torch's own tests, which are a fifth of its source and no part of its interface.
@@ -19,7 +27,6 @@ _SKIPPED = "torch.testing._internal"
 _EXTENDED_NATIVELY = ("torch", "torch.cuda", "torch.sparse", "torch.cuda.sparse", "torch.xpu")
 _INVENTS_NAMES = {"globals", "locals", "vars", "exec", "setattr", "install_config_module"}
 _MENTION = re.compile(rb"torch\.([a-zA-Z]\w*)")
-_Scope = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 def read_names(wheel: Archive) -> set[str]:
@@ -34,11 +41,13 @@ def read_names(wheel: Archive) -> set[str]:
     bound: dict[str, set[str]] = {module: {names.ANY} for module in _EXTENDED_NATIVELY}
     stars: dict[str, list[str]] = {}
     for module, path in paths.items():
-        entries.update(map(names.module, accumulate(module.split("."), "{}.{}".format)))
+        entries.update(map(names.module, prefixes(module)))
         own = bound.setdefault(module, set())
         tree = parse(wheel, path) if path.endswith(".py") and module != _SKIPPED else None
         # What `torch` itself puts into `sys.modules` is all below `torch._C`.
-        if tree is None or (module != "torch" and any(map(_replaces_modules, _module_level(tree)))):
+        if tree is None or (
+            module != "torch" and any(map(_replaces_modules, top_level(tree.body)))
+        ):
             entries.add(names.any_module_in(module))
             own.add(names.ANY)
         stem = module.replace(".", "/")
@@ -49,7 +58,7 @@ def read_names(wheel: Archive) -> set[str]:
                 entries.update(_assigned_elsewhere(parsed))
                 stars.setdefault(module, []).extend(
                     imported_module(node, file, module)
-                    for node in _module_level(parsed)
+                    for node in top_level(parsed.body)
                     if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"
                 )
     # The stubs lag behind what `torch` gets natively, such as new dtypes. Its own code does not.
@@ -72,14 +81,6 @@ def read_names(wheel: Archive) -> set[str]:
     return entries
 
 
-def _module_level(tree: ast.Module) -> Iterator[ast.AST]:
-    pending: list[ast.AST] = list(tree.body)
-    for node in pending:
-        yield node
-        if not isinstance(node, _Scope):
-            pending += ast.iter_child_nodes(node)
-
-
 def _statements(tree: ast.Module) -> Iterator[ast.stmt]:
     """All of them, in functions too. It is several times quicker than visiting every node."""
     pending: list[ast.AST] = list(tree.body)
@@ -91,12 +92,12 @@ def _statements(tree: ast.Module) -> Iterator[ast.stmt]:
 
 
 def _bindings(tree: ast.Module) -> Iterator[str]:
-    for node in _module_level(tree):
+    for node in top_level(tree.body):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id
         elif isinstance(node, ast.alias) and node.name != "*":
             yield node.asname or node.name.partition(".")[0]
-        elif isinstance(node, _Scope):
+        elif isinstance(node, Scope):
             yield names.ANY if node.name == "__getattr__" else node.name
         elif isinstance(node, ast.Call) and dotted(node.func) in _INVENTS_NAMES:
             yield names.ANY

@@ -1,17 +1,16 @@
 """The Python code of one release, read a module at a time: what it uses, and what it provides."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from functools import cache, cached_property
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from cudalock.binary.imports import public_modules, uses_of
 from cudalock.binary.interface import Interface, read_interface
 from cudalock.binary.members import Archive
-from cudalock.binary.source import module_paths, parse
+from cudalock.binary.source import module_paths, parse, prefixes
 from cudalock.sources.archives import ZIP_DAMAGE, DamagedArchive
 from cudalock.sources.metadata import BadMetadata
 from cudalock.sources.simple import DistFile
@@ -175,7 +174,3 @@ class PythonCode:
                     raise DamagedArchive(f"it is not a readable wheel: {error}") from error
 
         return self._source.remember(f"python-{kind}-{_READERS}", self._file, compute, part=module)
-
-
-def prefixes(name: str) -> Iterable[str]:
-    return accumulate(name.split("."), "{}.{}".format)

@@ -11,6 +11,7 @@ from datetime import datetime
 from functools import cache
 
 from cudalock.binary.imports import IF_NEWER
+from cudalock.binary.source import prefixes
 from cudalock.facts import nvidia
 from cudalock.facts.modules import known_breaks
 from cudalock.facts.torch import family
@@ -20,7 +21,7 @@ from cudalock.solve.need import Need
 from cudalock.solve.recorded import Recorded
 from cudalock.solve.releases import Release
 from cudalock.solve.solution import Solution
-from cudalock.sources.python_code import PythonCode, prefixes
+from cudalock.sources.python_code import PythonCode
 from cudalock.sources.simple import DistFile
 
 _MAX_SDIST_BYTES = 20 << 20
