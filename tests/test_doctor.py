@@ -126,6 +126,37 @@ def test_a_library_shadowed_through_a_variable(environment, cudalock, monkeypatc
     ]
 
 
+def test_asking_whether_a_library_is_loaded_shadows_nothing(environment, cudalock, monkeypatch):
+    """CuPy asks so, through cuda-pathfinder, before it loads a wheel's cuBLAS by its path."""
+    code = """
+import contextlib, ctypes, os, torch
+with contextlib.suppress(OSError):
+    ctypes.CDLL("libcublas.so.12", os.RTLD_NOLOAD)
+ctypes.CDLL(__path__[0] + "/../nvidia/cublas/lib/libcublas.so.12")
+"""
+    files = libraries("nvidia/cublas/lib/libcublas.so.12: +cublasCreate_v2")
+    cublas = wheel("nvidia-cublas-cu12", "12.4.5.8", tag=LINUX, files=files)
+    kit = wheel("kit", "1.0", ["torch", "nvidia-cublas-cu12"], files={"kit/__init__.py": code})
+    environment(torch(), cublas, kit)
+    Path("toolkit").mkdir()
+    Path("toolkit/libcublas.so.12").write_bytes(described("libcublas.so.12", "+cublasCreate_v2"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", "toolkit")
+    result = cudalock("doctor", *TARGET, "--json")
+    assert (result.code, result.codes()) == (0, [])
+
+
+def test_what_an_extra_brings_in_does_not_count_as_requested(environment, cudalock):
+    offers = ["part; extra == 'cu-blas'", "other; extra == 'fft'"]
+    parts = [wheel(name, "1.0", files={f"{name}/__init__.py": ""}) for name in ("part", "other")]
+    environment(wheel("kit", "1.0", ["bundle[cu_blas]"]), wheel("bundle", "1.0", offers), *parts)
+    stages = {
+        stage["name"]: stage
+        for stage in cudalock("validate", "--prefix", ".venv", "--json").json["stages"]
+    }
+    imported = {check["name"] for check in stages["import"]["checks"]}
+    assert imported & {"kit", "bundle", "part", "other"} == {"kit", "other"}
+
+
 def test_a_library_shadowed_by_the_systems_copy(environment, cudalock):
     # glibc comes with libnss_files, and no run path leads to the wheel's.
     needs = f"{OWN} libtorch_python.so libnss_files.so.2"

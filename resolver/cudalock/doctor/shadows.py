@@ -5,7 +5,7 @@ A library that fails to load is unmapped again, so the process's map cannot show
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from cudalock.doctor.patient import Patient
@@ -13,32 +13,34 @@ from cudalock.host.system import library_path
 from cudalock.model import sonames
 from cudalock.model.causes import Cause, Code, Fix
 
-_SEARCH = re.compile(r"find library=(\S+)|trying file=(.+)")
+_STEP = re.compile(r"trying file=(.+)|file=([^\s/]+) \[\d+\];  generating link map")
 # Any recent copy of these serves, and every toolchain has its own.
 _INTERCHANGEABLE = re.compile(r"lib(g|i)?omp|libgfortran|libquadmath|libnuma")
 
 
 def tracing(folder: Path) -> dict[str, str]:
     """The variables that make glibc's loader write its searches there; see ld.so(8)."""
-    return {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(folder / "trace")}
+    return {"LD_DEBUG": "libs,files", "LD_DEBUG_OUTPUT": str(folder / "trace")}
 
 
-def loaded(folder: Path) -> dict[str, str]:
-    """For each soname that was searched for and found, the file."""
-    found: dict[str, str] = {}
-    for trace in sorted(folder.glob("trace.*")):
-        last: dict[str, str] = {}
-        soname = ""
-        for searched, tried in _SEARCH.findall(os.fsdecode(trace.read_bytes())):
-            soname = searched or soname
-            if tried and os.path.isfile(tried):
-                last[soname] = tried
-        found |= last
+def loaded(folder: Path) -> set[tuple[str, str]]:
+    """Returns each soname that a process searched for and mapped, with the file that it took.
+
+    A search alone loads nothing. NVIDIA's cuda-pathfinder, which CuPy uses, asks whether a library
+    is loaded already with RTLD_NOLOAD, and that search ends at the system's copy.
+    """
+    found = set()
+    for trace in folder.glob("trace.*"):
+        last = ""
+        for tried, mapped in _STEP.findall(os.fsdecode(trace.read_bytes())):
+            last = tried or last
+            if mapped:
+                found.add((mapped, last))
     return found
 
 
 def shadows(
-    patient: Patient, stack: Collection[str], files: Mapping[str, str]
+    patient: Patient, stack: Collection[str], files: Collection[tuple[str, str]]
 ) -> Iterator[tuple[Cause, Fix]]:
     """One for each folder whose libraries loaded in place of those of `stack`'s packages."""
     copies = [
@@ -47,13 +49,14 @@ def shadows(
     owners = {s: (name, path) for name, path in copies for s in sonames.sonames_of(path.as_posix())}
     ours = {os.path.realpath(path) for _, path in copies}
     root = patient.prefix.resolve()
-    folders: dict[str, list[str]] = {}
-    for soname, file in sorted(files.items()):
+    folders: dict[str, dict[str, str]] = {}
+    for soname, file in sorted(files):
         is_bound = not (sonames.is_everywhere(soname) or sonames.is_drivers(soname))
         is_ours = os.path.realpath(file) in ours or Path(file).resolve().is_relative_to(root)
         if soname in owners and is_bound and not is_ours and not _INTERCHANGEABLE.match(soname):
-            folders.setdefault(os.path.normpath(os.path.dirname(file)), []).append(soname)
-    for folder, (first, *rest) in folders.items():
+            folders.setdefault(os.path.normpath(os.path.dirname(file)), {})[soname] = file
+    for folder, foreign in folders.items():
+        first, *rest = foreign
         package, path = owners[first]
         by_variable = folder in map(os.path.abspath, library_path())
         way = "LD_LIBRARY_PATH" if by_variable else "the system's search path"
@@ -64,7 +67,7 @@ def shadows(
             if package
             else f"{way} puts another {first}{more} ahead of the environment's",
             package,
-            found=files[first],
+            found=foreign[first],
             needed=str(path),
             source="observed: the loader's trace",
         )

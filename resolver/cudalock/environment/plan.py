@@ -13,7 +13,7 @@ from packaging.version import InvalidVersion, Version
 from cudalock.binary.source import module_paths
 from cudalock.environment.linking import Chain, Installed
 from cudalock.environment.local_code import LocalCode, installed_from_folders
-from cudalock.environment.prefix import INSTALLERS, Receipt, required_names
+from cudalock.environment.prefix import INSTALLERS, Receipt, required_names, requirements
 from cudalock.facts.frameworks import gpu_bases
 from cudalock.facts.packages import GPU_NAME, library_roles
 from cudalock.facts.probes import KernelProbe, kernel_probes
@@ -165,5 +165,18 @@ def _editable(environment: Installed, name: str) -> list[str]:
 
 
 def top_level(installed: Mapping[str, Distribution]) -> list[str]:
-    needed = {name for distribution in installed.values() for name in required_names(distribution)}
+    """Returns the packages that no other requires, by itself or through an extra that it names.
+
+    torch 2.11 gets most of NVIDIA's wheels through the extras of cuda-toolkit.
+    """
+    extras: dict[str, set[str]] = {}
+    for each in installed.values():
+        for name, named in requirements(each):
+            extras.setdefault(name, set()).update(named)
+    needed = {
+        other
+        for name, each in installed.items()
+        for other, _ in requirements(each, extras.get(name, ()))
+        if other != name
+    }
     return sorted(set(installed) - needed - INSTALLERS)

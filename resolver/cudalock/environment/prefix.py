@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from importlib import metadata
@@ -29,6 +29,8 @@ RECEIPT = "cudalock.json"
 MANIFEST = "cudalock-files.json"
 SAVED = "cudalock-saved"
 """The folder for installed files that the user has, or may have, edited."""
+_NAMED = re.compile(r"([\w.-]+)\s*(?:\[(.*?)\])?")
+_UNDER_EXTRA = re.compile(r"""\bextra\s*==\s*["']([^"']*)""")
 # What venv, virtualenv, uv and wheels' data files put at the top of an environment.
 _USUAL_ENTRIES = {
     *("bin", "etc", "include", "lib", "lib64", "man", "share", "scripts" * (os.name == "nt")),
@@ -134,11 +136,23 @@ def distributions_in(folders: Iterable[Path]) -> dict[str, metadata.Distribution
     return found
 
 
+def requirements(
+    distribution: metadata.Distribution, extras: Collection[str] = ()
+) -> Iterator[tuple[str, set[str]]]:
+    """Yields each name that it depends on under `extras`, and the extras that it asks of that one.
+
+    Other markers are not evaluated, and the version is not read, which old metadata may misspell.
+    """
+    for text in distribution.requires or ():
+        under = set(map(canonicalize_name, _UNDER_EXTRA.findall(text.partition(";")[2])))
+        if (found := _NAMED.match(text)) and (not under or under & set(extras)):
+            named = re.findall(r"[\w.-]+", found[2] or "")
+            yield canonicalize_name(found[1]), set(map(canonicalize_name, named))
+
+
 def required_names(distribution: metadata.Distribution | None) -> set[str]:
     """Returns the names that it depends on whatever extras are chosen."""
-    texts = (distribution.requires or ()) if distribution else ()
-    names = (re.match(r"[\w.-]+", text) for text in texts if "extra" not in text.partition(";")[2])
-    return {canonicalize_name(name[0]) for name in names if name}
+    return {name for name, _ in requirements(distribution)} if distribution else set()
 
 
 def recorded_files(distribution: metadata.Distribution) -> dict[str, str]:
