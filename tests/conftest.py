@@ -60,7 +60,7 @@ def isolated(request, tmp_path, monkeypatch):
     for source in ("TORCH_INDEX", "NUGET_INDEX", "PUBLISHERS", "CRATES_INDEX", "MAVEN_REPOSITORY"):
         monkeypatch.setenv(f"CUDALOCK_{source}", "off")
     monkeypatch.setenv("JULIA_PKG_SERVER", "")
-    monkeypatch.setattr("cudalock.sources.waits.SILENCE", 3600)
+    monkeypatch.setattr("cudalock.net.progress.SILENCE", 3600)
     if request.node.get_closest_marker("real_index"):
         monkeypatch.setenv("CUDALOCK_CACHE_DIR", str(tmp_path.parent / "real-index-cache"))
         monkeypatch.delenv("PIP_CONSTRAINT", raising=False)

@@ -26,9 +26,9 @@ from packaging.version import Version
 from benchmarks import quick_part, releases
 from cudalock.facts.gpus import find_gpu
 from cudalock.facts.torch import pypi_builds
+from cudalock.host.rules import judge
 from cudalock.model.cuda import DriverVersion
 from cudalock.model.host import Host, Python
-from cudalock.rules import judge
 
 TOOLS = Path(sys.executable).parent
 UV = TOOLS / "uv"

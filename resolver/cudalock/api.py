@@ -14,9 +14,9 @@ from cudalock.cli.output import Output, printable
 from cudalock.cli.parser import make_parser
 from cudalock.cli.project import jobs
 from cudalock.errors import BadInput, CudalockError, Incompatible, NoAnswer
-from cudalock.inputs.config import flag_for
 from cudalock.lock import lockfile
 from cudalock.model.ecosystems import CONDA, LIBTORCH
+from cudalock.project.config import flag_for
 from cudalock.urls import GitUrl
 
 __all__ = [

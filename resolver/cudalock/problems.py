@@ -6,6 +6,7 @@ never by its words.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -17,6 +18,7 @@ from cudalock.model.causes import Cause, Code
 from cudalock.model.compilers import Tool
 from cudalock.model.host import Gpu, Python
 from cudalock.model.libtorch import Libtorch
+from cudalock.model.listing import some
 from cudalock.model.request import CudaChoice
 from cudalock.model.symbols import STRING_ABIS
 
@@ -315,3 +317,22 @@ NO_BETTER = Cause(Code.VERSION_CONFLICT, "is no better")
 NOT_AS_LOCKED = Cause(Code.VERSION_CONFLICT, "is not the release that the lock has")
 NOT_A_WHEEL = Cause(Code.NOT_CHECKED, "would have to be compiled")
 TOO_FAR_BACK = Cause(Code.FILE_CONFLICT, "is too old to be worth it")
+
+
+# The lock, and commands that go on without an answer.
+
+
+def no_lock(path: Path) -> Cause:
+    return Cause(Code.LOCK_OUTDATED, f"there is no lock of cudalock's at {path}")
+
+
+def loader_changed(name: str, lock: Path) -> Cause:
+    return Cause(Code.LOCK_OUTDATED, f"{name} is not beside {lock}, or has changed")
+
+
+def lock_would_change(path: Path, moved: Sequence[str]) -> Cause:
+    return Cause(Code.LOCK_OUTDATED, f"{path} would change: {some(moved, 10)}")
+
+
+def not_checked(requirement: str, error: Exception) -> Cause:
+    return Cause(Code.NOT_CHECKED, f"{requirement}: {error}")

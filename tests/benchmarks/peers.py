@@ -12,7 +12,7 @@ from uv import find_uv_bin
 
 from benchmarks.measuring import CUDALOCK, CUTOFF, HOST, TooSlow, in_turn, measure, typical
 from benchmarks.relay import Relay
-from cudalock.sources.settings import load_settings
+from cudalock.net.settings import load_settings
 
 PLAIN = {
     "torch": "torch torchvision",

@@ -19,7 +19,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 from pypi_simple import ACCEPT_JSON_ONLY, NoSuchProjectError, PyPISimple
 
-from cudalock.sources.sdists import unpack
+from cudalock.sources.build.sdists import unpack
 
 # Each list has three groups, which are drawn from in turn: the users of torch, those of JAX or
 # TensorFlow followed by data packages, and more data packages.

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from cudalock.sources import http
+from cudalock.net import http
 from support.channel import Channel
 from support.feeds import (
     CUDA_PACKAGE,

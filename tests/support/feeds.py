@@ -10,7 +10,7 @@ import json
 import tarfile
 import zipfile
 
-from cudalock.sources.julia import GENERAL
+from cudalock.sources.registries.julia import GENERAL
 from support.native import FIXTURES, described, library
 
 CUDA_PACKAGE = "libtorch-cuda-12.1-linux-x64"

@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from cudalock.environment import probes
+from cudalock.validate import probes
 
 PROBES = Path(probes.__file__).parent
 

@@ -8,10 +8,10 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from cudalock.model.host import Host, Python
+from cudalock.model.metadata import Metadata
 from cudalock.model.request import Request
-from cudalock.sources.metadata import Metadata
-from cudalock.sources.settings import Settings
-from cudalock.sources.simple import DistFile
+from cudalock.net.settings import IndexSettings
+from cudalock.net.simple import DistFile
 from support.packages import metadata_text
 
 HOST = Host("test", "linux-x86_64", Python(11), glibc=Version("2.35"), gpus=())
@@ -24,7 +24,7 @@ class MemoryRepository:
 
     def __init__(self, universe):
         self.universe = universe
-        self.indexes, self.settings = self, Settings(has_public_indexes=False)
+        self.indexes, self.settings = self, IndexSettings(has_public_indexes=False)
         self.torch_index_failures = self.publisher_failures = self.passed_over = {}
 
     def files(self, name):

@@ -19,11 +19,11 @@ from cudalock.cli.sources import name_of
 from cudalock.errors import BadInput
 from cudalock.facts.conda import conda_name
 from cudalock.files import pretending
-from cudalock.inputs.collected import EDITABLE, Choice, editable
-from cudalock.inputs.editing.draft import Drafts, Editor, Entry
-from cudalock.inputs.pyproject import Pyproject
 from cudalock.model.conda import CondaRequirement, is_pinned
 from cudalock.model.ecosystems import CONDA, is_conda, is_foreign
+from cudalock.project.collected import EDITABLE, Choice, editable
+from cudalock.project.editing.draft import Drafts, Editor, Entry
+from cudalock.project.formats.pyproject import Pyproject
 from cudalock.tokens import with_variables
 from cudalock.urls import local_path, without_credentials
 

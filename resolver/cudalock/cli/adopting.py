@@ -5,10 +5,10 @@ from importlib.metadata import Distribution
 from pathlib import Path
 
 from cudalock.cli.requirements import public_requirement
-from cudalock.environment.origins import origin_of
-from cudalock.environment.prefix import distributions, read_receipt, venv_python
-from cudalock.inputs.collected import EDITABLE
+from cudalock.install.prefix.layout import distributions, read_receipt, venv_python
+from cudalock.install.prefix.origins import origin_of
 from cudalock.lock.inputs import portable
+from cudalock.project.collected import EDITABLE
 from cudalock.urls import local_path
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from cudalock.cli.requirements import public_requirement
-from cudalock.inputs.collected import OTHER_FILES
 from cudalock.model.causes import Fix
 from cudalock.model.request import NO_CUTOFF
+from cudalock.project.collected import OTHER_FILES
 from cudalock.urls import public, public_channel
 
 _SHARED_FLAGS = (

@@ -4,14 +4,14 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from cudalock import problems
 from cudalock.cli.job import Job, lock_jobs
 from cudalock.cli.output import Output
 from cudalock.errors import BadInput, Incompatible
 from cudalock.lock.earlier import Change, changes
 from cudalock.lock.inputs import is_unchanged
 from cudalock.lock.lockfile import Lock
-from cudalock.model.causes import Cause, Code
-from cudalock.model.listing import some
+from cudalock.model.causes import Cause
 
 
 def run(options: Namespace, output: Output) -> int:
@@ -40,25 +40,21 @@ def check_locks(
 
 
 def outdated(path: Path, moved: Sequence[Change], flag: str) -> Incompatible:
-    return _refusal([_would_change(path, list(map(str, moved)))], flag)
+    return _refusal([problems.lock_would_change(path, list(map(str, moved)))], flag)
 
 
 def _refusal(causes: Sequence[Cause], flag: str) -> Incompatible:
     return Incompatible("the lock is out of date", causes, hints=[f"run it again without {flag}"])
 
 
-def _would_change(path: Path, moved: Sequence[str]) -> Cause:
-    return Cause(Code.LOCK_OUTDATED, f"{path} would change: {some(moved, 10)}")
-
-
 def _faults(job: Job, has_code_changed: bool) -> Iterator[Cause]:
     """A lock still fits if resolving again would move nothing, though the inputs have changed."""
     path, old = job.options.output, job.old
     if not isinstance(old, Lock):
-        yield Cause(Code.LOCK_OUTDATED, f"there is no lock of cudalock's at {path}")
+        yield problems.no_lock(path)
         return
     if old.loader and not old.loader_data():
-        yield Cause(Code.LOCK_OUTDATED, f"{old.loader.name} is not beside {path}, or has changed")
+        yield problems.loader_changed(old.loader.name, path)
     if not has_code_changed and is_unchanged(old, job.request, job.host):
         return
     from cudalock.cli.relock import solve
@@ -73,5 +69,5 @@ def _faults(job: Job, has_code_changed: bool) -> Iterator[Cause]:
     ):
         moved[:0] = [f"{label} {was} -> {now}"] if was != now else []
     if moved:
-        yield _would_change(path, moved)
+        yield problems.lock_would_change(path, moved)
         yield from old.check(job.host).causes

@@ -4,26 +4,26 @@ from argparse import Namespace
 from dataclasses import replace
 
 from cudalock.cli import doctor_nuget, validate
-from cudalock.cli.findings import wrapped
-from cudalock.cli.host_text import host_json, host_line
 from cudalock.cli.options import check_time_limit, index_settings, target_host
 from cudalock.cli.output import Output
 from cudalock.cli.requirements import parse_request
-from cudalock.doctor.examine import Examination, examine
-from cudalock.doctor.imports import with_ranges
-from cudalock.doctor.nuget_cache import cached_packages
-from cudalock.doctor.patient import Patient, default_prefix, find_patient
-from cudalock.doctor.repair import Repair, repair
-from cudalock.environment.stages import NO_GPU
-from cudalock.environment.validate import Outcome, Validation
+from cudalock.diagnose.doctor.examine import Examination, examine
+from cudalock.diagnose.doctor.import_ranges import with_ranges
+from cudalock.diagnose.doctor.installed import Environment, default_prefix, find_patient
+from cudalock.diagnose.doctor.nuget_cache import cached_packages
+from cudalock.diagnose.doctor.repair import Repair, repair
 from cudalock.errors import Incompatible
 from cudalock.files import cache_dir
 from cudalock.host.target import describe_host
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
 from cudalock.model.listing import counted, some
+from cudalock.report.findings import wrapped
+from cudalock.report.host import host_json, host_line
 from cudalock.sources.repository import Repository
 from cudalock.urls import without_credentials
+from cudalock.validate.stages import NO_GPU
+from cudalock.validate.validation import Outcome, Validation
 
 _MAX_NAMED = 8
 
@@ -35,40 +35,40 @@ def run(options: Namespace, output: Output) -> int:
     request, settings = parse_request(options), index_settings(options)
     host = target_host(options)
     here = describe_host() if host.given else host
-    patient = find_patient(options.prefix or default_prefix(), options.time_limit)
+    environment = find_patient(options.prefix or default_prefix(), options.time_limit)
     output.host = host = replace(
-        host, python=patient.python or host.python, given=host.given - {"python"}
+        host, python=environment.python or host.python, given=host.given - {"python"}
     )
     cure = Repair()
     with output.progress("examining") as report:
-        found = examine(patient, request, host, here, options.time_limit, report)
+        found = examine(environment, request, host, here, options.time_limit, report)
         if found.is_of_packages:
             report("solving a repair")
             with Repository(settings, cache_dir(), report) as repository:
-                found = with_ranges(patient, found, host, repository)
-                cure = repair(patient, found, host, repository)
+                found = with_ranges(environment, found, host, repository)
+                cure = repair(environment, found, host, repository)
     solved = [fix for fix in cure.fixes if fix.requirements]
     fixes = [*found.actions, *(fix for fix in cure.fixes if fix not in solved), *solved]
     verdict = Incompatible("", found.causes, warnings=found.warnings, fixes=fixes, hints=cure.hints)
     if output.as_json:
-        _json(patient, found, verdict, host, output)
+        _json(environment, found, verdict, host, output)
     elif found.causes:
-        output.prose(f"Faulty: {_title(patient, found)}", "bold red")
+        output.prose(f"Faulty: {_title(environment, found)}", "bold red")
         output.refusal(verdict)
     else:
-        _show_sound(patient, found, host, output)
+        _show_sound(environment, found, host, output)
     return validate.EXIT_CODES[found.outcome]
 
 
-def _title(patient: Patient, found: Examination) -> str:
-    versions = {name: patient.packages[name].metadata.version for name in found.stack}
+def _title(environment: Environment, found: Examination) -> str:
+    versions = {name: environment.packages[name].metadata.version for name in found.stack}
     names = sorted(versions, key=lambda name: (not name.startswith(TORCH), name))
     shown = [f"{n} {versions[n]}" if any(versions[n].release) else n for n in names]
-    return f"{patient.prefix} ({some(shown, _MAX_NAMED) or 'no package uses torch or CUDA'})"
+    return f"{environment.prefix} ({some(shown, _MAX_NAMED) or 'no package uses torch or CUDA'})"
 
 
-def _show_sound(patient: Patient, found: Examination, host: Host, output: Output) -> None:
-    output.prose(f"No fault found: {_title(patient, found)}", "bold green")
+def _show_sound(environment: Environment, found: Examination, host: Host, output: Output) -> None:
+    output.prose(f"No fault found: {_title(environment, found)}", "bold green")
     for stage in found.run.stages:
         count = len(stage.checks)
         if stage.skipped or count:
@@ -85,7 +85,7 @@ def _show_sound(patient: Patient, found: Examination, host: Host, output: Output
 
 
 def _json(
-    patient: Patient, found: Examination, verdict: Incompatible, host: Host, output: Output
+    environment: Environment, found: Examination, verdict: Incompatible, host: Host, output: Output
 ) -> None:
     result = Validation(found.outcome, (found.run,), (), (), found.not_exercised)
     output.json(
@@ -93,9 +93,9 @@ def _json(
             "compatible": validate.COMPATIBLE[found.outcome],
             **output.findings(verdict.causes, verdict.warnings, verdict.fixes),
             "hints": list(map(without_credentials, verdict.hints)),
-            "prefix": str(patient.prefix),
+            "prefix": str(environment.prefix),
             "packages": [
-                {"name": name, "version": str(patient.packages[name].metadata.version)}
+                {"name": name, "version": str(environment.packages[name].metadata.version)}
                 for name in found.stack
             ],
             **validate.as_json(result),

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 
-from cudalock.cli.findings import cause_lines
 from cudalock.cli.options import target_host
 from cudalock.cli.output import Output
 from cudalock.errors import Incompatible
@@ -10,6 +9,7 @@ from cudalock.files import read_paste
 from cudalock.host.pasted import pasted_facts
 from cudalock.host.target import only
 from cudalock.logs.recognise import recognise
+from cudalock.report.findings import cause_lines
 
 
 def run(options: Namespace, output: Output) -> int:

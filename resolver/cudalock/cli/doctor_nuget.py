@@ -4,17 +4,18 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudalock.cli.host_text import host_json
+from cudalock import problems
 from cudalock.cli.options import index_settings, target_host
 from cudalock.cli.output import Output
 from cudalock.cli.requirements import parse_request, parse_requirement
-from cudalock.doctor.nuget_cache import Cached, faults
+from cudalock.diagnose.doctor.nuget_cache import Cached, faults
+from cudalock.diagnose.explain.refusal import resolve_or_explain
 from cudalock.errors import BadInput, Incompatible, NoAnswer
-from cudalock.explain.refusal import resolve_or_explain
 from cudalock.files import cache_dir
-from cudalock.model.causes import Cause, Code, Fix
+from cudalock.model.causes import Cause, Fix
 from cudalock.model.host import Host
 from cudalock.model.request import CudaChoice, Request
+from cudalock.report.host import host_json
 from cudalock.sources.repository import Repository
 
 _THEN = "then start a notebook with the lines of `cudalock export --format notebook`"
@@ -39,7 +40,7 @@ def run(packages: Sequence[Cached], options: Namespace, output: Output) -> int:
                 causes += refusal.causes
                 fixes += refusal.fixes
             except (BadInput, NoAnswer) as error:
-                warnings.append(Cause(Code.NOT_CHECKED, f"{package.requirement}: {error}"))
+                warnings.append(problems.not_checked(package.requirement, error))
     names = ", ".join(f"{package.name} {package.version}" for package in packages)
     verdict = Incompatible("", causes, warnings=warnings, fixes=fixes)
     if output.as_json:

@@ -12,29 +12,29 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from cudalock.cli.options import index_settings
 from cudalock.cli.output import Output
-from cudalock.environment.carrying import (
+from cudalock.errors import BadInput, Incompatible
+from cudalock.files import cache_dir
+from cudalock.host.fleet import merged
+from cudalock.host.hostfile import load_hosts
+from cudalock.host.target import describe_host
+from cudalock.install.wheels.build_dates import build_date, numpy_bounds
+from cudalock.install.wheels.offline_bundle import (
     collect,
     download_of,
     downloads_of,
     source_of,
     tool_pins_name,
 )
-from cudalock.environment.dating import build_date, numpy_bounds
-from cudalock.environment.secret_links import fetched
-from cudalock.errors import BadInput, Incompatible
-from cudalock.files import cache_dir
-from cudalock.host.fleet import merged
-from cudalock.host.hostfile import load_hosts
-from cudalock.host.target import describe_host
+from cudalock.install.wheels.secret_links import fetched
 from cudalock.lock.lockfile import Lock
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.libtorch import Download
 from cudalock.model.listing import counted
+from cudalock.model.metadata import BadMetadata
 from cudalock.model.request import CudaChoice, FileRules, Request
 from cudalock.solve.pins import Pin
 from cudalock.solve.resolve import resolve
-from cudalock.sources.condarc import read_condarc
-from cudalock.sources.metadata import BadMetadata
+from cudalock.sources.conda.condarc import read_condarc
 from cudalock.sources.repository import Repository
 
 

@@ -12,11 +12,11 @@ from cudalock.cli.project import PYPROJECT
 from cudalock.cli.requirements import parse_requirement
 from cudalock.cli.sources import name_of
 from cudalock.errors import BadInput
-from cudalock.inputs.collected import SETUP_SCRIPT
-from cudalock.inputs.editing.draft import Drafts, Editor, Entry
-from cudalock.inputs.editing.pyproject import PyprojectEditor
-from cudalock.inputs.editing.requirements import RequirementsEditor
 from cudalock.model.conda import CondaRequirement
+from cudalock.project.collected import SETUP_SCRIPT
+from cudalock.project.editing.draft import Drafts, Editor, Entry
+from cudalock.project.editing.pyproject import PyprojectEditor
+from cudalock.project.editing.requirements import RequirementsEditor
 
 _SPECIFIER = re.compile(r"(\s*[\w.:/-]+(?:\s*\[[^]]*\])?)[^;]*?(?=\s*(?:;|$))")
 
@@ -32,7 +32,7 @@ def editors(job: Namespace, drafts: Drafts) -> dict[Path, Editor]:
 
 def _editor(path: Path, drafts: Drafts, target: str) -> Editor:
     if path.suffix.lower() in (".yml", ".yaml"):
-        from cudalock.inputs.editing.environment import EnvironmentEditor
+        from cudalock.project.editing.environment import EnvironmentEditor
 
         return EnvironmentEditor(path, drafts)
     if path.suffix.lower() == ".toml":

@@ -9,26 +9,26 @@ from packaging.version import Version
 
 from cudalock.cli import matrix
 from cudalock.cli.dating import settled
-from cudalock.cli.findings import wrapped
-from cudalock.cli.host_text import host_json
 from cudalock.cli.options import index_settings
 from cudalock.cli.output import Output
 from cudalock.cli.project import jobs
 from cudalock.cli.recall import newly_asked
 from cudalock.cli.request import named, repository_for, request_and_host
-from cudalock.cli.stack import stack_json, stack_lines
+from cudalock.diagnose.explain.refusal import TIME_LIMIT, conda_fixes, resolve_or_explain
+from cudalock.diagnose.explain.suspects import false_suspects
+from cudalock.diagnose.explain.variations import Variations
 from cudalock.errors import BadInput, Incompatible
-from cudalock.explain.problem import Problem
-from cudalock.explain.refusal import TIME_LIMIT, conda_fixes, resolve_or_explain
-from cudalock.explain.suspects import false_suspects
-from cudalock.model.causes import Cause, Code, Fix
+from cudalock.model.causes import Fix
 from cudalock.model.ecosystems import LIBTORCH, TORCH, is_foreign
 from cudalock.model.host import Host
 from cudalock.model.listing import some
-from cudalock.solve.foreign import ForeignPin
-from cudalock.solve.lockable import unlockable
+from cudalock.report.findings import wrapped
+from cudalock.report.host import host_json
+from cudalock.report.resolution import stack_json, stack_lines
 from cudalock.solve.pins import Resolution
 from cudalock.solve.resolve import MAX_NAMED
+from cudalock.solve.wrappers.lockable import unlockable_warning
+from cudalock.solve.wrappers.pins import ForeignPin
 from cudalock.sources.repository import Repository
 
 
@@ -70,7 +70,7 @@ def _explain(options: Namespace, output: Output) -> int:
             new = newly_asked(options, request)
             resolution = resolve_or_explain(request, host, repository, refuse, new)
             fixes = [*resolution.fixes]
-            fixes += _newer_from_conda(Problem(request, host), resolution, repository)
+            fixes += _newer_from_conda(Variations(request, host), resolution, repository)
     except Incompatible as refusal:
         if output.as_json:
             raise
@@ -78,7 +78,7 @@ def _explain(options: Namespace, output: Output) -> int:
         output.refusal(refusal)
         return refusal.exit_code
     if resolution.foreign.obstacle:
-        warning = Cause(Code.INDEX_UNREACHABLE, unlockable(resolution.foreign))
+        warning = unlockable_warning(resolution.foreign)
         resolution = replace(resolution, warnings=(*resolution.warnings, warning))
     notes = list(_notes(resolution, host))
     if output.as_json:
@@ -94,7 +94,7 @@ def _explain(options: Namespace, output: Output) -> int:
     return 0
 
 
-def _newer_from_conda(problem: Problem, wheels: Resolution, repository: Repository) -> list[Fix]:
+def _newer_from_conda(problem: Variations, wheels: Resolution, repository: Repository) -> list[Fix]:
     """For wheels that an old system holds back."""
     held = [each for each in wheels.held_back if each.is_of_system and not is_foreign(each.name)]
     names, deadline = [each.name for each in held], time.monotonic() + TIME_LIMIT

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from cudalock.cli.choose_lock import chosen_lock
 from cudalock.cli.output import Output
-from cudalock.environment.libtorch import FOLDER
 from cudalock.errors import BadInput
 from cudalock.files import write_together
+from cudalock.install.libtorch import FOLDER
 from cudalock.lock.export import CONDA_EXPLICIT, exported
 from cudalock.lock.lockfile import Lock
 from cudalock.lock.recipes import left_for_later, local_paths, needs_cudalock

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from cudalock.errors import BadInput
 from cudalock.extras import need_conda
-from cudalock.inputs.collected import EDITABLE, SETUP_SCRIPT, Collected, Line
-from cudalock.inputs.pyproject import Pyproject
-from cudalock.inputs.requirements_file import read_requirements
-from cudalock.inputs.tools import EVERY_EXTRA, Selection, tool_layers
-from cudalock.sources.layers import Layer
+from cudalock.net.layers import Layer
+from cudalock.project.collected import EDITABLE, SETUP_SCRIPT, Collected, Line
+from cudalock.project.formats.pyproject import Pyproject
+from cudalock.project.formats.requirements_file import read_requirements
+from cudalock.project.tools.layers import EVERY_EXTRA, Selection, tool_layers
 
 _ADDED = ("channel", "extra_index_url", "find_links", "trusted_host", "only_binary", "no_binary")
 
@@ -28,7 +28,7 @@ def collect(
     for path in map(Path, files):
         if path.suffix.lower() in (".yml", ".yaml"):
             need_conda(str(path))
-            from cudalock.inputs.environment_file import read_environment
+            from cudalock.project.formats.environment_file import read_environment
 
             read_environment(path, platform, collected)
         elif path.suffix.lower() == ".toml":

@@ -14,11 +14,11 @@ from cudalock.cli.project import PYPROJECT
 from cudalock.cli.requirements import parse_requirement, public_requirement
 from cudalock.cli.sources import name_of
 from cudalock.errors import BadInput
-from cudalock.inputs.config import key_for
-from cudalock.inputs.editing.draft import Drafts, Entry
-from cudalock.inputs.editing.toml import Keys, Toml
 from cudalock.model.causes import Fix
 from cudalock.model.conda import CondaRequirement
+from cudalock.project.config import key_for
+from cudalock.project.editing.draft import Drafts, Entry
+from cudalock.project.editing.toml import Keys, Toml
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from cudalock.cli.host_text import host_json, host_table
 from cudalock.cli.options import target_host
 from cudalock.cli.output import Output
 from cudalock.errors import BadInput
@@ -19,6 +18,7 @@ from cudalock.host.target import only
 from cudalock.host.toolchains import known_names
 from cudalock.model.host import Host
 from cudalock.model.listing import some
+from cudalock.report.host import host_json, host_table
 
 _MAX_LISTING_BYTES = 128 << 20
 

@@ -9,13 +9,13 @@ from cudalock.cli.choose_lock import chosen_lock
 from cudalock.cli.options import index_settings
 from cudalock.cli.output import Output
 from cudalock.cli.project import with_project_indexes
-from cudalock.environment.base import checked_base, find_base
-from cudalock.environment.install import is_current
-from cudalock.environment.jupyter import register_kernel
-from cudalock.environment.prefix import leftovers
-from cudalock.environment.replacement import install
 from cudalock.errors import BadInput, Incompatible
 from cudalock.host.target import describe_host
+from cudalock.install.base import checked_base, find_base
+from cudalock.install.create import is_current
+from cudalock.install.jupyter import register_kernel
+from cudalock.install.prefix.layout import leftovers
+from cudalock.install.swap.replacement import install
 from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import Cause, Verdict
 from cudalock.model.listing import counted

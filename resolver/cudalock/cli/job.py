@@ -17,14 +17,14 @@ from cudalock.cli.request import on_python, repository_for, request_and_host
 from cudalock.errors import BadInput, CudalockError, NoAnswer
 from cudalock.files import MAX_TOML_BYTES, check_writable, read_start
 from cudalock.host.platforms import Interpreter
-from cudalock.inputs.workspace import workspace_root
 from cudalock.lock.earlier import earlier_pins, observed_in, read_earlier
-from cudalock.lock.homes import homes_in
 from cudalock.lock.lockfile import Lock, check_lock_name
 from cudalock.lock.other_tools import OtherLock
+from cudalock.lock.package_indexes import homes_in
 from cudalock.lock_format import UnknownFormat
 from cudalock.model.earlier import Earlier
-from cudalock.sources.homes import marks
+from cudalock.project.workspace import workspace_root
+from cudalock.sources.index.index_pinning import marks
 from cudalock.urls import local_path
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Job:
 
     def _adopted(self, installed: "Mapping[str, Distribution]") -> OtherLock:
         """Takes the Python of a venv that another tool made, and returns its packages."""
-        from cudalock.environment.prefix import INSTALLERS, venv_python
+        from cudalock.install.prefix.layout import INSTALLERS, venv_python
 
         options = self.options
         python = venv_python(options.prefix) or self.host.python

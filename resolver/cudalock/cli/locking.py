@@ -15,7 +15,7 @@ from cudalock.lock.lockfile import Lock
 from cudalock.lock.write import loader_for
 
 if TYPE_CHECKING:
-    from cudalock.inputs.editing.draft import Draft
+    from cudalock.project.editing.draft import Draft
 
 
 def solved(options: Namespace, output: Output, jobs: Sequence[Job] = ()) -> list[Result]:

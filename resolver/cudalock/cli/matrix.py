@@ -4,16 +4,16 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from cudalock.cli.host_text import host_json
 from cudalock.cli.options import index_settings
 from cudalock.cli.output import Output
 from cudalock.cli.request import request_and_host
+from cudalock.diagnose.explain.matrix import Cell, cells
 from cudalock.errors import BadInput
-from cudalock.explain.matrix import Cell, cells
 from cudalock.files import cache_dir
 from cudalock.model.causes import Cause, Code
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import TORCH, key_name
+from cudalock.report.host import host_json
 from cudalock.sources.repository import Repository
 
 _MAX_COLUMNS = 7

@@ -17,7 +17,7 @@ from cudalock.model.host import Facts, Host
 from cudalock.tokens import with_variables
 
 if TYPE_CHECKING:
-    from cudalock.sources.settings import Settings
+    from cudalock.net.settings import IndexSettings
 
 _MAX_TIME_LIMIT = 86_400
 HOST_FLAGS = {key: key for key in ("driver", "distro", "glibc", "python", "platform")}
@@ -45,13 +45,13 @@ def check_time_limit(options: Namespace) -> None:
         raise BadInput(f"--time-limit must be more than 0 and at most {_MAX_TIME_LIMIT} seconds")
 
 
-def index_settings(options: Namespace) -> "Settings":
+def index_settings(options: Namespace) -> "IndexSettings":
     """Flags outrank uv, Poetry and PDM, which outrank pip."""
     # Slow to load, and `host` needs none.
-    from cudalock.inputs.tools import Selection, tool_layers
-    from cudalock.sources.layers import Layer, as_pip_takes
-    from cudalock.sources.pip_config import pip_layer, pip_options
-    from cudalock.sources.settings import load_settings
+    from cudalock.net.layers import Layer, as_pip_takes
+    from cudalock.net.pip_config import pip_layer, pip_options
+    from cudalock.net.settings import load_settings
+    from cudalock.project.tools.layers import Selection, tool_layers
 
     for link in options.find_links:
         if "://" not in link and "${" not in link and not Path(link).expanduser().exists():

@@ -13,12 +13,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TextIO
 
 from cudalock.cli.arguments import fix_arguments, fix_command
-from cudalock.cli.findings import cause_json, cause_lines, warning_text, wrapped
-from cudalock.cli.host_text import host_line, host_summary
 from cudalock.errors import CudalockError, Incompatible
 from cudalock.host.fleet import culprit
 from cudalock.model.causes import Cause, Fix
 from cudalock.model.host import Host
+from cudalock.report.findings import cause_json, cause_lines, warning_text, wrapped
+from cudalock.report.host import host_line, host_summary
 from cudalock.urls import public, without_credentials
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from rich.status import Status
 
     from cudalock.cli.fixing import Plan
-    from cudalock.inputs.editing.draft import Edit
+    from cudalock.project.editing.draft import Edit
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

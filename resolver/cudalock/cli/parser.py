@@ -140,14 +140,14 @@ def make_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentP
     _add_index_flags(explain)
 
     doctor = command("doctor", "find what is wrong with an environment, or behind an error message")
-    patient = doctor.add_mutually_exclusive_group()
-    patient.add_argument(
+    environment = doctor.add_mutually_exclusive_group()
+    environment.add_argument(
         "--prefix",
         type=Path,
         metavar="DIR",
         help="an environment, a libtorch or a NuGet cache; default: .venv, or the active one",
     )
-    patient.add_argument("--log", metavar="FILE", help="a pasted error; - is standard input")
+    environment.add_argument("--log", metavar="FILE", help="a pasted error; - is standard input")
     doctor.set_defaults(requirements=[])
     _add_time_limit(doctor)
     _add_host_flags(doctor)

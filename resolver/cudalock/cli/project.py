@@ -18,13 +18,13 @@ from cudalock.cli.sources import name_of
 from cudalock.errors import BadInput
 from cudalock.files import MAX_TOML_BYTES, read_start
 from cudalock.host.platforms import names_macos
-from cudalock.inputs.collected import OTHER_FILES, SETUP_SCRIPT, Collected, editable
-from cudalock.inputs.config import Values, read_config
-from cudalock.inputs.pyproject import Pyproject
-from cudalock.inputs.tools import Selection
 from cudalock.lock.earlier import read_earlier
 from cudalock.lock.inputs import located
 from cudalock.lock.lockfile import DEFAULT_PATH, Lock
+from cudalock.project.collected import OTHER_FILES, SETUP_SCRIPT, Collected, editable
+from cudalock.project.config import Values, read_config
+from cudalock.project.formats.pyproject import Pyproject
+from cudalock.project.tools.layers import Selection
 from cudalock.tokens import UnsetVariable
 
 PYPROJECT = Path("pyproject.toml")

@@ -11,12 +11,12 @@ from packaging.utils import canonicalize_name
 from cudalock.cli.arguments import words
 from cudalock.cli.requirements import public_requirement
 from cudalock.host.platforms import names_macos
-from cudalock.inputs.collected import PYTHON_VERSION, Choice
-from cudalock.inputs.config import Values
-from cudalock.inputs.pyproject import Pyproject
 from cudalock.lock.inputs import located, portable
 from cudalock.lock.lockfile import Lock
 from cudalock.model.request import Request
+from cudalock.project.collected import PYTHON_VERSION, Choice
+from cudalock.project.config import Values
+from cudalock.project.formats.pyproject import Pyproject
 from cudalock.tokens import with_variables
 from cudalock.urls import public, public_channel
 

@@ -7,14 +7,14 @@ from functools import cached_property
 from cudalock.cli.job import Job
 from cudalock.cli.recall import newly_asked
 from cudalock.cli.request import named
+from cudalock.diagnose.explain.refusal import resolve_or_explain
 from cudalock.errors import BadInput
-from cudalock.explain.refusal import resolve_or_explain
 from cudalock.lock.lockfile import Lock, parse_lock
 from cudalock.lock.targets import Target, aligned
 from cudalock.lock.write import lock_text
 from cudalock.model.earlier import Earlier
 from cudalock.model.request import Request
-from cudalock.solve.lockable import lockable
+from cudalock.solve.wrappers.lockable import lockable
 
 
 @dataclass(frozen=True)

@@ -26,24 +26,24 @@ from cudalock.facts.wrappers import toolchains_of
 from cudalock.files import cache_dir
 from cudalock.host.fleet import mapped
 from cudalock.host.platforms import PYTHONS, Interpreter
-from cudalock.inputs.collected import PYTHON_VERSION, Collected, Line, read_text
-from cudalock.inputs.limits import read_limits
-from cudalock.inputs.requirements_file import read_requirements
 from cudalock.lock.inputs import is_for, is_for_no_gpu
 from cudalock.model.ecosystems import key_name
 from cudalock.model.host import Host, Python
 from cudalock.model.listing import some
+from cudalock.model.metadata import BadMetadata
 from cudalock.model.request import EVERY_PACKAGE, Request, parse_cutoff
-from cudalock.sources.layers import Layer
-from cudalock.sources.metadata import BadMetadata
-from cudalock.sources.pip_config import pip_layer, pip_options
+from cudalock.net.layers import Layer
+from cudalock.net.pip_config import pip_layer, pip_options
+from cudalock.project.collected import PYTHON_VERSION, Collected, Line, read_text
+from cudalock.project.formats.requirements_file import read_requirements
+from cudalock.project.tools.limits import read_limits
 from cudalock.tokens import with_variables
 from cudalock.urls import marked_public, public, twins
 
 if TYPE_CHECKING:
-    from cudalock.environment.base import Base
+    from cudalock.install.base import BaseEnvironment
+    from cudalock.net.settings import IndexSettings
     from cudalock.sources.repository import Repository
-    from cudalock.sources.settings import Settings
 
 
 def request_and_host(job: Namespace, output: Output) -> tuple[Request, Host]:
@@ -248,13 +248,13 @@ def _checked(lines: Iterable[Line]) -> list[str]:
     return texts
 
 
-def _base(text: str) -> "Base":
-    from cudalock.environment.base import find_base  # Few requests need its readers.
+def _base(text: str) -> "BaseEnvironment":
+    from cudalock.install.base import find_base
 
     return find_base(text)
 
 
-def _for_base(base: "Base", request: Request, host: Host, job: Namespace) -> Host:
+def _for_base(base: "BaseEnvironment", request: Request, host: Host, job: Namespace) -> Host:
     python = base.python
     if request.conda:
         raise BadInput("conda's packages need a Python of their own, so they take no --base")
@@ -268,13 +268,13 @@ def _for_base(base: "Base", request: Request, host: Host, job: Namespace) -> Hos
 
 
 def repository_for(
-    request: Request, host: Host, settings: "Settings", report: Callable[[str], None]
+    request: Request, host: Host, settings: "IndexSettings", report: Callable[[str], None]
 ) -> "Repository":
     from cudalock.sources.repository import Repository
 
     if not request.base:
         return Repository(settings, cache_dir(), report)
-    from cudalock.environment.on_base import OnBase
+    from cudalock.install.base_repository import OnBase
 
     return OnBase(settings, cache_dir(), report, _base(request.base.interpreter), host)
 

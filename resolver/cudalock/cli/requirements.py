@@ -12,7 +12,6 @@ from packaging.utils import canonicalize_name
 from cudalock.cli.foreign_requirements import PREFIX, parse_foreign
 from cudalock.errors import BadInput
 from cudalock.extras import need_conda
-from cudalock.inputs.collected import EDITABLE
 from cudalock.model.causes import Allowances
 from cudalock.model.day import Day
 from cudalock.model.ecosystems import is_conda, is_foreign
@@ -25,6 +24,7 @@ from cudalock.model.request import (
     is_cooldown,
     parse_cutoff,
 )
+from cudalock.project.collected import EDITABLE
 from cudalock.tokens import filled, with_variables
 from cudalock.urls import (
     GitUrl,

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 from rich.filesize import decimal
 
-from cudalock.cli.host_text import host_json
 from cudalock.cli.locking import changed_files, save, solved
 from cudalock.cli.output import Output
 from cudalock.cli.relock import Result
-from cudalock.cli.stack import download_size, stack_json, stack_lines
 from cudalock.errors import NOT_PROVED
 from cudalock.facts.wrappers import toolchains_of
 from cudalock.host.target import describe_host
 from cudalock.lock.earlier import Change, changes
 from cudalock.lock.targets import differing
 from cudalock.model.listing import counted, some
+from cudalock.report.host import host_json
+from cudalock.report.resolution import download_size, stack_json, stack_lines
 
 if TYPE_CHECKING:
-    from cudalock.environment.validate import Validation
+    from cudalock.validate.validation import Validation
 
 _MAX_CHANGES_SHOWN = 20
 
@@ -44,7 +44,7 @@ def run(options: Namespace, output: Output) -> int:
 
 def _validated(result: Result) -> "tuple[Result, Validation]":
     # Slow to load, and a plain resolve needs none of it.
-    from cudalock.environment.trial import Bench, refusal
+    from cudalock.workflow.repair.trial import Bench, refusal
 
     job, request = result.job, result.request
     here = describe_host(toolchains=toolchains_of(each.name for each in request.requirements))

@@ -7,8 +7,8 @@ import subprocess
 from argparse import Namespace
 
 from cudalock.cli.output import Output
-from cudalock.environment.activation import inside
 from cudalock.errors import BadInput
+from cudalock.install.prefix.activation import inside
 from cudalock.sources.uv import python_in
 
 

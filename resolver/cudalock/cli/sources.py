@@ -11,17 +11,17 @@ from packaging.requirements import Requirement
 from cudalock.cli.files import layers_of, project_folders, pyprojects_of
 from cudalock.cli.requirements import UNNAMED, parse_requirement
 from cudalock.errors import BadInput
-from cudalock.inputs.collected import EDITABLE, Collected, Line
-from cudalock.inputs.places import Places
-from cudalock.inputs.pyproject import Pyproject
-from cudalock.inputs.refusals import refuse_ruled_out, refuse_unhonoured
-from cudalock.inputs.tables import Applies, Table
-from cudalock.inputs.tools import Selection
-from cudalock.inputs.workspace import members
 from cudalock.model.conda import CondaRequirement
 from cudalock.model.ecosystems import CONDA, key_name
-from cudalock.sources.condarc import channel_pins
-from cudalock.sources.layers import Layer
+from cudalock.net.layers import Layer
+from cudalock.project.collected import EDITABLE, Collected, Line
+from cudalock.project.formats.direct_sources import Places
+from cudalock.project.formats.pyproject import Pyproject
+from cudalock.project.tools.layers import Selection
+from cudalock.project.tools.tables import Applies, Table
+from cudalock.project.tools.unsupported import refuse_ruled_out, refuse_unhonoured
+from cudalock.project.workspace import members
+from cudalock.sources.conda.condarc import channel_pins
 from cudalock.urls import local_path, public_channel
 
 

@@ -6,14 +6,14 @@ from cudalock.cli.check import check_locks
 from cudalock.cli.choose_lock import fitting_lock
 from cudalock.cli.job import Job, Overtaken, lock_jobs
 from cudalock.cli.output import Output
-from cudalock.environment.install import is_current
-from cudalock.environment.jupyter import register_kernel
-from cudalock.environment.prefix import check_not_base, check_replaceable, leftovers
-from cudalock.environment.proof import Proof
 from cudalock.errors import NOT_PROVED, BadInput
 from cudalock.host.target import describe_host
+from cudalock.install.create import is_current
+from cudalock.install.jupyter import register_kernel
+from cudalock.install.prefix.layout import check_not_base, check_replaceable, leftovers
 from cudalock.lock.inputs import is_unchanged
 from cudalock.lock.lockfile import Lock
+from cudalock.validate.last_proof import LastProof
 
 _NO_GPU = "no-gpu"
 _MAX_RESTARTS = 3
@@ -35,7 +35,7 @@ def _sync(options: Namespace, output: Output) -> int:
     jobs = lock_jobs(options, output)
     for job in jobs:
         check_not_base(options.prefix, job.request.base)
-    proof = Proof(options.prefix, jobs[0].request, describe_host())
+    proof = LastProof(options.prefix, jobs[0].request, describe_host())
     if options.locked:
         check_locks(jobs, output, "--locked", has_code_changed=proof.has_code_changed)
     is_asked = options.upgrade or options.apply_fix or options.fresh or proof.has_code_changed
@@ -67,7 +67,7 @@ def _is_fresh(job: Job) -> bool:
     return is_unchanged(lock, job.request, job.host)
 
 
-def _proved(lock: Lock, proof: Proof, options: Namespace) -> str:
+def _proved(lock: Lock, proof: LastProof, options: Namespace) -> str:
     """Returns the outcome that still holds for the environment, if any does."""
     is_installed = is_current(lock, options.prefix) and not leftovers(options.prefix.resolve())
     return proof.outcome(lock) if is_installed else ""

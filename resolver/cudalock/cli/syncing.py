@@ -22,26 +22,27 @@ from cudalock.cli.job import Job
 from cudalock.cli.locking import changed_files, save, solved
 from cudalock.cli.output import Output
 from cudalock.cli.relock import Result, solve
-from cudalock.environment import trial as trials
-from cudalock.environment.install import is_current
-from cudalock.environment.jupyter import register_kernel
-from cudalock.environment.proof import Proof
-from cudalock.environment.replacement import replacing
-from cudalock.environment.validate import Outcome, Validation
-from cudalock.environment.validate import validate as validate_prefix
 from cudalock.errors import NOT_PROVED, CudalockError, Incompatible
 from cudalock.host.target import describe_host
+from cudalock.install.create import is_current
+from cudalock.install.jupyter import register_kernel
+from cudalock.install.swap.replacement import replacing
 from cudalock.lock.earlier import Change, changes, earlier_pins
 from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import Cause
 from cudalock.model.listing import counted
 from cudalock.model.request import Observation
+from cudalock.report.resolution import repair_reasons
 from cudalock.sources.uv import Uv, python_in
+from cudalock.validate.last_proof import LastProof
+from cudalock.validate.validation import Outcome, Validation
+from cudalock.validate.validation import validate as validate_prefix
+from cudalock.workflow.repair import trial as trials
 
 
 class Syncing:
     def __init__(
-        self, options: Namespace, output: Output, jobs: Sequence[Job], proof: Proof
+        self, options: Namespace, output: Output, jobs: Sequence[Job], proof: LastProof
     ) -> None:
         self._options, self._output, self._jobs, self._proof = options, output, jobs, proof
         self._results: dict[Path, Result] = {}
@@ -147,9 +148,7 @@ class Syncing:
 
     def _keep(self, mended: Result, moved: Sequence[Change]) -> None:
         resolution = mended.resolution
-        reasons = {each.name: each.reason for each in resolution.held_back}
-        reasons |= {name: cause.message for name, cause in resolution.undeclared}
-        reasons |= {seen.package: seen.cause.message for seen in mended.request.observed}
+        reasons = repair_reasons(resolution, mended.request.observed)
         self._repairs = [
             {**vars(change), "message": f"{change}: {reasons[change.package]}"}
             for change in moved
@@ -198,8 +197,7 @@ class Syncing:
         before = self._validated(self._new.prefix)
         lost = [check for check in own if check.name in before.tried - before.failed]
         found = found.failing_on(lost).allowing(self._lock.allow)
-        is_lost = any(check.failure == cause.found for check in lost for cause in found.causes)
-        return found if is_lost or found.blocking - before.failed else None
+        return found if found.fails_on(lost) or found.blocking - before.failed else None
 
     def _commit(self) -> bool:
         """Returns whether the environment was replaced."""
@@ -283,6 +281,4 @@ class Syncing:
 def _warnings(result: Result | None, found: Validation | None) -> list[Cause]:
     """Leaves out reading's warnings about missing modules, where the imports were tried."""
     read = result.resolution.warnings if result else ()
-    tried = {name.partition(".")[0] for name in found.tried} if found else set()
-    kept = (each for each in read if each.package or each.needed not in tried)
-    return [*kept, *(found.warnings if found else ())]
+    return found.with_warnings_of_reading(read) if found else list(read)

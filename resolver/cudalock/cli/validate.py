@@ -8,20 +8,20 @@ from typing import Any
 
 from cudalock.cli import validate_binary
 from cudalock.cli.choose_lock import chosen_lock
-from cudalock.cli.host_text import host_json
 from cudalock.cli.install import installer
 from cudalock.cli.options import check_time_limit
 from cudalock.cli.output import Output
-from cudalock.environment.install import create
-from cudalock.environment.stages import NO_GPU, Stage
-from cudalock.environment.validate import Outcome, Validation, validate
 from cudalock.errors import NOT_PROVED, BadInput, Incompatible
 from cudalock.files import scratch_folder
 from cudalock.host.target import describe_host
+from cudalock.install.create import create
 from cudalock.lock.lockfile import Lock
 from cudalock.model.host import Host
 from cudalock.model.listing import some
+from cudalock.report.host import host_json
 from cudalock.sources.uv import python_in
+from cudalock.validate.stages import NO_GPU, Stage
+from cudalock.validate.validation import Outcome, Validation, validate
 
 EXIT_CODES = {Outcome.PASSED: 0, Outcome.FAILED: 1, Outcome.NO_GPU: NOT_PROVED}
 COMPATIBLE = {Outcome.PASSED: True, Outcome.FAILED: False, Outcome.NO_GPU: None}

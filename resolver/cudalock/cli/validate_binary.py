@@ -4,11 +4,11 @@ from argparse import Namespace
 from pathlib import Path
 
 from cudalock.cli.output import Output
-from cudalock.environment.built_program import check_program
-from cudalock.environment.libtorch import FOLDER
-from cudalock.environment.prefix import read_receipt
 from cudalock.errors import BadInput, Incompatible
+from cudalock.install.libtorch import FOLDER
+from cudalock.install.prefix.layout import read_receipt
 from cudalock.lock.lockfile import read_lock
+from cudalock.validate.built_program import check_program
 
 
 def run(options: Namespace, output: Output) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cudalock import rules
+from cudalock.host import rules
 from cudalock.host.platforms import macos_version
 from cudalock.model.causes import Cause, Code
 from cudalock.model.host import Facts, Gpu, Host

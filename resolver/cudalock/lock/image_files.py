@@ -13,7 +13,7 @@ from itertools import filterfalse
 from pathlib import Path
 
 from cudalock.errors import BadInput
-from cudalock.inputs.collected import read_text
+from cudalock.project.collected import read_text
 from cudalock.urls import without_credentials
 
 # Hidden files, keys, and the settings in which installers keep logins stay out even if tracked.

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from packaging.pylock import Package, Pylock, PylockValidationError, is_valid_pylock_path
 
-from cudalock import rules
 from cudalock.errors import BadInput
 from cudalock.files import read_toml
+from cudalock.host import rules
 from cudalock.host.platforms import macos_misfit
 from cudalock.lock_format import check_format
 from cudalock.model.causes import Allowances, Cause, Code, Verdict

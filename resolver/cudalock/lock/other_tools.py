@@ -14,11 +14,11 @@ from packaging.version import InvalidVersion, Version
 
 from cudalock.errors import BadInput
 from cudalock.host.platforms import Interpreter
-from cudalock.inputs import poetry_constraints
-from cudalock.inputs.tables import Table
 from cudalock.lock.earlier import Change, public_versions
 from cudalock.lock.lockfile import Lock
 from cudalock.model.earlier import Earlier
+from cudalock.project.formats import poetry_constraints
+from cudalock.project.tools.tables import Table
 from cudalock.urls import filename, without_credentials
 
 _NAMES = ("uv.lock", "poetry.lock")

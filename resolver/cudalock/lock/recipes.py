@@ -16,7 +16,7 @@ from cudalock.lock.lockfile import Lock, LockedFile, package_file
 from cudalock.lock.wheels import OWN_WHEEL
 from cudalock.model.causes import Cause
 from cudalock.model.host import Host
-from cudalock.sources.layers import PYPI
+from cudalock.net.layers import PYPI
 from cudalock.urls import GitUrl
 
 # The Debian releases of Docker's `python` images, most wanted first, each with the Pythons that it

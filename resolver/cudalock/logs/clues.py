@@ -5,11 +5,11 @@ from functools import cached_property
 
 from packaging.version import Version
 
-from cudalock import rules
 from cudalock.binary.demangle import demangle, shortened
 from cudalock.facts import nvidia, torch
 from cudalock.facts.distros import oldest_with
 from cudalock.facts.toolkits import first_to_compile, toolkit_for, toolkits
+from cudalock.host import rules
 from cudalock.model import names, symbols
 from cudalock.model.cuda import Capability, CudaVersion
 from cudalock.model.ecosystems import TORCH

@@ -14,8 +14,8 @@ from cudalock.files import cache_dir
 from cudalock.maintain import nvidia, torch, wheels
 from cudalock.maintain.survey import Survey
 from cudalock.model.ecosystems import TORCH
+from cudalock.net.settings import load_settings
 from cudalock.sources.repository import Repository
-from cudalock.sources.settings import load_settings
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -9,10 +9,10 @@ from packaging.version import InvalidVersion, Version
 
 from cudalock.facts.shared_names import SharedNames
 from cudalock.files import write_atomically
-from cudalock.sources.http import CONNECTIONS
-from cudalock.sources.readings import Readings
+from cudalock.net.http import CONNECTIONS
+from cudalock.net.simple import DistFile, version_text
 from cudalock.sources.repository import Repository
-from cudalock.sources.simple import DistFile, version_text
+from cudalock.sources.wheels.readings import Readings
 
 LINUX, ARM, WINDOWS = "*manylinux*_x86_64.whl", "*manylinux*_aarch64.whl", "*-win_amd64.whl"
 

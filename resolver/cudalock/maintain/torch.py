@@ -13,8 +13,8 @@ from cudalock.facts.torch import ARM_BUILDS_FILE, BUILDS_FILE, EXPORTS_FILE, NAM
 from cudalock.maintain.survey import ARM, Survey
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.needs import TorchBuild
-from cudalock.sources.readings import Readings
-from cudalock.sources.simple import DistFile
+from cudalock.net.simple import DistFile
+from cudalock.sources.wheels.readings import Readings
 
 _PYTHON = re.compile(r"-cp3(\d+)-(?:cp3\d+(?=t))?(t?)")
 _HEADER = "# Read from PyPI's Linux {} wheels by `python -m cudalock.maintain`. Do not edit.\n\n"

@@ -7,7 +7,7 @@ from cudalock.errors import NoAnswer
 from cudalock.facts import wheels
 from cudalock.maintain.survey import Survey
 from cudalock.model.sonames import for_any_python
-from cudalock.sources.simple import DistFile
+from cudalock.net.simple import DistFile
 
 _RECENT = 30
 

@@ -1,1 +1,1 @@
-"""A project's own code: finding its files, and reading what they import."""
+"""Finding, reading and editing a project's files."""

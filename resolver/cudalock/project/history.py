@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from cudalock.project.files import is_document
+from cudalock.project.code.files import is_document
 
 QUIET = timedelta(days=183)
 """A project that has had no work for this long is quiet."""

@@ -6,7 +6,7 @@ from cudalock.model.causes import Cause
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.checks.doubts import Doubts
 from cudalock.solve.checks.files import Files
-from cudalock.solve.checks.imports import Imports
+from cudalock.solve.checks.imported_names import Imports
 from cudalock.solve.checks.libraries import Libraries
 from cudalock.solve.checks.newest import Newest
 from cudalock.solve.checks.pairs import PairChecks

@@ -24,27 +24,33 @@ from cudalock.host.platforms import Interpreter
 from cudalock.model.causes import Cause, Verdict
 from cudalock.model.ecosystems import LIBTORCH, TORCH, is_foreign, key_name
 from cudalock.model.host import Host
+from cudalock.model.metadata import BadMetadata, Metadata
 from cudalock.model.request import Cutoffs, Request
-from cudalock.offers.builds import Builds
-from cudalock.offers.declarations import MARKER_ERRORS, Declarations
-from cudalock.offers.gpu import GpuConstraints
-from cudalock.offers.offer import Offer
-from cudalock.offers.provided import BARE_LIBTORCH, Provided
-from cudalock.offers.recorded import Recorded
-from cudalock.offers.releases import FilePolicy, Release, distance_from, group_releases, within
-from cudalock.offers.repository_sources import RepositorySources
-from cudalock.offers.timeline import Timeline
-from cudalock.solve.libtorch import Libtorches
+from cudalock.net.cache import Once
+from cudalock.net.simple import DistFile, version_text
 from cudalock.solve.lookahead import Lookahead
 from cudalock.solve.need import NOTHING, Candidate, Key, Need, Why, unusable
+from cudalock.solve.offers.builds import Builds
+from cudalock.solve.offers.declarations import MARKER_ERRORS, Declarations
+from cudalock.solve.offers.gpu import GpuConstraints
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.provided import BARE_LIBTORCH, Provided
+from cudalock.solve.offers.recorded import Recorded
+from cudalock.solve.offers.releases import (
+    FilePolicy,
+    Release,
+    distance_from,
+    group_releases,
+    within,
+)
+from cudalock.solve.offers.repository_sources import RepositorySources
+from cudalock.solve.offers.timeline import Timeline
 from cudalock.solve.solution import SearchLimit, Solution
-from cudalock.solve.wrapper_tables import WrapperTables
-from cudalock.solve.wrappers import Wrappers
-from cudalock.sources.cache import Once
-from cudalock.sources.metadata import BadMetadata, Metadata
-from cudalock.sources.readings import Readings
-from cudalock.sources.simple import DistFile, version_text
+from cudalock.solve.wrappers.libtorch import Libtorches
+from cudalock.solve.wrappers.releases import Wrappers
+from cudalock.solve.wrappers.tables import WrapperTables
 from cudalock.sources.source import Source
+from cudalock.sources.wheels.readings import Readings
 
 _GPU_LABEL = re.compile(r"cpu|cu(da)?\d")
 

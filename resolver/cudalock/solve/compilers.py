@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 
-from cudalock import problems, rules
+from cudalock import problems
 from cudalock.facts import compilers as facts
 from cudalock.facts.compilers import Provider
 from cudalock.facts.packages import library_roles
+from cudalock.host import rules
 from cudalock.model.causes import Cause
 from cudalock.model.compilers import (
     CC,
@@ -22,8 +23,8 @@ from cudalock.model.compilers import (
 from cudalock.model.cuda import Capability, CudaVersion
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.needs import Needs
-from cudalock.offers.releases import Release
 from cudalock.solve.catalog import Catalog
+from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
 
 _IN_CONDA = {CC: "bin/*gcc", CXX: "bin/*g++", NVCC: "bin/nvcc", HEADERS: "include/*/Python.h"}

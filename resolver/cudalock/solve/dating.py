@@ -14,9 +14,9 @@ from cudalock.model.day import Day
 from cudalock.model.ecosystems import is_foreign, key_name
 from cudalock.model.host import Host
 from cudalock.model.request import Request
-from cudalock.offers.releases import FilePolicy, group_releases
+from cudalock.net.http import CONNECTIONS
 from cudalock.project.history import QUIET, last_work
-from cudalock.sources.http import CONNECTIONS
+from cudalock.solve.offers.releases import FilePolicy, group_releases
 from cudalock.sources.repository import Repository
 from cudalock.sources.source import Source
 

@@ -6,19 +6,20 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
-from cudalock import problems, rules
+from cudalock import problems
 from cudalock.facts.torch import family
 from cudalock.facts.wheels import shipped_contents
+from cudalock.host import rules
 from cudalock.model.causes import NO_FAULT, OF_THE_SYSTEM, Cause, Code, Verdict
 from cudalock.model.contents import Contents
 from cudalock.model.cuda import bulk
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.needs import Needs
 from cudalock.model.request import CudaChoice
-from cudalock.offers.footprint import Footprint
-from cudalock.offers.offer import Offer
-from cudalock.offers.releases import Release
 from cudalock.solve.catalog import Catalog
+from cudalock.solve.offers.footprint import Footprint
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import SearchLimit
 
 MAX_READS = 40

@@ -6,19 +6,20 @@ A flavour is for one CUDA major, so each major that the host runs is solved for 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
-from cudalock import problems, rules
+from cudalock import problems
 from cudalock.facts.flavours import Flavour, flavours
+from cudalock.host import rules
 from cudalock.model.causes import Cause, Verdict
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import key_name
 from cudalock.model.host import Host
 from cudalock.model.needs import Needs
 from cudalock.model.request import Request
-from cudalock.offers.gpu import cuda_choice
 from cudalock.solve.attempt import Attempt
 from cudalock.solve.catalog import Catalog, Picks
 from cudalock.solve.checks.cuda import SameMajor
-from cudalock.solve.report.refusal import causes_of
+from cudalock.solve.offers.gpu import cuda_choice
+from cudalock.solve.result.refusal import causes_of
 from cudalock.solve.solution import Proof, Solution
 
 

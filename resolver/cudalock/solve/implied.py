@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from cudalock.facts.frameworks import Row, rows
 from cudalock.model.causes import Cause, Code
-from cudalock.project.code import ProjectCode, Role, read_project
+from cudalock.project.code.imported import ProjectCode, Role, read_project
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.draft import draft
 

@@ -7,8 +7,8 @@ from cudalock.model import sonames
 from cudalock.model.contents import NativeLibrary
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.needs import Helped, Loading
-from cudalock.offers.footprint import Part
-from cudalock.offers.releases import Release
+from cudalock.solve.offers.footprint import Part
+from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
 from cudalock.solve.universe import Universe
 

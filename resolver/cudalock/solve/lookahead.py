@@ -11,13 +11,13 @@ from packaging.requirements import Requirement as Declared
 from cudalock.model.causes import Verdict
 from cudalock.model.earlier import Earlier
 from cudalock.model.ecosystems import is_foreign, key_name
-from cudalock.offers.builds import Builds
-from cudalock.offers.declarations import Declarations
-from cudalock.offers.offer import Offer
-from cudalock.offers.releases import Release, within
-from cudalock.offers.timeline import Timeline
+from cudalock.model.metadata import Metadata
 from cudalock.solve.need import Need
-from cudalock.sources.metadata import Metadata
+from cudalock.solve.offers.builds import Builds
+from cudalock.solve.offers.declarations import Declarations
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.releases import Release, within
+from cudalock.solve.offers.timeline import Timeline
 
 _LONGEST = 16
 _LONGEST_OF_A_LONG_WALK = 64

@@ -9,11 +9,11 @@ from operator import itemgetter
 from packaging.utils import canonicalize_name
 
 from cudalock.facts.modules import known_provider
-from cudalock.offers.offer import Offer
-from cudalock.project.code import read_project
+from cudalock.project.code.imported import read_project
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.draft import draft
 from cudalock.solve.need import Candidate, Key, Need
+from cudalock.solve.offers.offer import Offer
 from cudalock.solve.solution import Solution
 from cudalock.solve.start import prepared
 

@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 from packaging.specifiers import SpecifierSet
 
 from cudalock.model.causes import Cause, Code, Finding
-from cudalock.offers.offer import Offer
-from cudalock.offers.releases import Release
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.releases import Release
 
 
 class Key(NamedTuple):

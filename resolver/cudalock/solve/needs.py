@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cudalock.model.causes import Cause
-from cudalock.offers.offer import Offer
 from cudalock.solve.need import Aim, Need, Preference
+from cudalock.solve.offers.offer import Offer
 from cudalock.solve.solution import Proof, Solution
 
 

@@ -16,9 +16,9 @@ from cudalock.model.day import Day
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Host, Python
 from cudalock.model.needs import Helped, Loading, Needs
-from cudalock.solve.foreign import Foreign, ForeignPin
-from cudalock.solve.report.held_back import HeldBack
-from cudalock.sources.simple import DistFile
+from cudalock.net.simple import DistFile
+from cudalock.solve.result.held_back import HeldBack
+from cudalock.solve.wrappers.pins import Foreign, ForeignPin
 
 
 @dataclass(frozen=True)

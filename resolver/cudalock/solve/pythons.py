@@ -13,16 +13,16 @@ from cudalock.host.platforms import PYTHONS, Interpreter
 from cudalock.model.ecosystems import is_foreign
 from cudalock.model.host import Host, Python
 from cudalock.model.listing import some
+from cudalock.model.metadata import BadMetadata
 from cudalock.model.request import Request
-from cudalock.offers.offer import Offer
-from cudalock.offers.releases import FilePolicy, Release, group_releases, within
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.draft import draft
 from cudalock.solve.implied import add_implied
 from cudalock.solve.moments import date_dependencies
 from cudalock.solve.need import Key
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.releases import FilePolicy, Release, group_releases, within
 from cudalock.solve.solution import Solution
-from cudalock.sources.metadata import BadMetadata
 from cudalock.sources.source import Source
 
 _ADOPTION = timedelta(days=365)

@@ -15,14 +15,14 @@ from cudalock.model.ecosystems import LIBTORCH, TORCH, key_name
 from cudalock.model.host import Host
 from cudalock.model.listing import some
 from cudalock.model.request import Request
-from cudalock.offers.gpu import require_nvidia
 from cudalock.solve.attempt import Attempt, attempt
 from cudalock.solve.catalog import Base, Catalog, Picks
 from cudalock.solve.flavours import flavoured
+from cudalock.solve.offers.gpu import require_nvidia
 from cudalock.solve.pins import Resolution
-from cudalock.solve.report.refusal import causes_of
-from cudalock.solve.report.resolution import resolution_of
-from cudalock.solve.report.warnings import index_warnings, source_warnings
+from cudalock.solve.result.refusal import causes_of
+from cudalock.solve.result.resolution import resolution_of
+from cudalock.solve.result.warnings import index_warnings, source_warnings
 from cudalock.solve.solution import Proof, Solution
 from cudalock.sources.repository import Repository
 
@@ -71,7 +71,7 @@ def resolve(
             require_nvidia(name, host)
     if not conda:
         return resolution
-    from cudalock.solve.report.conda_summary import with_conda  # It needs the conda extra.
+    from cudalock.solve.result.conda_summary import with_conda
 
     return with_conda(resolution, conda, repository)
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from cudalock.errors import NoAnswer
 from cudalock.model.causes import Cause
-from cudalock.offers.offer import Offer
-from cudalock.offers.releases import Release
 from cudalock.solve.need import NOTHING, Candidate, Key, Need, Preference
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.releases import Release
 
 _MAX_DEAD_ENDS = 500
 

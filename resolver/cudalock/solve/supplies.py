@@ -3,19 +3,20 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from cudalock import problems, rules
+from cudalock import problems
 from cudalock.facts import nvidia
 from cudalock.facts.nvidia import Provider
+from cudalock.host import rules
 from cudalock.model import sonames
 from cudalock.model.causes import Cause, Finding
 from cudalock.model.ecosystems import TORCH
-from cudalock.offers.footprint import Footprint, Part
-from cudalock.offers.offer import Offer
-from cudalock.offers.provided import Provided
-from cudalock.offers.releases import Release
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.evidence import Evidence
 from cudalock.solve.need import Candidate, Key, Need
+from cudalock.solve.offers.footprint import Footprint, Part
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.provided import Provided
+from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
 
 Verify = Callable[[Mapping[Key, Candidate], frozenset[Need]], Solution | None]

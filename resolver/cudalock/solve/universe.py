@@ -5,12 +5,12 @@ from functools import cache
 from typing import Protocol
 
 from cudalock.model.causes import Cause, Verdict
-from cudalock.offers.offer import Offer
-from cudalock.offers.releases import Release
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.evidence import Evidence
 from cudalock.solve.need import Aim, Candidate, Key, Need
 from cudalock.solve.needs import NeedSet
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.releases import Release
 from cudalock.solve.order import Order
 from cudalock.solve.solution import Solution
 from cudalock.solve.supplies import Supplies

@@ -20,17 +20,7 @@ from cudalock.facts.wrappers import Newer
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Python
 from cudalock.model.libtorch import Download, Libtorch, Origin, Wrapper
-from cudalock.sources.archives import DamagedArchive, open_wheel
-from cudalock.sources.build_dates import BuildDate, dated_first
-from cudalock.sources.cache import Cache, Once
-from cudalock.sources.documents import Documents
-from cudalock.sources.downloads import Downloads
-from cudalock.sources.file_hosts import FileHosts
-from cudalock.sources.git import Git
-from cudalock.sources.http import CONNECTIONS, Http
-from cudalock.sources.indexes import Indexes
-from cudalock.sources.listing import Listing
-from cudalock.sources.metadata import (
+from cudalock.model.metadata import (
     BUILT_WITH,
     MAX_METADATA_BYTES,
     BadMetadata,
@@ -39,25 +29,35 @@ from cudalock.sources.metadata import (
     fields,
     headers,
 )
-from cudalock.sources.pages import Pages
-from cudalock.sources.settings import Settings
-from cudalock.sources.simple import DistFile, split_hash
-from cudalock.sources.torch_projects import built_with
+from cudalock.net.archives import DamagedArchive, open_wheel
+from cudalock.net.cache import Cache, Once
+from cudalock.net.documents import Documents
+from cudalock.net.downloads import Downloads
+from cudalock.net.http import CONNECTIONS, Http
+from cudalock.net.progress import Waits
+from cudalock.net.settings import IndexSettings
+from cudalock.net.simple import DistFile, split_hash
+from cudalock.sources.build.tool_dates import BuildDate, dated_first
+from cudalock.sources.build.torch_projects import built_with
+from cudalock.sources.git import Git
+from cudalock.sources.index.file_hosts import FileHosts
+from cudalock.sources.index.indexes import Indexes
+from cudalock.sources.index.listing import Listing
+from cudalock.sources.index.pages import Pages
 from cudalock.sources.uv import Uv
-from cudalock.sources.waits import Waits
 from cudalock.urls import GitUrl, check_file_url, filename, local_path
 
 if TYPE_CHECKING:
     from requests import Response
 
-    from cudalock.sources.channels import Channels
+    from cudalock.sources.conda.channels import Channels
 
 
 class Repository:
     """Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails."""
 
     def __init__(
-        self, settings: Settings, cache: Path, report: Callable[[str], None] = lambda _: None
+        self, settings: IndexSettings, cache: Path, report: Callable[[str], None] = lambda _: None
     ) -> None:
         self.settings = settings
         self._cache_folder = cache
@@ -95,7 +95,7 @@ class Repository:
 
     @cached_property
     def channels(self) -> "Channels":
-        from cudalock.sources.channels import Channels  # It needs the conda extra.
+        from cudalock.sources.conda.channels import Channels
 
         return Channels(self.settings, self._cache_folder, self.indexes.homes)
 
@@ -129,7 +129,7 @@ class Repository:
 
     def libtorch_files(self, libtorch: Libtorch) -> tuple[Download, ...]:
         """A failure closes that source."""
-        from cudalock.sources.nuget import NuGet  # Few requests need an XML parser.
+        from cudalock.sources.registries.nuget import NuGet
 
         try:
             if libtorch.origin is Origin.NUGET:
@@ -143,7 +143,7 @@ class Repository:
             raise
 
     def julia_trees(self, wrappers: Sequence[Wrapper]) -> list[Wrapper]:
-        from cudalock.sources import julia
+        from cudalock.sources.registries import julia
 
         if not (server := self.settings.julia_server):
             raise NoAnswer(
@@ -157,7 +157,7 @@ class Repository:
 
     @contextmanager
     def _open_sdist(self, file: DistFile) -> Iterator[Archive]:
-        from cudalock.sources.sdists import Unpacked
+        from cudalock.sources.build.sdists import Unpacked
 
         with tempfile.TemporaryDirectory(prefix="cudalock-sdist-") as scratch:
             yield Unpacked(self.unpacked(file, Path(scratch)))
@@ -222,7 +222,7 @@ class Repository:
                 file.url,
                 lambda r: r.headers.get("Content-Length", ""),
                 method="HEAD",
-                patient=False,
+                environment=False,
             )
             return int(length) if length.isdecimal() else None
 
@@ -273,7 +273,7 @@ class Repository:
     def _stamp(self, file: DistFile) -> list[str] | None:
         def ask() -> list[str] | None:
             try:
-                return self.downloads.stamp(file.url, patient=False)
+                return self.downloads.stamp(file.url, environment=False)
             except NoAnswer:  # A signed link may be good for GET alone.
                 return None
 
@@ -310,7 +310,7 @@ class Repository:
         return replace(stated, requires=requires, built_with=tools)
 
     def _sdist_metadata(self, file: DistFile, python: Python, date: BuildDate | None) -> str:
-        from cudalock.sources import backends, sdists  # Few requests need `build` or `tarfile`.
+        from cudalock.sources.build import backends, sdists
 
         with tempfile.TemporaryDirectory(prefix="cudalock-sdist-") as scratch:
             project = self.unpacked(file, Path(scratch))
@@ -330,7 +330,7 @@ class Repository:
 
     def unpacked(self, file: DistFile, scratch: Path) -> Path:
         """The project's folder, for anything but a wheel. Raises `BadMetadata`."""
-        from cudalock.sources import sdists
+        from cudalock.sources.build import sdists
 
         if file.is_folder and (path := local_path(file.url)):
             return path

@@ -10,9 +10,9 @@ from cudalock.binary.members import Archive
 from cudalock.facts.wrappers import Newer
 from cudalock.model.host import Python
 from cudalock.model.libtorch import Origin
-from cudalock.sources.metadata import Metadata
-from cudalock.sources.settings import Settings
-from cudalock.sources.simple import DistFile
+from cudalock.model.metadata import Metadata
+from cudalock.net.settings import IndexSettings
+from cudalock.net.simple import DistFile
 
 
 class Source(Protocol):
@@ -46,6 +46,6 @@ class Source(Protocol):
 class Checkouts(Protocol):
     """A `Source` that offers repositories has these too. Installed packages have none."""
 
-    settings: Settings
+    settings: IndexSettings
 
     def unpacked(self, file: DistFile, scratch: Path) -> Path: ...

@@ -16,8 +16,8 @@ from uv import find_uv_bin
 from cudalock.errors import NoAnswer
 from cudalock.files import UNWRITABLE_CACHE, cache_dir
 from cudalock.model.host import Python
-from cudalock.sources.layers import Role
-from cudalock.sources.settings import Settings
+from cudalock.net.layers import Role
+from cudalock.net.settings import IndexSettings
 from cudalock.tokens import HIDDEN
 from cudalock.urls import local_path, public, server
 
@@ -44,7 +44,7 @@ class UvFailed(NoAnswer):
 
 
 class Uv:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: IndexSettings) -> None:
         self.settings = settings
         self._searched = [each for each in settings.indexes if each.role is not Role.EXPLICIT]
 

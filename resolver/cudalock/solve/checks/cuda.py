@@ -10,14 +10,14 @@ from cudalock.facts.frameworks import leaders
 from cudalock.model.causes import Finding
 from cudalock.model.cuda import is_variant
 from cudalock.model.ecosystems import TORCH
-from cudalock.offers.builds import Builds
-from cudalock.offers.footprint import Footprint
-from cudalock.offers.offer import Offer
-from cudalock.offers.releases import Release
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.checks.pairs import PairCheck
 from cudalock.solve.evidence import Evidence
 from cudalock.solve.need import Need
+from cudalock.solve.offers.builds import Builds
+from cudalock.solve.offers.footprint import Footprint
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
 
 

@@ -10,13 +10,13 @@ from cudalock import problems
 from cudalock.facts.frameworks import leaders
 from cudalock.model.causes import Cause, Code, Finding
 from cudalock.model.overlaps import Overlap, alike_names, overlaps
-from cudalock.offers.offer import Offer
-from cudalock.offers.releases import Release
+from cudalock.net.http import CONNECTIONS
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.need import Aim, Always, Need, Preference, soft_need
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
 from cudalock.solve.universe import Universe
-from cudalock.sources.http import CONNECTIONS
 
 # How far a package may go back to lose a dependency.
 _MAX_OLDER = 20

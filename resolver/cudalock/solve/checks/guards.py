@@ -6,9 +6,9 @@ from packaging.specifiers import SpecifierSet
 
 from cudalock import problems
 from cudalock.model.causes import Finding
-from cudalock.offers.offer import Offer
-from cudalock.offers.timeline import Timeline
 from cudalock.solve.need import Need, Preference, soft_need
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.timeline import Timeline
 
 _NO_WHEEL = Finding(problems.NOT_A_WHEEL, hard=True)
 _NO_BETTER = Finding(problems.NO_BETTER, hard=True)

@@ -15,10 +15,10 @@ from cudalock.model.causes import Finding
 from cudalock.model.earlier import Earlier
 from cudalock.model.ecosystems import LIBTORCH, is_foreign, key_name
 from cudalock.model.request import Request
-from cudalock.offers.offer import Offer
-from cudalock.offers.provided import Provided
-from cudalock.solve.libtorch import LibtorchBuild
 from cudalock.solve.need import Aim, Need, Preference, soft_need
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.provided import Provided
+from cudalock.solve.wrappers.libtorch import LibtorchBuild
 
 _MOVED = Finding(problems.NOT_AS_LOCKED, hard=True)
 

@@ -9,9 +9,9 @@ so does any search that has chosen a dependency first.
 from collections.abc import Iterator
 from itertools import takewhile
 
-from cudalock.offers.offer import Offer
 from cudalock.solve.checks.guards import Among, no_worse
 from cudalock.solve.need import Aim, Key, Need, Preference, soft_need
+from cudalock.solve.offers.offer import Offer
 from cudalock.solve.solution import Solution
 from cudalock.solve.universe import Universe
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from cudalock import problems
 from cudalock.model.causes import Finding
 from cudalock.model.ecosystems import TORCH, key_name
-from cudalock.offers.footprint import Footprint
-from cudalock.offers.offer import Offer
-from cudalock.offers.releases import Release
 from cudalock.solve.checks.pairs import PairCheck
 from cudalock.solve.need import Need
+from cudalock.solve.offers.footprint import Footprint
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.releases import Release
 
 
 @dataclass(frozen=True)

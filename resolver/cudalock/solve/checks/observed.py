@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from cudalock.model.causes import Finding
 from cudalock.model.request import Observation
-from cudalock.offers.offer import Offer
-from cudalock.offers.releases import Release
 from cudalock.solve.checks.pairs import PairCheck
 from cudalock.solve.need import Need
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.releases import Release
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from functools import cache
 from cudalock.facts import nvidia
 from cudalock.facts.frameworks import leaders
 from cudalock.model.causes import Code, Finding
-from cudalock.offers.footprint import Footprint
-from cudalock.offers.offer import Offer
-from cudalock.offers.releases import Release
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.evidence import Evidence
 from cudalock.solve.need import Aim, Key, Need, Preference, Rule, Why
+from cudalock.solve.offers.footprint import Footprint
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
 from cudalock.solve.universe import Universe
 

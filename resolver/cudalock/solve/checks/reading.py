@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from cudalock.facts import nvidia
 from cudalock.facts.packages import GPU_NAME
 from cudalock.model.ecosystems import TORCH
-from cudalock.offers.releases import Release
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.checks.pairs import PairChecks
 from cudalock.solve.need import Need, unusable
+from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
 from cudalock.solve.universe import Universe
 

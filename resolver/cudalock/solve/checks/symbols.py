@@ -12,13 +12,13 @@ from cudalock.facts.packages import library_roles
 from cudalock.facts.publishers import Label
 from cudalock.model.causes import Cause, Code, Finding
 from cudalock.model.ecosystems import TORCH
-from cudalock.offers.footprint import Footprint
-from cudalock.offers.linking import Linking
-from cudalock.offers.offer import Offer
-from cudalock.offers.releases import Release
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.checks.pairs import PairCheck
 from cudalock.solve.need import Need
+from cudalock.solve.offers.footprint import Footprint
+from cudalock.solve.offers.linking import Linking
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.releases import Release
 
 RECORDED = "recorded bound"
 

@@ -10,28 +10,29 @@ from functools import cache, cached_property, partial
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from cudalock import problems, rules
+from cudalock import problems
 from cudalock.binary.torch_wheel import Stamp
 from cudalock.facts import conda as facts
 from cudalock.facts.conda import Role
+from cudalock.host import rules
 from cudalock.host.fleet import mapped
 from cudalock.model.causes import Cause, Finding, Verdict
 from cudalock.model.conda import as_pep440, distribution_at, spec_name
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
+from cudalock.model.metadata import BadMetadata, Metadata
 from cudalock.model.needs import Needs, TorchBuild
-from cudalock.offers.offer import Offer
-from cudalock.offers.provided import BARE_LIBTORCH, Provided, TorchFacts
+from cudalock.net.http import CONNECTIONS
 from cudalock.solve.conda.judge import python_of
 from cudalock.solve.conda.problem import CondaProblem
 from cudalock.solve.need import Key, Need
-from cudalock.sources import conda_records as records
-from cudalock.sources.channels import Record
-from cudalock.sources.conda_packages import CondaPackages
-from cudalock.sources.conda_records import Chosen, as_file, cuda_of, name_of, role_of
-from cudalock.sources.http import CONNECTIONS
-from cudalock.sources.metadata import BadMetadata, Metadata
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.provided import BARE_LIBTORCH, Provided, TorchFacts
+from cudalock.sources.conda import records as records
+from cudalock.sources.conda.channels import Record
+from cudalock.sources.conda.packages import CondaPackages
+from cudalock.sources.conda.records import Chosen, as_file, cuda_of, name_of, role_of
 
 # Its file is numbered after its newest symbol version: libstdc++.so.6.0.34 has GLIBCXX_3.4.34.
 _LIBSTDCXX = re.compile(r"lib/libstdc\+\+\.so\.6\.0\.(\d+)")

@@ -6,8 +6,8 @@ from cudalock import problems
 from cudalock.facts.conda import Dropped, dropped_symbols
 from cudalock.model.causes import Cause
 from cudalock.model.conda import as_pep440, spec_name
-from cudalock.sources.channels import Record
-from cudalock.sources.conda_records import Chosen, channel_of, has
+from cudalock.sources.conda.channels import Record
+from cudalock.sources.conda.records import Chosen, channel_of, has
 
 
 def clashes(chosen: Chosen) -> Iterator[Dropped]:

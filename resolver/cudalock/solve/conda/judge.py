@@ -6,23 +6,24 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from cudalock import problems, rules
+from cudalock import problems
 from cudalock.facts import conda as facts
 from cudalock.facts.conda import FRAMEWORKS, Role
 from cudalock.facts.packages import has_library_needs, library_needs
 from cudalock.facts.toolkits import toolkit_for
+from cudalock.host import rules
 from cudalock.model.causes import Cause, Verdict
 from cudalock.model.conda import as_pep440
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Gpu, Host, Python
 from cudalock.model.needs import Needs
 from cudalock.model.request import Request
-from cudalock.offers.gpu import cuda_choice
 from cudalock.solve.conda.virtual import CODES, Virtual
-from cudalock.sources import conda_records as records
-from cudalock.sources.channels import Record
-from cudalock.sources.conda_packages import CondaPackages
-from cudalock.sources.conda_records import Chosen, cuda_of, has, name_of, role_of
+from cudalock.solve.offers.gpu import cuda_choice
+from cudalock.sources.conda import records as records
+from cudalock.sources.conda.channels import Record
+from cudalock.sources.conda.packages import CondaPackages
+from cudalock.sources.conda.records import Chosen, cuda_of, has, name_of, role_of
 
 
 class Judge:

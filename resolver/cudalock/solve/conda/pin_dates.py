@@ -11,8 +11,8 @@ from cudalock.model.request import Request
 from cudalock.solve.conda.judge import Judge
 from cudalock.solve.conda.problem import CondaProblem
 from cudalock.solve.conda.search import series_of
-from cudalock.sources.conda_packages import CondaPackages
-from cudalock.sources.conda_records import published
+from cudalock.sources.conda.packages import CondaPackages
+from cudalock.sources.conda.records import published
 from cudalock.sources.repository import Repository
 
 _FLOOR = re.compile(r"(?:^|[,|])(?:[>~=]?=)?(\d[^,|]*)")

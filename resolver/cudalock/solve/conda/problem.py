@@ -18,8 +18,8 @@ from cudalock.solve.conda.timeline import CondaTimeline
 from cudalock.solve.conda.virtual import CODES
 from cudalock.solve.pythons import likeliest
 from cudalock.solve.solution import SearchLimit
-from cudalock.sources.channels import DEFAULT, Channels, Record
-from cudalock.sources.conda_records import Chosen, is_for_gpus, name_of, published, role_of
+from cudalock.sources.conda.channels import DEFAULT, Channels, Record
+from cudalock.sources.conda.records import Chosen, is_for_gpus, name_of, published, role_of
 
 TIME_LIMIT = 120
 """For one run of the solver, in seconds."""

@@ -16,8 +16,6 @@ from cudalock.model.causes import Cause, Code
 from cudalock.model.ecosystems import CONDA, LIBTORCH, TORCH, ForeignRequirement, is_conda
 from cudalock.model.host import Host
 from cudalock.model.request import Request
-from cudalock.offers.gpu import require_target
-from cudalock.offers.provided import BARE_LIBTORCH, Provided
 from cudalock.solve.attempt import Attempt
 from cudalock.solve.catalog import Base, Catalog
 from cudalock.solve.conda.base import Clash, CondaBase
@@ -25,11 +23,13 @@ from cudalock.solve.conda.judge import Judge
 from cudalock.solve.conda.problem import CondaProblem, Limits
 from cudalock.solve.conda.search import Search
 from cudalock.solve.need import Key
-from cudalock.solve.report.conda_refusal import refusal
-from cudalock.solve.report.refusal import causes_of, demand
+from cudalock.solve.offers.gpu import require_target
+from cudalock.solve.offers.provided import BARE_LIBTORCH, Provided
+from cudalock.solve.result.conda_refusal import refusal
+from cudalock.solve.result.refusal import causes_of, demand
 from cudalock.solve.solution import Proof, SearchLimit, Solution
-from cudalock.sources.conda_packages import CondaPackages
-from cudalock.sources.conda_records import Chosen, name_of, role_of
+from cudalock.sources.conda.packages import CondaPackages
+from cudalock.sources.conda.records import Chosen, name_of, role_of
 from cudalock.sources.repository import Repository
 
 MAX_ROUNDS = 30

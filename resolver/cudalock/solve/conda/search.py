@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from cudalock import rules
 from cudalock.facts.conda import FRAMEWORKS, Role, roles
+from cudalock.host import rules
 from cudalock.model.conda import CondaRequirement
 from cudalock.solve.conda.clashes import clashes, lacks_symbol
 from cudalock.solve.conda.problem import CondaProblem, Heed, Limits
 from cudalock.solve.solution import SearchLimit
-from cudalock.sources.channels import Record
-from cudalock.sources.conda_records import Chosen, cuda_of
+from cudalock.sources.conda.channels import Record
+from cudalock.sources.conda.records import Chosen, cuda_of
 
 MAX_READS = 8
 """Of libtorches whose kernels are not recorded, in one request."""

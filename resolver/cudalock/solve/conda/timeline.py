@@ -10,8 +10,8 @@ from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Python
 from cudalock.model.request import Request
 from cudalock.solve.conda.judge import Judge, python_of
-from cudalock.sources.channels import Record, Tiers
-from cudalock.sources.conda_records import name_of, published
+from cudalock.sources.conda.channels import Record, Tiers
+from cudalock.sources.conda.records import name_of, published
 
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 _FAR_BACK = timedelta(days=365)

@@ -7,16 +7,17 @@ from dataclasses import replace
 import rattler
 from packaging.version import Version
 
-from cudalock import problems, rules
+from cudalock import problems
 from cudalock.facts.toolkits import toolkits
+from cudalock.host import rules
 from cudalock.host.platforms import ASSUMED_GLIBC, macos_version
 from cudalock.model.causes import Cause, Code
 from cudalock.model.conda import spec_name
 from cudalock.model.cuda import Capability, CudaVersion
 from cudalock.model.host import Host
 from cudalock.model.needs import Needs
-from cudalock.sources.channels import Record
-from cudalock.sources.conda_records import has
+from cudalock.sources.conda.channels import Record
+from cudalock.sources.conda.records import has
 
 CODES = {
     "__glibc": Code.GLIBC_TOO_OLD,

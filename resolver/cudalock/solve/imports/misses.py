@@ -12,16 +12,16 @@ from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from cudalock.binary.source import prefixes
-from cudalock.binary.uses import Doubt, Kind, Use
 from cudalock.facts import torch
 from cudalock.facts.modules import known_breaks
 from cudalock.model import names
 from cudalock.model.ecosystems import TORCH
-from cudalock.offers.releases import Release
+from cudalock.pysource.modules import prefixes
+from cudalock.pysource.uses import Doubt, Kind, Use
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader, series_of
 from cudalock.solve.imports.walk import Entry, reach
+from cudalock.solve.offers.releases import Release
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class Miss(NamedTuple):
     """For what cannot be read, who says so."""
 
 
-class Judge:
+class MissFinder:
     def __init__(self, catalog: Catalog, reader: Reader) -> None:
         self._catalog, self._reader = catalog, reader
         self.apparent = cache(self._apparent)

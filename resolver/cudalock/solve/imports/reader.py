@@ -10,20 +10,20 @@ from typing import TypeGuard
 
 from packaging.utils import canonicalize_name
 
-from cudalock.binary.source import prefixes
 from cudalock.facts import nvidia
 from cudalock.facts.modules import basic_modules
 from cudalock.model.causes import Code
 from cudalock.model.ecosystems import TORCH
-from cudalock.offers.offer import Offer
-from cudalock.offers.releases import Release
+from cudalock.model.metadata import BadMetadata, Metadata
+from cudalock.net.http import CONNECTIONS
+from cudalock.net.simple import DistFile
+from cudalock.pysource.modules import prefixes
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.need import Need
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
-from cudalock.sources.http import CONNECTIONS
-from cudalock.sources.metadata import BadMetadata, Metadata
-from cudalock.sources.python_code import PythonCode
-from cudalock.sources.simple import DistFile
+from cudalock.sources.wheels.python_code import PythonCode
 
 _TORCHS_MODULES = (TORCH, "functorch", "torchgen")
 _MAX_SDIST_BYTES = 20 << 20

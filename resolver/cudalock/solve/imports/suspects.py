@@ -8,16 +8,16 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import islice
 
-from cudalock.binary.uses import Kind
 from cudalock.facts.current import is_only_data
 from cudalock.facts.torch import family
 from cudalock.model.ecosystems import TORCH
-from cudalock.offers.offer import Offer
-from cudalock.offers.releases import Release
+from cudalock.pysource.uses import Kind
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.imports.misses import Judge, Usage
+from cudalock.solve.imports.misses import MissFinder, Usage
 from cudalock.solve.imports.reader import Reader, is_plain, is_readable, series_of
 from cudalock.solve.need import Key, Need, Why
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
 
 # Within this, a package's newest release would have been mended, short of a new major version.
@@ -30,7 +30,9 @@ _FEW_MODULES = 40
 
 
 class Suspects:
-    def __init__(self, catalog: Catalog, reader: Reader, judge: Judge, solution: Solution) -> None:
+    def __init__(
+        self, catalog: Catalog, reader: Reader, judge: MissFinder, solution: Solution
+    ) -> None:
         self._catalog, self._reader, self._judge, self._solution = catalog, reader, judge, solution
         self._declared: dict[Offer, list[Need]] = {}
         for need in (need for needs in solution.needs.values() for need in needs):

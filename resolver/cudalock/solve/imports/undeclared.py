@@ -6,9 +6,9 @@ from itertools import islice
 from packaging.utils import canonicalize_name
 
 from cudalock.model.ecosystems import TORCH
-from cudalock.offers.releases import Release
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader, is_plain
+from cudalock.solve.offers.releases import Release
 
 _NEIGHBOURS = 3
 

@@ -9,19 +9,19 @@ from itertools import chain, compress
 
 from packaging.utils import canonicalize_name
 
-from cudalock.binary.uses import Doubt, Kind, Use
 from cudalock.facts.modules import HiddenImport, hidden_imports, known_provider
 from cudalock.model.ecosystems import TORCH
-from cudalock.offers.releases import Release
-from cudalock.project.code import ProjectCode, read_project
+from cudalock.net.http import CONNECTIONS
+from cudalock.project.code.imported import ProjectCode, read_project
+from cudalock.pysource.uses import Doubt, Kind, Use
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.imports.misses import Judge, Usage, passes
+from cudalock.solve.imports.misses import MissFinder, Usage, passes
 from cudalock.solve.imports.reader import Reader, is_plain, is_readable, series_of
 from cudalock.solve.imports.suspects import Suspects
 from cudalock.solve.imports.undeclared import Undeclared
 from cudalock.solve.imports.walk import Entry, front, reach, settled, unpatched
+from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
-from cudalock.sources.http import CONNECTIONS
 from cudalock.urls import path_url
 
 _NEAR_PROBES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
@@ -32,7 +32,7 @@ Uses = dict[Use, str]
 
 
 class Usages:
-    def __init__(self, catalog: Catalog, reader: Reader, judge: Judge) -> None:
+    def __init__(self, catalog: Catalog, reader: Reader, judge: MissFinder) -> None:
         self._catalog, self._reader, self._judge = catalog, reader, judge
         self._undeclared = Undeclared(catalog, reader)
         self._uses = cache(self._reach)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cudalock.binary.imports import STRAY_FOLDERS
-from cudalock.binary.source import prefixes
-from cudalock.binary.uses import ANY_CHILD, Doubt, Kind, Use
-from cudalock.sources.python_code import PythonCode
+from cudalock.pysource.import_graph import STRAY_FOLDERS
+from cudalock.pysource.modules import prefixes
+from cudalock.pysource.uses import ANY_CHILD, Doubt, Kind, Use
+from cudalock.sources.wheels.python_code import PythonCode
 
 MAX_MODULES = 2000
 """That are followed in one release."""

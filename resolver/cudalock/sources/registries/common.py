@@ -9,8 +9,8 @@ from packaging.version import Version
 
 from cudalock.binary.members import Archive, read_member
 from cudalock.facts.wrappers import recorded
-from cudalock.sources.documents import Documents
-from cudalock.sources.downloads import Downloads
+from cudalock.net.documents import Documents
+from cudalock.net.downloads import Downloads
 
 MAX_NEWER = 12
 Cells = dict[str, str]

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 from packageurl.contrib.purl2url import get_repo_url
 
 from cudalock.model.libtorch import Download, matching
-from cudalock.sources.archives import tar_files
-from cudalock.sources.documents import MAX_DOCUMENT_BYTES
+from cudalock.net.archives import tar_files
+from cudalock.net.documents import MAX_DOCUMENT_BYTES
 from cudalock.sources.registries.common import Cells, Client, final, newer
 
 TCH, _SYS = "cargo:tch", "torch-sys"

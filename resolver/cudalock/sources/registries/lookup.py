@@ -7,16 +7,16 @@ from xml.etree.ElementTree import ParseError
 from cudalock.binary.elf import MalformedBinary
 from cudalock.errors import NoAnswer, NotCached
 from cudalock.facts.wrappers import Newer, Row
-from cudalock.sources.archives import DamagedArchive
+from cudalock.net.archives import DamagedArchive
+from cudalock.net.settings import IndexSettings
 from cudalock.sources.registries import crates, maven, torch_jl, torchsharp
 from cudalock.sources.registries.common import Cells, Client
-from cudalock.sources.settings import Settings
 
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, StopIteration)
 _DAMAGED = (RuntimeError, ParseError, DamagedArchive, MalformedBinary)
 
 
-def newer_releases(ecosystem: str, settings: Settings, client: Client) -> Newer:
+def newer_releases(ecosystem: str, settings: IndexSettings, client: Client) -> Newer:
     readers: dict[str, tuple[Callable[[Client, str], Iterable[Cells]], str | None, str]] = {
         "cargo": (crates.newer_rows, settings.crates_index, "CUDALOCK_CRATES_INDEX"),
         "maven": (maven.newer_rows, settings.maven_repository, "CUDALOCK_MAVEN_REPOSITORY"),

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from packageurl.contrib.purl2url import DEFAULT_MAVEN_REPOSITORY
 
 from cudalock.binary.members import Archive
-from cudalock.sources.documents import MAX_DOCUMENT_BYTES
+from cudalock.net.documents import MAX_DOCUMENT_BYTES
 from cudalock.sources.registries.common import Cells, Client, final, is_final, newer, shim_needs
 
 _GROUP, _ENGINE, _JNI = "ai.djl.pytorch", "pytorch-engine", "pytorch-jni"

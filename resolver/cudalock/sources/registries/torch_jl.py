@@ -9,10 +9,10 @@ from packaging.version import Version
 
 from cudalock.facts.wrappers import recorded, traits
 from cudalock.files import parse_toml
-from cudalock.sources.archives import tar_files
-from cudalock.sources.documents import MAX_DOCUMENT_BYTES
-from cudalock.sources.julia import Registry
+from cudalock.net.archives import tar_files
+from cudalock.net.documents import MAX_DOCUMENT_BYTES
 from cudalock.sources.registries.common import Cells, Client, final, newer
+from cudalock.sources.registries.julia import Registry
 
 _OWN, _WRAPPER, _LIBTORCH = "Torch", "TorchCAPI_jll", "Torch_jll"
 _PLATFORMS = {

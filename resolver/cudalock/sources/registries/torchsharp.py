@@ -8,8 +8,8 @@ from packaging.version import Version
 
 from cudalock.binary.members import Archive
 from cudalock.facts.wrappers import recorded
-from cudalock.sources.nuget import RUNTIMES, NuGet, normalised
 from cudalock.sources.registries.common import Cells, Client, final, newer, shim_needs
+from cudalock.sources.registries.nuget import RUNTIMES, NuGet, normalised
 
 _OWN = "TorchSharp"
 _BUNDLES = {"cpu": "", "cuda-linux": "linux-x86_64", "cuda-windows": "windows-x86_64"}

@@ -1,0 +1,1 @@
+"""Finding out why a request or an environment cannot work."""

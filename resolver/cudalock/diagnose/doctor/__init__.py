@@ -1,0 +1,1 @@
+"""Examining an existing environment."""

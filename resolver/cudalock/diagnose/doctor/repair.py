@@ -1,0 +1,132 @@
+"""The request that would replace a faulty environment, with as little changed as possible."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from packaging.requirements import Requirement
+
+from cudalock.diagnose.doctor.examine import Examination
+from cudalock.diagnose.doctor.installed import Environment
+from cudalock.diagnose.explain.refusal import resolve_or_explain
+from cudalock.errors import BadInput, Incompatible, NoAnswer
+from cudalock.extras import has_conda
+from cudalock.facts.torch import family
+from cudalock.install.prefix.conda_meta import Linked
+from cudalock.install.prefix.inspection import Package
+from cudalock.model.causes import Code, Fix
+from cudalock.model.conda import CondaRequirement
+from cudalock.model.host import Host
+from cudalock.model.listing import some
+from cudalock.sources.repository import Repository
+from cudalock.urls import local_path, public_channel
+
+_MAX_OTHERS = 20
+
+
+@dataclass(frozen=True)
+class Repair:
+    fixes: tuple[Fix, ...] = ()
+    hints: tuple[str, ...] = ()
+
+
+def repair(
+    environment: Environment, found: Examination, host: Host, repository: Repository
+) -> Repair:
+    """The verdict stands without an index, so a failure to reach one is only a hint."""
+    names = _names(environment, found)
+    condas = _from_conda(environment, names)
+    urls = (linked.url.rsplit("/", 2)[0] for linked in condas.values() if "://" in linked.url)
+    channels = found.request.channels or tuple(dict.fromkeys(map(public_channel, urls)))
+    flags: dict[str, str | tuple[str, ...] | None] = {"channel": channels} if condas else {}
+    flags |= {"python": host.python.series} if environment.python else {}
+    if found.request.cuda and found.request.cuda.is_cpu:
+        flags["cuda"] = "cpu"
+    if environment.python:
+        host = replace(host, python=replace(host.python, patch=None), given=host.given | {"python"})
+    hints = []
+    if "cuda" in flags and host.lacks_gpu:
+        hints.append("the fixes are for this machine, which has no GPU; host flags change that")
+    if any(c.source == "observed" and c.code is not Code.MISSING_LIBRARY for c in found.causes):
+        hints.append("only loading shows that fault, so add --validate to `cudalock resolve`")
+    unsolved = f"`cudalock resolve {' '.join(names)}` picks releases that work together"
+    try:
+        wanted = {
+            name: requirement
+            for name in names
+            for requirement in (
+                [CondaRequirement(condas[name].name).repinned(f"=={condas[name].version}")]
+                if name in condas
+                else map(Requirement, _pin(name, environment.packages[name], repository))
+            )
+        }
+        texts = {name: str(requirement) for name, requirement in wanted.items()}
+        if left := [
+            name
+            for name in dict.fromkeys([*names, *_requested(environment, found)])
+            if name not in texts
+        ]:
+            hints.append(f"the fixes leave out {some(left)}")
+        if not texts:
+            return Repair(hints=(f"no index has these packages; {unsolved}",))
+        requirements = tuple(dict.fromkeys(wanted.values()))
+        pins = tuple(map(str, requirements))
+        request = replace(
+            found.request, requirements=requirements, texts=pins, channels=channels
+        ).varied(no_compile=True)
+        afresh = Fix("Lock these afresh, and install in a new --prefix", pins)
+        fixes = resolve_or_explain(request, host, repository).fixes or (afresh,)
+    except Incompatible as refusal:
+        fixes = refusal.fixes
+        hints += refusal.hints if fixes else [*refusal.hints, unsolved]
+    except (BadInput, NoAnswer) as error:
+        return Repair(hints=(f"no repair was solved: {error}", unsolved))
+    merged = (replace(fix, flags=tuple((flags | dict(fix.flags)).items())) for fix in fixes)
+    return Repair(tuple(merged), tuple(hints))
+
+
+def _names(environment: Environment, found: Examination) -> list[str]:
+    """What the user would have asked for. Of a crowded environment, only the GPU stack."""
+    others = [name for name in _requested(environment, found) if name not in found.stack]
+    condas = _from_conda(environment, others)
+    others = [
+        name for name in others if name in condas or not environment.packages[name].is_foreign
+    ]
+    has_numpy_fault = any(cause.code is Code.NUMPY_ABI for cause in found.causes)
+    names = [
+        *family(),
+        *(name for name in found.requested if name in found.stack),
+        *(others if len(others) <= _MAX_OTHERS else ()),
+        *(c.package for c in found.causes if c.package in (*found.stack, *others)),
+        *(["numpy"] if has_numpy_fault else ()),
+    ]
+    return [name for name in dict.fromkeys(names) if name in environment.packages]
+
+
+def _requested(environment: Environment, found: Examination) -> list[str]:
+    """conda's packages depend on more than their Python metadata says."""
+    needed = {name for linked in environment.from_conda.values() for name in linked.depends} | {
+        "pip"
+    }
+    condas = (name for name in found.requested if environment.is_condas(name))
+    brought = {name for name in condas if environment.from_conda[name].name in needed}
+    return [name for name in found.requested if name not in brought]
+
+
+def _from_conda(environment: Environment, names: list[str]) -> dict[str, Linked]:
+    return {
+        name: environment.from_conda[name]
+        for name in names
+        if environment.is_condas(name) and has_conda()
+    }
+
+
+def _pin(name: str, package: Package, repository: Repository) -> Iterator[str]:
+    """Nothing for a package that can no longer be had, or comes from a folder or repository."""
+    version = package.metadata.version
+    path = local_path(package.origin)
+    if package.origin.endswith(".whl") and (not path or path.is_file()):
+        yield f"{name} @ {package.origin}"
+    elif (not package.origin or package.origin.endswith(".whl")) and repository.files(name):
+        # conda's builds add their own suffixes, and a libtorch may not give its version.
+        number = version.base_version if package.is_foreign else version.public
+        yield f"{name}=={number}" if any(version.release) else name

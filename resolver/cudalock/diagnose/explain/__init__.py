@@ -1,0 +1,1 @@
+"""The conflicts behind a refusal, and the fixes for them."""

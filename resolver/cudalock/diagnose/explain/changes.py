@@ -1,0 +1,357 @@
+"""From a set of changes, such as "this pin may move", to a fix with exact values."""
+
+import copy
+import math
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Final, Literal
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from cudalock.diagnose.explain.hosts import last_branch, other_drivers, other_systems
+from cudalock.diagnose.explain.variations import Asked, Fact, Solver, Variations
+from cudalock.facts.distros import how_to_install
+from cudalock.facts.symptoms import driver_cure
+from cudalock.host import rules
+from cudalock.host.fleet import mapped
+from cudalock.host.hostfile import parse_facts
+from cudalock.host.target import overlay
+from cudalock.model.causes import Cause, Code, Fix
+from cudalock.model.conda import CondaRequirement, is_pinned
+from cudalock.model.ecosystems import LIBTORCH, TORCH
+from cudalock.model.host import Host, Python
+from cudalock.model.request import CudaChoice
+from cudalock.solve.offers.gpu import cuda_choice
+from cudalock.solve.pins import AnyPin, CondaPin, Resolution
+from cudalock.solve.resolve import Unresolvable
+
+CPU: Final = "cpu"
+_DOUBTS = (Code.TORCH_ABI, Code.CXX_ABI, Code.NUMPY_ABI)
+
+
+@dataclass(frozen=True)
+class Loosen:
+    asked: Asked
+
+
+@dataclass(frozen=True)
+class Remove:
+    asked: Asked
+
+
+@dataclass(frozen=True)
+class Forced:
+    """These versions hold, whatever packages declare."""
+
+    overrides: tuple[Requirement, ...]
+    constraints: tuple[Requirement, ...]
+    """They are for what no package declares, which an override would not reach."""
+    step: str
+
+
+Change = Loosen | Remove | Forced | Fact | Literal["cpu"]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    fix: Fix
+    changes: frozenset[Change]
+    """Less any pin that was free to move, and stayed."""
+    doubted: frozenset[str]
+    """The packages that it resolves with, and that may still not work."""
+    may_not_import: bool
+    """Whether its lock has an import warning."""
+
+
+def settle(
+    problem: Variations, changes: Collection[Change], causes: Sequence[Cause], solver: Solver
+) -> Proposal | Unresolvable | None:
+    """The refusal if the changes are not enough, or None if they lead to nothing worth offering."""
+    draft = _Draft(problem, changes, solver)
+    if not draft.texts:
+        return None
+    outcome = draft.choose_python()
+    if outcome or not (draft.choose_distro() and draft.choose_driver()):
+        return outcome
+    draft.choose_toolchains()
+    draft.repair_host(causes)
+    return draft.pinned()
+
+
+def unpinned(problem: Variations, changes: Collection[Change], solver: Solver) -> Proposal | None:
+    """The same requirements with no versions at all, if that gives other releases."""
+    return _Draft(problem, changes, solver).unpinned()
+
+
+def nearer(problem: Variations, changes: Collection[Change], solver: Solver) -> Proposal | None:
+    """Returns the same move of pins on another Python, if that has releases nearer to them."""
+    draft = _Draft(problem, changes, solver)
+    return draft.pinned() if draft.choose_nearer_python() else None
+
+
+def mismatches(resolution: Resolution) -> list[Cause]:
+    """The warnings that name a provider's release, and the range that is `needed` in its place."""
+    return [each for each in resolution.warnings if each.code is Code.API_MISMATCH and each.found]
+
+
+class _Draft:
+    """A fix in the making. A fact that is still to be chosen refuses nothing."""
+
+    def __init__(self, problem: Variations, changes: Collection[Change], solver: Solver) -> None:
+        self._problem = problem
+        self._solver = solver
+        self._changes = changes
+        self._open = {fact for fact in Fact if fact in changes}
+        self._host = problem.host
+        self._flags: dict[str, str | tuple[str, ...] | None] = {}
+        self._uses: list[str] = []
+        self._steps: list[str] = []
+        self._is_action = False
+        asked = problem.asked()
+        self.texts = {each: problem.text(each) for each in asked if Remove(each) not in changes}
+        self._loose = [each for each in self.texts if Loosen(each) in changes]
+        self._requirements = {each: self._original(each) for each in self.texts}
+        self._requirements |= {each: _with(self._original(each), "") for each in self._loose}
+        self._steps += [f"leave out {each.name}" for each in asked if each not in self.texts]
+        # Compiling is no fix, and merely learning what such an sdist needs can take gigabytes.
+        self._request = problem.request.varied(no_compile=True)
+        self._change_choices()
+        for forced in (change for change in changes if isinstance(change, Forced)):
+            self._force(forced)
+
+    def _original(self, asked: Asked) -> Requirement:
+        return self._problem.request.requirements[asked.position]
+
+    def _change_choices(self) -> None:
+        request = self._request
+        if Fact.CUTOFF in self._open:
+            self._request = request.without_cutoff()
+            self._note("leave out --exclude-newer", exclude_newer=None)
+        if CPU in self._changes:
+            self._note("do without the GPU", cuda=CPU)
+        elif Fact.CUDA in self._open:
+            self._note(f"leave out --cuda {request.cuda}", cuda=None)
+        elif (
+            cuda_choice(request, self._host)
+            == CudaChoice()
+            != cuda_choice(self._now().request, self._host)
+        ):
+            self._note("add --cuda cpu", cuda=CPU)  # The pin that implied it has gone.
+        if "cuda" in self._flags:
+            self._request = replace(
+                self._request, cuda=CudaChoice() if self._flags["cuda"] else None
+            )
+        self._open -= {Fact.CUDA, Fact.CUTOFF}
+
+    def _force(self, forced: Forced) -> None:
+        request, loose = self._request, {asked.name for asked in self._loose}
+        self._request = replace(
+            request,
+            overrides=(*request.overrides, *forced.overrides),
+            constraints=(*request.constraints, *forced.constraints),
+        )
+        self._steps.append(forced.step)
+        self._flags["override"] = tuple(map(str, forced.overrides))
+        if limits := tuple(str(each) for each in forced.constraints if each.name not in loose):
+            self._flags["constrain"] = limits
+
+    def _note(self, step: str, **flags: str | None) -> None:
+        self._steps.append(step)
+        self._flags |= flags
+
+    def _now(self, host: Host | None = None, *, near: bool = True) -> Variations:
+        wanted = tuple(self._original(each) for each in self._loose if near)
+        problem = Variations(self._request.varied(near=wanted), host or self._host)
+        problem = problem.asking(self._requirements.values())
+        return problem.without(self._open) if self._open else problem
+
+    def _given(self, **flags: str) -> Host:
+        return mapped(self._host, lambda own: overlay(own, parse_facts(flags, str)))
+
+    def choose_python(self) -> Unresolvable | None:
+        if Fact.PYTHON not in self._open:
+            return self._solver.refusal(self._now())
+        outcome = self._solver.on_any_python(self._now())
+        if isinstance(outcome, Unresolvable):
+            return outcome
+        self._open.remove(Fact.PYTHON)
+        self._use_python(outcome.host.python)
+        return None
+
+    def choose_nearer_python(self) -> bool:
+        """Returns whether it took the nearest Python that has the releases nearest to the pins."""
+        now = self._now()
+        found = self._solver.resolution(Variations(now.request.varied(any_python=True), now.host))
+        if not found or not (moved := self._moved(found)):
+            return False
+        exact = {asked: self._original(asked) for asked in self.texts} | self._exactly(moved)
+        outcome = self._solver.on_any_python(
+            Variations(self._request, now.host).asking(exact.values())
+        )
+        if isinstance(outcome, Variations):
+            self._use_python(outcome.host.python)
+        return "python" in self._flags
+
+    def _use_python(self, python: Python) -> None:
+        if python != self._host.python:
+            self._host = self._given(python=str(python))
+            self._uses.append(f"Python {python}")
+            self._flags["python"] = str(python)
+
+    def choose_distro(self) -> bool:
+        if Fact.SYSTEM not in self._open:
+            return True
+        self._open.remove(Fact.SYSTEM)
+        for distro in other_systems(self._host):
+            if not self._solver.refusal(self._now(host := self._given(distro=distro))):
+                self._host = host
+                self._uses.append(f"{distro} (glibc {host.glibc})" if host.glibc else distro)
+                self._flags |= {"distro": distro, "glibc": None}
+                return True
+        return False
+
+    def choose_driver(self) -> bool:
+        if Fact.DRIVER not in self._open:
+            return True
+        self._open.remove(Fact.DRIVER)
+        hosts = [self._given(driver=str(driver)) for driver in other_drivers(self._host)]
+        lowest = bisect_left(
+            hosts, True, key=lambda host: not self._solver.refusal(self._now(host))
+        )
+        if lowest == len(hosts):
+            return False
+        self._host = hosts[lowest]
+        self._open.discard(Fact.BROKEN_DRIVER)
+        driver, last = self._host.driver, last_branch(self._host)
+        newer = " or newer" if last == math.inf else f" or newer, up to {last}"
+        verb = "move to a JetPack with" if rules.has_jetson(self._host) else "install"
+        step = f"{verb} driver {driver}{newer if driver and driver.branch < last else ''}"
+        self._note(step, driver=str(driver))
+        return True
+
+    def choose_toolchains(self) -> None:
+        if Fact.TOOLCHAINS not in self._open or not (found := self._solver.resolution(self._now())):
+            return
+        self._open.remove(Fact.TOOLCHAINS)
+        own = {each.name: each for each in self._host.toolchains or ()}
+        for floor in (t for pin in found.foreign.pins for n in pin.needs for t in n.toolchains):
+            if floor.name in own and not own[floor.name].reaches(floor):
+                own[floor.name] = floor
+        for newer in sorted(set(own.values()).difference(self._host.toolchains or ())):
+            self._note(f"install {newer.name} {newer.version} or newer")
+        self._flags["toolchain"] = tuple(map(str, own.values()))
+        self._host = mapped(self._host, lambda each: replace(each, toolchains=tuple(own.values())))
+
+    def repair_host(self, causes: Sequence[Cause]) -> None:
+        """What no flag can say."""
+        host = self._host
+        if Fact.BROKEN_DRIVER in self._open and host.driver_problem:
+            self._note(driver_cure(host.driver_problem))
+            self._is_action = True
+        if Fact.LIBRARIES in self._open and host.libraries:
+            self._open.remove(Fact.LIBRARIES)
+            sonames = sorted({c.needed for c in causes if c.code is Code.MISSING_LIBRARY})
+            libraries = (*host.libraries, *sonames)
+            self._host = mapped(host, lambda each: replace(each, libraries=libraries))
+            for soname in sonames:
+                command = how_to_install(soname, host.distro)
+                self._note(f"install {soname} on the host" + (f" ({command})" if command else ""))
+            self._is_action = True
+
+    def pinned(self) -> Proposal | None:
+        resolution = self._solver.resolution(self._now())
+        if not resolution or self._is_escape(resolution):
+            return None
+        moved = self._moved(resolution)
+        self._requirements |= self._exactly(moved)
+        self._requirements |= {a: self._original(a) for a in self._loose if a not in moved}
+        if self._loose:
+            resolution = self._solver.resolution(self._now(near=False))
+        uses = [*map(str, moved.values()), *self._uses]
+        steps = [*([f"use {_listed(uses)}"] if uses else ()), *self._steps]
+        return self._offer(steps, resolution) if resolution else None
+
+    def unpinned(self) -> Proposal | None:
+        nearest = self._solver.resolution(self._now())
+        newest = self._solver.resolution(self._now(near=False))
+        if not (nearest and newest) or (moved := self._moved(newest)) == self._moved(nearest):
+            return None
+        if self._is_escape(newest):
+            return None
+        pins = "pins" if self._loose[1:] else "pin"
+        return self._offer(
+            [f"drop the {pins}, for {_listed(list(map(str, moved.values())))}"], newest
+        )
+
+    def _moved(self, resolution: Resolution) -> dict[Asked, AnyPin]:
+        pins = resolution.by_name
+        return {
+            asked: pins[asked.name]
+            for asked in self._loose
+            if asked.name in pins
+            if not _is_met(self._original(asked), pins[asked.name])
+        }
+
+    def _exactly(self, moved: dict[Asked, AnyPin]) -> dict[Asked, Requirement]:
+        found = {}
+        for asked, pin in moved.items():
+            labelled = "+" in str(self._original(asked).specifier)
+            version = str(pin.version) if labelled else str(pin.version).partition("+")[0]
+            found[asked] = _with(self._original(asked), f"=={version}")
+        return found
+
+    def _is_escape(self, resolution: Resolution) -> bool:
+        """Moving to a release that is too old or too obscure to be judged is no cure."""
+        free = (asked for asked in self.texts if not is_pinned(self._original(asked)))
+        moved = {asked.name for asked in (*self._moved(resolution), *(free if self._loose else ()))}
+        if not resolution.use_gpu:  # There a CUDA build of torch is a last resort, and will do.
+            moved -= {TORCH, LIBTORCH}
+        # One that has only PTX for the GPU has been judged, and runs.
+        unjudged = (
+            w for w in resolution.warnings if w.code is Code.LAST_RESORT and not w.capability
+        )
+        return any(warning.package in moved for warning in unjudged)
+
+    def _offer(self, steps: list[str], resolution: Resolution) -> Proposal | None:
+        if not steps:
+            return None
+        doubts = [warning for warning in resolution.warnings if warning.code in _DOUBTS]
+        of_host = (w for w in resolution.warnings if w.code in Fact.DRIVER.value and not w.package)
+        unmet = mismatches(resolution)
+        caveats = [f"but {each.message} [{each.code}]" for each in (*doubts, *of_host, *unmet)]
+        fix = Fix.saying("; ".join([", and ".join(steps), *caveats[:1]]))
+        stayed = [a for a in self._loose if self._requirements[a] == self._original(a)]
+        if not self._is_action:
+            texts = self.texts | {
+                a: str(self._requirements[a]) for a in self._loose if a not in stayed
+            }
+            asked = self._problem.asked()
+            pairs = ((self._problem.text(each), texts.get(each, "")) for each in asked)
+            moves = tuple(dict.fromkeys((old, new) for old, new in pairs if old != new))
+            flags = tuple(self._flags.items())
+            added = (name for name, cause in resolution.undeclared if not cause.package)
+            implied = tuple(dict.fromkeys(added)) if self._request.folder else ()
+            fix = Fix(fix.message, tuple(dict.fromkeys(texts.values())), flags, moves, implied)
+        changes = frozenset(self._changes).difference(map(Loosen, stayed))
+        return Proposal(fix, changes, frozenset(doubt.package for doubt in doubts), bool(unmet))
+
+
+def _is_met(requirement: Requirement, pin: AnyPin) -> bool:
+    if isinstance(pin, CondaPin):
+        return isinstance(requirement, CondaRequirement) and pin.meets(requirement)
+    return requirement.specifier.contains(pin.version, True)
+
+
+def _with(requirement: Requirement, specifier: str) -> Requirement:
+    if isinstance(requirement, CondaRequirement):
+        return requirement.repinned(specifier)
+    changed = copy.copy(requirement)
+    changed.specifier = SpecifierSet(specifier)
+    return changed
+
+
+def _listed(items: list[str]) -> str:
+    items = list(dict.fromkeys(items))
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

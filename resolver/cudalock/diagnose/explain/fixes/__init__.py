@@ -1,0 +1,1 @@
+"""Fixes of particular kinds, which the general search does not find."""

@@ -1,1 +1,0 @@
-"""Examining an environment that exists already, without changing it."""

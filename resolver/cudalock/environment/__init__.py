@@ -1,1 +1,0 @@
-"""Installing a lock and proving that it runs."""

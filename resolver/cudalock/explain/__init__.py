@@ -1,1 +1,0 @@
-"""Why a request cannot work, and what would."""

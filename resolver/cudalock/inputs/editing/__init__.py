@@ -1,1 +1,0 @@
-"""Changing the requirements in a project's files, and no other byte of them."""

@@ -1,0 +1,1 @@
+"""Linking a lock's conda packages."""

@@ -1,0 +1,222 @@
+"""Making a new environment from a lock, and telling whether one is still current."""
+
+import hashlib
+import json
+import os
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from cudalock.errors import BadInput
+from cudalock.extras import need_conda
+from cudalock.files import cache_dir
+from cudalock.host.system import bare_host
+from cudalock.host.target import describe_host
+from cudalock.install.base import checked_base, link_to_base, of_base
+from cudalock.install.libtorch import install_libtorch
+from cudalock.install.prefix import conda_meta
+from cudalock.install.prefix import layout as folder
+from cudalock.install.prefix.activation import write_activation_script
+from cudalock.install.prefix.installed import Installed, install_hook
+from cudalock.install.prefix.overlaps import overwritten
+from cudalock.install.prefix.variables import extend_activation, templates
+from cudalock.install.wheels.local_folders import packaging_digest
+from cudalock.install.wheels.offline_bundle import link_folders
+from cudalock.install.wheels.secret_links import with_secret_files
+from cudalock.install.wheels.toolkit import add_links, check_compilers, toolkits_in
+from cudalock.install.wheels.with_uv import install_by_uv
+from cudalock.lock.loader import loader_files
+from cudalock.lock.lockfile import Lock
+from cudalock.model.ecosystems import CONDA, is_conda
+from cudalock.model.needs import Helped, Loading
+from cudalock.net.downloads import Downloads
+from cudalock.net.http import Http
+from cudalock.sources.conda.condarc import read_condarc
+from cudalock.sources.uv import Uv, python_in
+
+
+def is_current(lock: Lock, prefix: Path) -> bool:
+    """Whether the environment came from this lock and still has all of its files.
+
+    uv keeps an installed package of the same version whatever its hash, so it cannot tell.
+    """
+    receipt = folder.read_receipt(prefix)
+    if not receipt or receipt.digest != digest(lock, prefix) or not python_in(prefix).exists():
+        return False
+    # A folder that is copied in may have changed since.
+    if any(each.directory and not each.directory.editable for each in lock.pylock.packages):
+        return False
+    manifest = folder.read_manifest(prefix)
+    return manifest is not None and all(os.path.lexists(f"{prefix}/{path}") for path in manifest)
+
+
+def create(
+    lock: Lock,
+    prefix: Path,
+    uv: Uv,
+    report: Callable[[str], None],
+    *,
+    final: Path | None = None,
+    old: Path | None = None,
+) -> None:
+    """Makes an environment that works once its folder is renamed to `final`.
+
+    It takes its settings, and if it can its Python, from the `old` one.
+    """
+    variables, final, old = templates(lock), final or prefix, old or prefix
+    base = checked_base(lock)
+    wheels, uv = _names(lock), with_secret_files(lock, uv, report)
+    downloads = Downloads(
+        Http(uv.settings),
+        cache_dir(),
+        report,
+        offline=uv.settings.offline,
+        carried=link_folders(uv.settings),
+    )
+    if lock.conda:
+        installed = _create_conda(lock, prefix, final, old, uv, downloads, report)
+    else:
+        if lock.builds:
+            check_compilers(lock, describe_host())
+        prompt = re.sub(r"[^\w .+-]", "_", final.name)  # uv puts it into the scripts unquoted.
+        uv.run(
+            f"finding Python {lock.python}",
+            *("venv", "--no-project", "--relocatable", "--clear", f"--prompt={prompt}"),
+            *["--system-site-packages"] * folder.sees_system_packages(old),
+            *("--python", base.interpreter if base else _interpreter(lock, old), prefix),
+        )
+        if base:
+            link_to_base(prefix, base)
+        installed = _install_wheels(lock, prefix, uv, report)
+    for cause in overwritten(installed):
+        report(f"warning: {cause.message}; {cause.found} is the one there")
+    used = {"packages": list(dict(lock.base.versions))} if lock.base else {}
+    used |= {"folders": list(map(str, base.folders))} if base else {}
+    if wheels and (lock.loading or lock.conda):
+        whole = installed.upon(of_base(used), prefix)
+        install_hook(whole, lock.loading, wheels, base.folders if base else ())
+    if variables:
+        install_libtorch(lock, prefix, downloads, report)
+        extend_activation(prefix, variables)
+    receipt = folder.Receipt(
+        digest(lock, final),
+        _to_import(lock, prefix),
+        lock.use_gpu,
+        sorted(os.listdir(prefix)),
+        _loading(lock),
+        replace(lock.libtorch, files=()).to_table() if lock.libtorch else {},
+        [wrapper.to_table() for wrapper in lock.wrappers],
+        variables,
+        used,
+    )
+    receipt.save(prefix)
+
+
+def _create_conda(
+    lock: Lock,
+    prefix: Path,
+    final: Path,
+    old: Path,
+    uv: Uv,
+    downloads: Downloads,
+    report: Callable[[str], None],
+) -> Installed:
+    need_conda(str(lock.path))
+    from cudalock.install.conda import link
+
+    read_condarc(uv.settings.logins)
+    if lock.platform != bare_host().platform:
+        raise BadInput(f"{lock.path} is for {lock.platform}, whose Python does not run here")
+    with link.linked(lock, prefix, final, old, downloads, report):
+        if lock.builds:
+            check_compilers(lock, describe_host(), prefix)
+        installed, wheels = _install_wheels(lock, prefix, uv, report), _names(lock)
+    link.make_scripts_movable(prefix, installed, wheels)
+    write_activation_script(prefix, final)
+    for doubt in link.doubts(prefix, installed, wheels):
+        report(f"warning: {doubt}")
+    return installed
+
+
+def _install_wheels(lock: Lock, prefix: Path, uv: Uv, report: Callable[[str], None]) -> Installed:
+    has_others = len(lock.pylock.packages) > len(lock.builds)
+    installed = install_by_uv(lock, prefix, uv, report) if has_others else Installed.at(prefix)
+    if any(name.startswith("nvidia-cuda-nvcc") for name in _names(lock)):
+        for toolkit in toolkits_in(installed):
+            add_links(toolkit)
+    if lock.builds:
+        from cudalock.install.wheels.extensions import Builder
+
+        builder = Builder(lock, prefix, describe_host(), uv, report)
+        for build in lock.builds:
+            builder.install(build)
+        return Installed.at(prefix)
+    return installed
+
+
+def _names(lock: Lock) -> list[str]:
+    return [package.name for package in lock.pylock.packages]
+
+
+def _to_import(lock: Lock, prefix: Path) -> list[str]:
+    """A conda package with no files of its own, such as matplotlib, stands for its parts."""
+    packages = conda_meta.linked_packages(prefix)
+    names: list[str] = []
+    for name in lock.requested:
+        if not is_conda(name):
+            names.append(name)
+        elif (own := packages.get(name.removeprefix(CONDA))) and own.name != "python":
+            parts = (packages[each] for each in own.depends if each in packages)
+            alike = (part for part in parts if part.version == own.version)
+            names += own.projects or (project for part in alike for project in part.projects)
+    names += (each.name for each in lock.pylock.packages if each.directory)  # The project too.
+    return list(dict.fromkeys(names))
+
+
+def _loading(lock: Lock) -> dict[str, dict[str, list[str]]]:
+    return {package: loading.to_table() for package, loading in lock.loading.items()}
+
+
+def _interpreter(lock: Lock, old: Path) -> str:
+    """The old venv's or the running one if that will do, else a request for uv to meet."""
+    allowed = lock.pylock.requires_python or SpecifierSet()
+    is_link = python_in(old).is_symlink()
+    theirs = folder.venv_python(old) if is_link else None, os.path.realpath(python_in(old))
+    for python, path in theirs, (bare_host().python, sys.executable):
+        is_alike = python and python.tag == lock.python.tag
+        if python and is_alike and f"{python.series}.{python.patch or 0}" in allowed:
+            return path
+    if lock.python.free_threaded or not allowed:
+        return f"cpython@{lock.python}"
+    return f"cpython{allowed}"
+
+
+def digest(lock: Lock, prefix: Path) -> str:
+    """Covers what the environment and its receipt are made of, and not where files came from."""
+    contents: list[object] = [lock.python.series, lock.python.free_threaded, lock.platform]
+    contents += [lock.requested, lock.use_gpu, *_loading(lock).items()]
+    for package in lock.pylock.packages:
+        files = filter(None, (*(package.wheels or ()), package.sdist, package.archive))
+        contents.append([package.name, str(package.version), [dict(f.hashes) for f in files]])
+        if package.vcs:
+            contents.append([package.vcs.commit_id, package.vcs.subdirectory])
+        if package.directory:
+            place = lock.place(package.directory.path)
+            contents.append([str(place), package.directory.editable, packaging_digest(place)])
+    if lock.loading:  # A release that mends the hook has to reach the environments that have it.
+        contents += map(bytes.hex, loader_files([Helped(["any"], Loading(), True)]).values())
+    contents += (build.to_table() for build in lock.builds)
+    if lock.base:
+        contents.append([lock.base.interpreter, lock.base.versions])
+    if lock.conda:  # Its files have their folder written into them.
+        digests = [package.file.digest for package in lock.conda]
+        contents.append([str(prefix.resolve()), lock.variables, digests])
+    if libtorch := lock.libtorch:
+        contents.append([str(libtorch.version), [file.digest for file in libtorch.files]])
+    if variables := templates(lock):
+        contents.append([variables, [wrapper.to_table() for wrapper in lock.wrappers]])
+    return hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Reading what an environment holds, and activating it."""

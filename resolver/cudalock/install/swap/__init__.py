@@ -1,0 +1,1 @@
+"""Swapping a new environment in, with the user's files."""

@@ -1,0 +1,1 @@
+"""Installing a lock's wheels, and building its sources."""

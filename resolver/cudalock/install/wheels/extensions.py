@@ -1,0 +1,199 @@
+"""Compiling a lock's extensions against its own torch, once for each build of torch."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from operator import methodcaller
+from pathlib import Path
+from zlib import error as ZlibError
+
+from packaging.pylock import Package
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from cudalock.errors import BuildFailed, Incompatible
+from cudalock.facts.compilers import build_variables
+from cudalock.files import cache_dir, file_lock
+from cudalock.host.compilers import nvcc_version
+from cudalock.install.prefix.activation import activated
+from cudalock.install.prefix.installed import Installed
+from cudalock.install.wheels.build_dates import build_date
+from cudalock.install.wheels.offline_bundle import carried_tool_pins, link_folders, source_of
+from cudalock.install.wheels.toolkit import lacking_tools, matching_toolkit, toolkits_in
+from cudalock.lock.lockfile import Lock, package_file
+from cudalock.logs.recognise import recognise
+from cudalock.model.causes import Cause, Code
+from cudalock.model.compilers import Build
+from cudalock.model.ecosystems import TORCH
+from cudalock.model.host import Host
+from cudalock.model.metadata import BadMetadata
+from cudalock.sources.build.backends import Backend, BackendFailed
+from cudalock.sources.build.tool_dates import BuildDate, dated_first
+from cudalock.sources.repository import Repository
+from cudalock.sources.uv import Uv, python_in
+
+_OUTPUT_TAIL = 1 << 20
+
+
+class Builder:
+    def __init__(
+        self, lock: Lock, prefix: Path, here: Host, uv: Uv, report: Callable[[str], None]
+    ) -> None:
+        """`prefix` has everything else that the lock names."""
+        self._lock = lock
+        self._prefix = prefix.absolute()
+        self._here = here
+        self._uv = uv
+        self._report = report
+        self._installed = Installed.at(prefix)
+        self._packages = {str(package.name): package for package in lock.pylock.packages}
+
+    def install(self, build: Build) -> None:
+        """Raises `NoAnswer`, or `Incompatible` if it fails for lack of a compiler."""
+        package = self._packages[build.package]
+        inherited = activated(self._prefix, os.environ)
+        # What the user has set, such as other architectures, stands.
+        choices = {n: inherited.get(n) or text for n, text in self._choices(build).items()}
+        own = [*toolkits_in(self._installed), self._prefix]
+        toolkit = matching_toolkit(build, own, inherited) if build.cuda else None
+        variables = inherited | choices | self._paths(toolkit, inherited)
+        folder = cache_dir() / "built" / self._key(package, choices, toolkit)
+        folder.mkdir(parents=True, exist_ok=True)
+        with file_lock(folder / "lock"):
+            # A folder may have changed since.
+            wheel = (
+                None if package.directory else next(filter(_is_whole, folder.glob("*.whl")), None)
+            )
+            compile_it = partial(self._build, build, variables, folder)
+            wheel = wheel or dated_first(build_date(package, self._lock), compile_it)
+            command = ("pip", "install", "--no-deps", "--python", python_in(self._prefix), wheel)
+            self._uv.run(f"installing {wheel.name}", *command)
+        if build.cuda and not toolkit:
+            self._report(
+                f"warning: {build.package} was built without an nvcc {build.cuda.major}.x, so its"
+                " CUDA sources were not compiled"
+            )
+
+    def _choices(self, build: Build) -> dict[str, str]:
+        capabilities = set(build.capabilities)
+        if build.cuda and not self._lock.check(self._here).causes:
+            capabilities |= {gpu.capability for gpu in self._here.gpus or () if gpu.capability}
+        families = ";".join(f"{major}0" for major in sorted({c.major for c in capabilities}))
+        found = {n: t.format(families=families) for n, t in build_variables(build.package).items()}
+        if build.cuda:  # Many a setup.py builds for the CPU alone where it sees no GPU.
+            found["FORCE_CUDA"] = "1"
+            found["TORCH_CUDA_ARCH_LIST"] = ";".join(map(str, sorted(capabilities)))
+        return {name: text for name, text in found.items() if text}
+
+    def _paths(self, toolkit: Path | None, inherited: dict[str, str]) -> dict[str, str]:
+        """torch's headers include cuBLAS's and others', which NVIDIA's wheels have."""
+        folders = {"PATH": [python_in(self._prefix).parent]}
+        if toolkit:
+            folders["PATH"].insert(0, toolkit / "bin")
+            folders["CPATH"] = sorted(toolkit.glob("targets/*/include"))
+            folders["CPATH"] += sorted(self._site.glob("nvidia/*/include"))
+        found = {
+            name: os.pathsep.join(filter(None, [*map(str, paths), inherited.get(name)]))
+            for name, paths in folders.items()
+        }
+        return found | ({"CUDA_HOME": str(toolkit)} if toolkit else {})
+
+    @property
+    def _site(self) -> Path:
+        return Path(self._installed.locate(TORCH, ""))
+
+    def _key(self, package: Package, choices: dict[str, str], toolkit: Path | None) -> str:
+        lock, here = self._lock, self._here
+        # NumPy's headers are compiled in as well.
+        wheels = (self._packages.get(name) for name in (TORCH, "numpy"))
+        parts = [
+            [_identity(each, lock) for each in (package, *wheels) if each],
+            [each.file.digest for each in lock.conda],
+            [lock.python.tag, lock.platform, here.glibc, here.glibcxx],
+            [choices, toolkit and nvcc_version(toolkit)],
+        ]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+    def _lacking(self, build: Build, output: str) -> list[Cause]:
+        """The tools that this machine lacks, if a failed build's output asks for any."""
+        codes = {cause.code for cause in recognise(output[-_OUTPUT_TAIL:], self._here).causes}
+        if codes.isdisjoint({Code.MISSING_TOOLCHAIN, Code.CUDA_MISMATCH, Code.TOOLCHAIN_TOO_OLD}):
+            return []
+        conda = self._prefix if self._lock.conda else None
+        return list(lacking_tools(build, self._lock, self._here, conda).values())
+
+    def _build(
+        self, build: Build, variables: dict[str, str], folder: Path, date: BuildDate | None
+    ) -> Path:
+        package = self._packages[build.package]
+        torch = self._installed.distributions[TORCH].version
+        self._report(f"compiling {package.name} against torch {torch}, which may take long")
+        source = source_of(package, self._lock, link_folders(self._uv.settings))
+        kind = "editable" if package.directory and package.directory.editable else "wheel"
+        assert source
+        with (
+            tempfile.TemporaryDirectory(prefix="cudalock-build-") as name,
+            Repository(self._uv.settings, cache_dir(), self._report) as repository,
+        ):
+            scratch = Path(name)
+            flags = date.flags(self._lock.python) if date else []
+            if date and (pins := carried_tool_pins(package, link_folders(self._uv.settings))):
+                flags.append(f"--constraints={pins.absolute().as_uri()}")
+            backend = Backend(
+                scratch / "env", package.name, python_in(self._prefix), self._uv, variables, flags
+            )
+            site = next((scratch / "env").rglob("site-packages"))
+            line = f"import site; site.addsitedir({str(self._site)!a})\n"
+            (site / "locked.pth").write_text(line, encoding="ascii")
+            (scratch / "excluded").write_text(TORCH, encoding="ascii")
+            install = partial(self._add_tools, backend, scratch / "excluded")
+            try:
+                step = methodcaller("build", kind, scratch / "wheel")
+                wheel = backend.make(repository.unpacked(source, scratch), kind, install, step)
+            except BadMetadata as error:
+                raise BuildFailed(f"cannot build {package.name}: {error}") from error
+            except BackendFailed as error:
+                (log := folder / "build.log").write_text(error.output, encoding="utf-8")
+                failed = f"{package.name} did not compile against torch {torch}"
+                hints = [f"`cudalock doctor --log {log}` reads the whole output"]
+                if causes := self._lacking(build, error.output):
+                    raise Incompatible(failed, causes, hints=hints) from error
+                raise BuildFailed(f"{failed}:\n{_errors(error)}", hints=hints) from error
+            return Path(shutil.move(wheel, folder / wheel.name))
+
+    def _add_tools(self, backend: Backend, excluded: Path, texts: set[str]) -> None:
+        """Only those that the lock lacks, and never another torch, which would come first."""
+
+        def is_locked(requirement: Requirement) -> bool:
+            own = self._installed.distributions.get(canonicalize_name(requirement.name))
+            return bool(own and requirement.specifier.contains(own.version, prereleases=True))
+
+        lacking = [text for text in texts if not is_locked(Requirement(text))]
+        backend.install(lacking, "--excludes", excluded)
+
+
+def _identity(package: Package, lock: Lock) -> object:
+    if package.directory:
+        return lock.place(package.directory.path)
+    if package.vcs:
+        return package.vcs.commit_id, package.vcs.subdirectory
+    file = package_file(package)
+    return file and file.sha256
+
+
+def _is_whole(wheel: Path) -> bool:
+    with suppress(zipfile.BadZipFile, ZlibError, EOFError), zipfile.ZipFile(wheel) as archive:
+        return archive.testzip() is None
+    return False
+
+
+def _errors(failure: BackendFailed) -> str:
+    """A compiler's first complaints say more than the traceback that ends the output."""
+    lines = dict.fromkeys(line for line in failure.output.splitlines() if "error:" in line)
+    return "\n".join(line[:300] for line in list(lines)[:5]) or str(failure)

@@ -1,0 +1,55 @@
+"""Building a source whose metadata uv will not read, such as gym 0.21.0's `opencv-python>=3.`.
+
+uv refuses such a wheel when it has built it, and installs the same wheel when a lock names it.
+"""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from operator import methodcaller
+from pathlib import Path
+
+import tomlkit
+from packaging.pylock import Package
+
+from cudalock.errors import BuildFailed
+from cudalock.files import cache_dir
+from cudalock.install.wheels.offline_bundle import link_folders, source_of
+from cudalock.lock.lockfile import DEFAULT_PATH, Lock
+from cudalock.model.metadata import BadMetadata
+from cudalock.sources.build.backends import Backend, BackendFailed
+from cudalock.sources.repository import Repository
+from cudalock.sources.uv import Uv
+
+
+@contextmanager
+def lock_of_own_build(
+    package: Package,
+    lock: Lock,
+    python: Path,
+    uv: Uv,
+    dates: Sequence[str],
+    report: Callable[[str], None],
+) -> Iterator[Path]:
+    """Builds the package, and yields a lock of that wheel alone. Raises `NoAnswer`."""
+    source = source_of(package, lock, link_folders(uv.settings))
+    assert source
+    kind = "editable" if package.directory and package.directory.editable else "wheel"
+    with (
+        tempfile.TemporaryDirectory(prefix="cudalock-build-") as name,
+        Repository(uv.settings, cache_dir(), report) as repository,
+    ):
+        scratch = Path(name)
+        backend = Backend(scratch / "env", package.name, python, uv, os.environ, dates)
+        step = methodcaller("build", kind, scratch / "wheel")
+        try:
+            wheel = backend.make(repository.unpacked(source, scratch), kind, backend.install, step)
+        except (BackendFailed, BadMetadata) as error:
+            raise BuildFailed(f"cannot build {package.name}:\n{error}") from error
+        hashes = {"sha256": hashlib.sha256(wheel.read_bytes()).hexdigest()}
+        table = {"name": package.name, "wheels": [{"path": str(wheel), "hashes": hashes}]}
+        document = {"lock-version": "1.0", "created-by": "cudalock", "packages": [table]}
+        (scratch / DEFAULT_PATH).write_text(tomlkit.dumps(document), encoding="utf-8")
+        yield scratch / DEFAULT_PATH

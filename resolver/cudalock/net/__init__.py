@@ -1,0 +1,1 @@
+"""HTTP, logins, the cache, and archives on servers."""

@@ -1,0 +1,234 @@
+"""Reading archives within limits, and parts of one on a server without downloading the rest."""
+
+import bz2
+import gzip
+import hashlib
+import io
+import re
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, cast
+
+from cudalock.errors import NoAnswer
+from cudalock.net.excerpts import Limits, excerpt
+from cudalock.net.http import Http
+from cudalock.net.simple import DistFile
+from cudalock.urls import local_path
+
+if TYPE_CHECKING:
+    from requests import Response
+
+MAX_ENTRIES = 500_000
+MAX_UNPACKED_BYTES = 32 << 30
+MAX_HEADER_BYTES = 1 << 20
+MAX_DEPTH = 100
+# What zipfile raises, besides its own error, for a damaged name, offset, flag or member.
+ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError)
+
+# Builders put `.dist-info` last, so for most wheels this one request has the directory and the
+# metadata. It is also the least that any later request asks for.
+_BLOCK = 128 << 10
+_LONGEST_BLOCK = 2 << 20
+# The fixed part of a zip member's header, and room for its name and extra field.
+_HEADER_ROOM = 1024
+
+
+class DamagedArchive(Exception):
+    """The file arrived whole, and is not a valid archive or is over a limit."""
+
+
+def check_limits(entries: int, size: int, name: str = "") -> None:
+    """For the totals so far, and the entry that is next. Raises `DamagedArchive`."""
+    if name.count("/") + name.count("\\") > MAX_DEPTH:  # Making or removing it would recurse.
+        raise DamagedArchive(f"it has folders deeper than the limit of {MAX_DEPTH}")
+    if entries > MAX_ENTRIES:
+        raise DamagedArchive(f"it has more than the limit of {MAX_ENTRIES} entries")
+    if size > MAX_UNPACKED_BYTES:
+        raise DamagedArchive(f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB")
+
+
+def check_zipped(entries: Sequence[zipfile.ZipInfo]) -> None:
+    """Raises `DamagedArchive`."""
+    size = 0
+    for count, entry in enumerate(entries, 1):
+        check_limits(count, size := size + entry.file_size, entry.filename)
+        # zipfile inflates these into memory without a bound. uv does not install them either.
+        if entry.compress_type in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+            raise DamagedArchive(f"its {entry.filename} is compressed with bzip2 or LZMA")
+
+
+def is_whole(name: str, path: Path) -> bool:
+    """Whether it starts and ends as the kind of archive that its name says."""
+    if name.endswith((".whl", ".zip", ".nupkg", ".conda")):
+        return zipfile.is_zipfile(path)
+    if not name.endswith((".gz", ".bz2")):
+        return True
+    with (gzip.GzipFile if name.endswith(".gz") else bz2.BZ2File)(path) as stream:
+        try:
+            return stream.seek(MAX_UNPACKED_BYTES) > 0
+        except (OSError, EOFError, zlib.error):
+            return False
+
+
+class BoundedHeaders:
+    """For a `TarInfo`, which reads a long name or an extended header whatever its size."""
+
+    type: bytes
+    size: int
+
+    def _proc_member(self, archive: object) -> Any:
+        if self.type in b"LKxgX" and not 0 <= self.size <= MAX_HEADER_BYTES:
+            raise DamagedArchive(f"a header is over the limit of {MAX_HEADER_BYTES >> 20} MiB")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
+class _TarEntry(BoundedHeaders, tarfile.TarInfo):
+    pass
+
+
+def tar_files(stream: Any) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
+    """Its plain files, in one pass. Raises `DamagedArchive`."""
+    size = 0
+    try:
+        with tarfile.open(None, "r|*", stream, 1 << 16, tarinfo=_TarEntry) as archive:
+            for count, entry in enumerate(archive, 1):
+                check_limits(count, size := size + entry.size, entry.name)
+                if entry.isfile() and (file := archive.extractfile(entry)):
+                    yield entry, file
+    except (tarfile.TarError, RecursionError) as error:  # Each header may lead to another.
+        raise DamagedArchive(f"it is not a readable tar file: {error}") from error
+
+
+class RemoteFile(io.RawIOBase):
+    """A file on a server, fetched on demand into a sparse temporary file.
+
+    A server that ignores ranges sends everything in answer to the first request.
+    """
+
+    def __init__(self, http: Http, file: DistFile, spool: IO[bytes]) -> None:
+        self._http = http
+        self._url, self._sha256, size = file.url, file.sha256, file.size
+        self._spool = spool
+        self._held: list[tuple[int, int]] = []
+        self._position, self._size = 0, size or 0
+        if size is not None:
+            self._fetch(f"{size - _BLOCK}-" if size > _BLOCK else None)
+        elif not self._fetch(f"-{_BLOCK}"):
+            # Some servers have ranges but not the kind that counts from the end.
+            self._fetch(f"0-{_BLOCK - 1}")
+
+    def ensure(self, start: int, end: int) -> None:
+        """Fetch what is missing of a span, in one request."""
+        end = min(end, self._size)
+        for held_start, held_end in sorted(self._held):
+            if held_start <= start < held_end:
+                start = held_end
+        if start >= end:
+            return
+        # A reader that keeps coming back is after many small members, and each request costs.
+        ahead = min(_BLOCK << len(self._held) // 2, _LONGEST_BLOCK)
+        end = min(max(end, start + ahead), self._size)
+        for held_start, held_end in sorted(self._held, reverse=True):
+            if held_start < end <= held_end:
+                end = held_start
+        self._fetch(f"{start}-{end - 1}")
+        if not any(low <= start and end <= high for low, high in self._held):
+            raise NoAnswer(f"{self._url} answered a range request with other bytes")
+
+    def _fetch(self, span: str | None) -> bool:
+        """False if the server refused a range that counts from the end."""
+
+        def consume(response: "Response") -> bool:
+            if response.status_code >= 400:
+                return False
+            partial = re.match(
+                r"bytes (\d{1,12})-\d+/(\d{1,12})$", response.headers.get("Content-Range", "")
+            )
+            if response.status_code == 206 and not partial:
+                raise NoAnswer(f"{self._url} sent part of the file without saying which")
+            start, digest = self._spool.seek(int(partial[1]) if partial else 0), hashlib.sha256()
+            for chunk in self._http.chunks(response):
+                self._spool.write(chunk)
+                digest.update(chunk)
+            end = self._spool.tell()
+            size = int(partial[2]) if partial else end
+            # What is read here is cached under the promised hash, which a part cannot show.
+            if self._size not in (0, size):
+                raise NoAnswer(f"{self._url} has {size} bytes, not the promised {self._size}")
+            if end - start == size and self._sha256 not in (None, found := digest.hexdigest()):
+                raise NoAnswer(f"{self._url} has SHA-256 {found}, not the promised {self._sha256}")
+            self._held.append((start, end))
+            self._size = size
+            return True
+
+        headers = {"Accept-Encoding": "identity", **({"Range": f"bytes={span}"} if span else {})}
+        refusals = (400, 405, 416, 501) if span and span.startswith("-") else ()
+        return self._http.fetch(self._url, consume, headers=headers, expected=refusals)
+
+    def read(self, size: int = -1, /) -> bytes:
+        end = self._size if size < 0 else self._position + size
+        self.ensure(self._position, end)
+        self._spool.seek(self._position)
+        data = self._spool.read(max(end - self._position, 0))
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError("seek before the start of the file")
+        self._position = position
+        return position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+
+class Wheel:
+    def __init__(self, stream: IO[bytes] | RemoteFile) -> None:
+        self._stream = stream
+        self._zip = zipfile.ZipFile(stream)
+        check_zipped(self._zip.infolist())
+
+    def names(self) -> list[str]:
+        return self._zip.namelist()
+
+    def size(self, name: str) -> int:
+        return self._zip.getinfo(name).file_size
+
+    def open(self, name: str) -> IO[bytes]:
+        if isinstance(self._stream, RemoteFile):
+            info = self._zip.getinfo(name)
+            start = info.header_offset
+            self._stream.ensure(start, start + _HEADER_ROOM + info.compress_size)
+        return self._zip.open(name)
+
+
+@contextmanager
+def open_file(http: Http, file: DistFile) -> Iterator[IO[bytes] | RemoteFile]:
+    path = local_path(file.url)
+    with path.open("rb") if path else tempfile.TemporaryFile() as stream:
+        yield stream if path else RemoteFile(http, file, stream)
+
+
+@contextmanager
+def open_wheel(http: Http, file: DistFile, *, only: bytes = b"") -> Iterator[Wheel]:
+    """Raises `DamagedArchive`, also for a member found damaged inside the block.
+
+    With `only`, the members that lack it in their names may be left out, which is faster.
+    """
+    limits = Limits(MAX_ENTRIES, MAX_UNPACKED_BYTES, MAX_DEPTH)
+    with open_file(http, file) as stream:
+        try:
+            yield Wheel(excerpt(cast(IO[bytes], stream), only, limits) if only else stream)
+        except ZIP_DAMAGE as error:
+            kind = "wheel" if file.is_wheel else "package"
+            raise DamagedArchive(f"it is not a readable {kind}: {error}") from error

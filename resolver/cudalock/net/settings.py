@@ -1,0 +1,164 @@
+"""Where to look for packages and how to connect, once every layer has had its say."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from cudalock.errors import BadInput
+from cudalock.net.layers import PYPI, PYTORCH_INDEX, USUAL, Index, Layer, Role
+from cudalock.net.logins import Logins
+from cudalock.net.pip_config import pip_layer, pip_options
+from cudalock.tokens import filled, with_variables
+from cudalock.urls import check_url, local_path, path_url, public, quotable, twins
+
+NUGET_INDEX = "https://api.nuget.org/v3/index.json"
+JULIA_SERVER = "https://pkg.julialang.org"
+
+
+@dataclass(frozen=True)
+class IndexSettings:
+    """Its URLs are public, and `logins` has their secrets."""
+
+    indexes: tuple[Index, ...] = (Index(PYPI, Role.DEFAULT),)
+    """In the order in which they are searched."""
+    find_links: tuple[str, ...] = ()
+    torch_index: str | None = PYTORCH_INDEX
+    publishers: str | None = ""
+    """A mirror of the publishers' own places, or empty for those themselves. None is off."""
+    nuget_index: str | None = NUGET_INDEX
+    julia_server: str | None = JULIA_SERVER
+    crates_index: str | None = ""
+    maven_repository: str | None = ""
+    """As for `publishers`, these two are empty for the public ones."""
+    logins: Logins = field(default_factory=Logins)
+    has_public_indexes: bool = True
+    """False if pip or uv is told to use no index."""
+    no_sources: frozenset[str] = frozenset()
+    """As in `Layer`."""
+    offline: bool = False
+    cert: str | None = None
+    client_cert: str | None = None
+    proxy: str | None = None
+    trusted_hosts: tuple[str, ...] = ()
+    timeout: float = 30
+    retries: int = 3
+
+    @property
+    def index_url(self) -> str | None:
+        return next((each.url for each in self.indexes if each.role is Role.DEFAULT), None)
+
+    @property
+    def libtorch_url(self) -> str | None:
+        """The official archives lie beside the wheels."""
+        return self.torch_index and f"{self.torch_index.removesuffix('/whl')}/libtorch"
+
+
+def load_settings(
+    layers: Sequence[Layer] | None = None,
+    pip: Mapping[str, str] | None = None,
+    *,
+    channels: Sequence[str] = (),
+    offline: bool = False,
+) -> IndexSettings:
+    """Each layer outranks the next. The default is pip's alone. Raises `BadInput`."""
+    pip = pip_options() if pip is None else pip
+    layers = [pip_layer(pip)] if layers is None else layers
+    for option in ("cert", "client-cert"):
+        if option in pip and not Path(pip[option]).expanduser().exists():
+            raise BadInput(f"pip's {option} setting names {pip[option]}, which does not exist")
+    try:
+        timeout = float(pip.get("timeout", IndexSettings.timeout))
+        retries = int(pip.get("retries", IndexSettings.retries))
+    except ValueError as error:
+        raise BadInput(f"pip's timeout and retries settings must be numbers: {error}") from error
+
+    provider = next(filter(None, (layer.keyring for layer in layers)), "")
+    logins = Logins(asks_keyring=provider in ("subprocess", "import") and not offline)
+    no_index = any(layer.no_index for layer in layers)
+
+    def other_source(variable: str, usual: str) -> str | None:
+        text = os.environ.get(variable) or ("off" if no_index else usual)
+        return None if text.lower() == "off" else text and logins.add(_index_url(text)).rstrip("/")
+
+    alike = twins(url for layer in layers for url in layer.urls)
+
+    def add(url: str) -> str:
+        return logins.add(url, has_twin=public(url).rstrip("/") in alike)
+
+    indexes = tuple(_indexes(layers, add))
+    links = (add(_as_url(each)) for layer in layers for each in layer.find_links)
+    for channel in channels:
+        if "://" in channel:
+            logins.add(check_url(with_variables(channel)), is_channel=True)
+    # As in Julia itself, an empty value turns the server off and the scheme may be left out.
+    julia_server = os.environ.get("JULIA_PKG_SERVER", "" if no_index else JULIA_SERVER)
+    if julia_server and "://" not in julia_server:
+        julia_server = f"https://{julia_server}"
+    return IndexSettings(
+        indexes=indexes,
+        find_links=tuple(dict.fromkeys(links)),
+        torch_index=other_source("CUDALOCK_TORCH_INDEX", PYTORCH_INDEX),
+        publishers=other_source("CUDALOCK_PUBLISHERS", ""),
+        nuget_index=other_source("CUDALOCK_NUGET_INDEX", NUGET_INDEX),
+        julia_server=logins.add(check_url(julia_server)).rstrip("/") if julia_server else None,
+        crates_index=other_source("CUDALOCK_CRATES_INDEX", ""),
+        maven_repository=other_source("CUDALOCK_MAVEN_REPOSITORY", ""),
+        logins=logins,
+        has_public_indexes=not no_index,
+        no_sources=frozenset(name for layer in layers for name in layer.no_sources),
+        offline=offline,
+        cert=os.path.expanduser(pip.get("cert", "")) or None,
+        client_cert=os.path.expanduser(pip.get("client-cert", "")) or None,
+        proxy=pip.get("proxy"),
+        trusted_hosts=tuple(host for layer in layers for host in layer.trusted_hosts),
+        timeout=min(timeout, 86_400) if timeout > 0 else IndexSettings.timeout,
+        retries=max(retries, 0),
+    )
+
+
+def _indexes(layers: Sequence[Layer], add: Callable[[str], str]) -> Iterator[Index]:
+    """The first default stands. Even an index that is not used gives its login."""
+    found: list[Index] = []
+    usual: list[str | None] = []
+    is_off = False
+    for layer in layers:
+        is_off |= layer.no_index
+        for given in layer.indexes:
+            if is_off and not given.url.startswith("http"):
+                continue
+            url = given.url and add(_index_url(given.url, is_flat=given.is_flat))
+            url = url if given.is_flat else url.rstrip("/")
+            if is_off:
+                continue
+            has_default = None in usual or any(each.role is Role.DEFAULT for each in found)
+            usual += [url] if given.role is Role.DEFAULT and url != USUAL else []
+            if given.role is not Role.DEFAULT or not has_default:
+                found.append(replace(given, url=url))
+            elif given.pinned:
+                found.append(replace(given, url=url, role=Role.EXPLICIT))
+        usual += [None] if is_off or not layer.has_default else []
+    if None not in usual and not any(each.role is Role.DEFAULT for each in found):
+        found.append(Index(USUAL, Role.DEFAULT))
+    stand_in = next(filter(None, usual), None if is_off else PYPI)
+    for index in sorted(found, key=lambda each: each.role):
+        if index.url != USUAL:
+            yield index
+        elif stand_in:
+            yield replace(index, url=stand_in, is_named=False)
+
+
+def _as_url(text: str) -> str:
+    text = with_variables(text)
+    if "${" in text:
+        filled(text)
+    return check_url(text) if "://" in text else path_url(text)
+
+
+def _index_url(text: str, *, is_flat: bool = False) -> str:
+    if "://" in text and len(text.split()) > 1:
+        raise BadInput(f"index {quotable(text)!r} has a space or a comment in it")
+    url = _as_url(text)
+    if (path := local_path(url)) and not (path.is_dir() or (is_flat and path.exists())):
+        raise BadInput(f"index {quotable(text)} is neither a URL nor a folder")
+    return url

@@ -1,0 +1,1 @@
+"""What a project's own code imports and uses."""

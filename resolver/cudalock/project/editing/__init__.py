@@ -1,0 +1,1 @@
+"""Changing the requirements in a project's files, and no other byte."""

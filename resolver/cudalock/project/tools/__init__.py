@@ -1,0 +1,1 @@
+"""The settings of uv, Poetry and PDM."""

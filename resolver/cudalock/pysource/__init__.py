@@ -1,0 +1,1 @@
+"""Readers of Python source, which is never run."""

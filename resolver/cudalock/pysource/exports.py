@@ -1,0 +1,276 @@
+"""The names that one Python module may provide, read without running it."""
+
+import ast
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cudalock.pysource.modules import (
+    Scope,
+    bindings,
+    dotted,
+    imported_module,
+    statements,
+    top_level,
+)
+
+_Table = ast.Dict | ast.DictComp | ast.List | ast.Set | ast.Tuple
+_Assignment = ast.Assign | ast.AnnAssign
+_NAMESPACES = {"globals", "locals", "vars", "exec"}
+_OF_THE_NAMESPACE = re.compile(rb"(?:globals|locals|vars|exec) *\(|sys\.modules")
+_PLAIN_CLASS = re.compile(rb"class \w+(?:\(\))?:")
+_DEFINITION = re.compile(rb"(?m)^(?:class |def |async def )(\w+)|^(\w+) *[:=]")
+_QUOTED_PATH = re.compile(rb"""['"](\w+(?:\.\w+)+)['"]""")
+_EXPORTS = re.compile(rb"(?m)^__all__\b[^\[(]*[\[(]([^\])]*)")
+
+
+class Signature(NamedTuple):
+    positional: tuple[str, ...]
+    by_keyword: tuple[str, ...]
+    required: tuple[str, ...]
+    takes_more: tuple[bool, bool]
+    """Whether it has `*args`, and `**kwargs`."""
+    decorators: tuple[str, ...]
+    """Any of these may change what it takes."""
+
+    def takes(self, arguments: Sequence[str]) -> bool:
+        """Each is a keyword, or "" if it is given by position."""
+        count, keywords = arguments.count(""), set(filter(None, arguments))
+        return (
+            (count <= len(self.positional) or self.takes_more[0])
+            and (keywords <= {*self.by_keyword} or self.takes_more[1])
+            and {*self.required} <= {*self.positional[:count], *keywords}
+        )
+
+
+@dataclass
+class Interface:
+    """Any path through the module counts, so a name that is not here is absent unless `opaque`."""
+
+    names: dict[str, str] = field(default_factory=dict)
+    """Each with the dotted name that it was imported as, if it was."""
+    stars: list[str] = field(default_factory=list)
+    exported: list[str] | None = None
+    """`__all__`, if that is one literal."""
+    opaque: list[str] = field(default_factory=list)
+    """The ways in which it may gain names that cannot be read."""
+    rejected: list[str] = field(default_factory=list)
+    """The names that it deletes, or that its `__getattr__` knows only as errors."""
+    hinted: list[str] = field(default_factory=list)
+    """Names that it makes as it runs, which only its stub has. An older stub may lack them."""
+    hooked: list[str] = field(default_factory=list)
+    """The dotted names that it spells, if it has an import hook, which may serve those."""
+    is_dynamic: bool = False
+    """Whether it may serve a name, or load a submodule, only when that is asked for."""
+    functions: dict[str, Signature] = field(default_factory=dict)
+    classes: dict[str, list[str]] = field(default_factory=dict)
+    """The members of those that inherit none."""
+    instances: dict[str, str] = field(default_factory=dict)
+    """Each with the name that was called to make it."""
+
+
+def read_interface(
+    tree: ast.Module | None, stub: ast.Module | None, path: str, module: str, source: bytes
+) -> Interface:
+    """`tree` is None for a module that is compiled or cannot be parsed."""
+    found = Interface()
+    if stub:
+        _bind(bindings(stub.body), found, path.partition(".")[0] + ".py", module)
+    if not tree:
+        found.opaque = [] if stub else ["unread"]
+        return found
+    if b"sys.meta_path" in source:
+        found.hooked = sorted(set(map(bytes.decode, _QUOTED_PATH.findall(source))))
+    has_more = _OF_THE_NAMESPACE.search(source) or source.count(b"__all__") > 1
+    everything = list(top_level(tree.body) if has_more else bindings(tree.body))
+    _bind(everything, found, path, module)
+    tables = _tables(everything)
+    found.exported = _exported(everything, tables)
+    hooks = [node for node in everything if "__getattr__" in _defined_by(node)]
+    opaque = {*_namespace_writes(everything), *("hook" for h in hooks if _forwards(h, tables))}
+    if b"globals()" in source and any(map(_writes_globals, ast.walk(tree))):  # That walk is slow.
+        opaque.add("namespace")
+    for name, node in _definitions(tree, everything).items():
+        match node:
+            case ast.FunctionDef():
+                found.functions[name] = _signature(node)
+            case ast.ClassDef(bases=[], keywords=[], decorator_list=[]):
+                found.classes[name] = sorted(set(_members(node, tables)))
+            case ast.Assign(value=ast.Call(ast.Name(maker))):
+                found.instances[name] = maker
+            case ast.Delete() if not hooks:
+                found.rejected.append(name)
+    found.is_dynamic = bool(hooks or opaque)
+    if found.is_dynamic:  # It may serve any name that it spells, unless it does so to reject it.
+        copied = everything if "namespace" in opaque else ()
+        spelled = [*_strings(tree), *(n.attr for n in copied if isinstance(n, ast.Attribute))]
+        found.names = dict.fromkeys(spelled, "") | found.names
+        _bind(bindings(tree.body, at_run_time=True), real := Interface(), path, module)
+        found.rejected += sorted(set(_rejected(hooks, tables)) - real.names.keys())
+    if stub and opaque:
+        _bind(everything, own := Interface(), path, module)
+        found.hinted = sorted(found.names.keys() - own.names.keys() - {*_strings(tree)})
+    found.opaque = [] if stub else sorted(opaque)
+    return found
+
+
+def bodies_that_count(source: bytes) -> Callable[[bytes], bool]:
+    """For `outline`. Of a module that turns out to be dynamic, all do."""
+    marks = [b"global", *[b"self.", b"cls."] * bool(_PLAIN_CLASS.search(source))]
+    return lambda body: body.startswith(b"__getattr__") or any(mark in body for mark in marks)
+
+
+def defined_in(source: bytes) -> Iterator[str]:
+    """The names that a module defines or exports, where parsing thousands would take too long."""
+    yield from ((a or b).decode() for a, b in _DEFINITION.findall(source))
+    for listed in _EXPORTS.findall(source):
+        yield from map(bytes.decode, re.findall(rb"\w+", listed))
+
+
+def _definitions(tree: ast.Module, everything: Iterable[ast.AST]) -> dict[str, ast.stmt]:
+    """The last statement to bind or delete each name, unless one in a branch binds it too."""
+    own: dict[str, ast.stmt] = {}
+    for statement in tree.body:
+        deleted = map(dotted, statement.targets) if isinstance(statement, ast.Delete) else ()
+        own |= dict.fromkeys(filter(None, (*_defined_by(statement), *deleted)), statement)
+    direct = set(tree.body)
+    for node in everything:
+        for name in () if node in direct else _defined_by(node):
+            own.pop(name, None)
+    return own
+
+
+def _members(definition: ast.ClassDef, tables: dict[str, ast.expr]) -> Iterator[str]:
+    for node in statements(definition):
+        yield from (names := _defined_by(node))
+        if names == ["__getattr__"]:
+            named = (tables.get(dotted(each) or "") for each in ast.walk(node))
+            yield from (text for each in (node, *filter(None, named)) for text in _strings(each))
+        targets = [*getattr(node, "targets", ()), getattr(node, "target", None)]
+        parts = (part for each in targets for part in getattr(each, "elts", [each]))
+        yield from (each.attr for each in parts if isinstance(each, ast.Attribute))
+
+
+def _signature(node: ast.FunctionDef) -> Signature:
+    given = node.args
+    positional = tuple(each.arg for each in (*given.posonlyargs, *given.args))
+    keywords = zip(given.kwonlyargs, given.kw_defaults, strict=True)
+    return Signature(
+        positional,
+        tuple(each.arg for each in (*given.args, *given.kwonlyargs)),
+        (
+            *positional[: len(positional) - len(given.defaults)],
+            *(each.arg for each, default in keywords if not default),
+        ),
+        (bool(given.vararg), bool(given.kwarg)),
+        tuple(dotted(getattr(each, "func", each)) or "" for each in node.decorator_list),
+    )
+
+
+def _bind(nodes: Iterable[ast.AST], found: Interface, path: str, module: str) -> None:
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            found.names.setdefault(node.id, "")
+        elif isinstance(node, Scope):
+            found.names[node.name] = ""
+            shared = (each.names for each in node.body if isinstance(each, ast.Global))
+            found.names |= {name: "" for names in shared for name in names}
+        elif isinstance(node, ast.Import):
+            for alias in node.names:
+                top = alias.name.partition(".")[0]
+                found.names[alias.asname or top] = alias.name if alias.asname else top
+        elif isinstance(node, ast.ImportFrom):
+            base = imported_module(node, path, module)
+            for alias in node.names:
+                if alias.name == "*":
+                    found.stars.append(base)
+                else:
+                    found.names[alias.asname or alias.name] = f"{base}.{alias.name}"
+
+
+def _defined_by(node: ast.AST) -> list[str]:
+    if isinstance(node, Scope):
+        return [node.name]
+    if isinstance(node, ast.ImportFrom):
+        return [alias.asname or alias.name for alias in node.names]
+    if isinstance(node, _Assignment):
+        return [each.id for each in bindings([node]) if isinstance(each, ast.Name)]
+    return []
+
+
+def _tables(nodes: Iterable[ast.AST]) -> dict[str, ast.expr]:
+    """A comprehension stands for what it is over, whose name NumPy goes on to use for another."""
+    found: dict[str, ast.expr] = {}
+    for node in nodes:
+        if isinstance(node, _Assignment) and isinstance(table := node.value, _Table):
+            source = dotted(table.generators[0].iter) if isinstance(table, ast.DictComp) else None
+            found |= dict.fromkeys(_defined_by(node), found.get(source or "", table))
+    return found
+
+
+def _exported(nodes: Iterable[ast.AST], tables: dict[str, ast.expr]) -> list[str] | None:
+    mentions = sum(isinstance(node, ast.Name) and node.id == "__all__" for node in nodes)
+    items = getattr(tables.get("__all__"), "elts", None)
+    if mentions != 1 or items is None or not all(isinstance(i, ast.Constant) for i in items):
+        return None
+    return [str(item.value) for item in items]
+
+
+def _strings(node: ast.AST) -> Iterator[str]:
+    for each in ast.walk(node):
+        if isinstance(each, ast.Constant) and isinstance(each.value, str):
+            yield from filter(str.isidentifier, [each.value])
+
+
+def _namespace_writes(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, ast.Call) and dotted(node.func) in _NAMESPACES:
+            yield "namespace"
+        elif isinstance(node, ast.Attribute) and dotted(node) in ("sys.modules", "_sys.modules"):
+            yield "module"
+
+
+def _writes_globals(node: ast.AST) -> bool:
+    is_write = isinstance(node, ast.Attribute | ast.Subscript)
+    inner = getattr(node, "value", None)
+    return is_write and isinstance(inner, ast.Call) and dotted(inner.func) == "globals"
+
+
+def _forwards(hook: ast.AST, tables: dict[str, ast.expr]) -> bool:
+    """Whether a `__getattr__` may serve names that its module does not spell."""
+    if isinstance(hook, ast.ClassDef):
+        return False
+    if not isinstance(hook, ast.FunctionDef):
+        return not any(isinstance(n, ast.Name) and n.id in tables for n in ast.walk(hook))
+    untested = (each for each in hook.body if not isinstance(each, ast.If))
+    return any(
+        isinstance(node, ast.Return)
+        and not any(isinstance(n, ast.Name) and n.id in tables for n in ast.walk(node))
+        for statement in untested
+        for node in ast.walk(statement)
+    )
+
+
+def _rejected(hooks: Iterable[ast.AST], tables: dict[str, ast.expr]) -> Iterator[str]:
+    """Those that a hook tests for only to raise, or whose row in its table has no value."""
+    for node in (node for hook in hooks for node in ast.walk(hook)):
+        if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise):
+            test = node.test
+            serves = any(isinstance(each, ast.Return) for each in top_level(node.body))
+            if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.In | ast.Eq):
+                yield from () if serves else _keys(test.comparators[0], tables)
+        elif isinstance(node, ast.Name) and isinstance(table := tables.get(node.id), ast.Dict):
+            for key, value in zip(table.keys, table.values, strict=True):
+                last = value.elts[-1] if isinstance(value, ast.Tuple) and value.elts else None
+                if key and isinstance(last, ast.Constant) and last.value is None:
+                    yield from _strings(key)
+
+
+def _keys(node: ast.expr, tables: dict[str, ast.expr]) -> Iterator[str]:
+    node = tables.get(dotted(node) or "", node)
+    if isinstance(node, ast.DictComp):
+        node = node.generators[0].iter
+    for item in getattr(node, "keys", None) or getattr(node, "elts", [node]):
+        first = item.elts[0] if isinstance(item, ast.Tuple) and item.elts else item
+        yield from _strings(first) if isinstance(first, ast.Constant) else ()

@@ -1,0 +1,1 @@
+"""Results as English and as JSON."""

@@ -1,1 +1,0 @@
-"""Proofs and unmet needs, as the refusals, reasons and warnings that users read."""

@@ -1,0 +1,36 @@
+"""Warnings for code that meets a change of behaviour since the releases of its day."""
+
+from collections.abc import Callable, Iterator
+
+from packaging.version import Version
+
+from cudalock.facts.behaviour import changes
+from cudalock.model.causes import Cause, Code
+from cudalock.model.listing import counted
+from cudalock.model.request import Request
+from cudalock.project.code.references import references
+
+Move = tuple[str, Version, Version]
+"""It has a package's name in the lock, its release of the day, and the locked one."""
+
+
+def behaviour_warnings(request: Request, move_of: Callable[[str], Move | None]) -> Iterator[Cause]:
+    """Yields one for each change that was crossed. The code is read only if there is one."""
+    if not (request.moment and request.folder):
+        return
+    for row in changes():
+        if not (move := move_of(row.package)):
+            continue
+        package, then, now = move
+        is_crossed = then < row.release <= Version(now.base_version)
+        if not is_crossed or request.allow.covers(Code.API_MISMATCH, package):
+            continue
+        used = references(request.folder, {name for each in changes() for name in each.names})
+        if met := [each for each in used if row.is_met_by(each.name, each.keywords)]:
+            first, others = met[0], len({each.place for each in met}) - 1
+            where = first.place + f" and {counted(others, 'other place')}" * bool(others)
+            problem = (
+                f"differs from that day's {then.public} in {first.name}, used at {where}."
+                f" Since {row.release}, {row.change}. {row.cure}"
+            )
+            yield Cause(Code.API_MISMATCH, problem, package, str(now), source=row.source)

@@ -1,0 +1,182 @@
+"""Why conda's solver found nothing, as causes."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from cudalock import problems
+from cudalock.model.causes import Cause, Code, nearest
+from cudalock.model.conda import CondaRequirement
+from cudalock.model.ecosystems import CONDA
+from cudalock.model.listing import some
+from cudalock.solve.conda.judge import python_of
+from cudalock.solve.conda.problem import CondaProblem, Heed
+from cudalock.sources.conda.channels import Record
+from cudalock.sources.conda.records import Chosen, cause, is_for_gpus, name_of, role_of
+
+_MAX_CAUSES = 3
+_OTHER_KINDS = (Code.CPU_BUILD, Code.CUDA_MISMATCH)
+
+
+def refusal(problem: CondaProblem) -> tuple[list[Cause], set[str]]:
+    """The causes, and the requested packages that they are likely to rest on."""
+    if direct := {name: c for name in problem.asked if (c := _of_one_package(problem, name))}:
+        return [each for causes in direct.values() for each in causes], set(direct)
+    # Heed less and less. What the first solution then breaks is what stood in the way.
+    steps = [Heed(host=False)]
+    steps += [Heed(python=False), Heed(host=False, python=False)] if problem.python else []
+    account = ""
+    for heed in (*steps, Heed(host=False, variant=False), Heed(False, False, False)):
+        outcome = problem.solve({}, heed)
+        if isinstance(outcome, str):
+            account = outcome
+        elif causes := _broken_by(outcome, problem):
+            return [_why_cpu(each, account, problem) for each in causes], set(problem.asked)
+    named = {name for name in problem.asked if re.search(rf"\s{re.escape(name)}\s", f" {account}")}
+    about = some([str(each) for each in problem.request.conda if each.package in named])
+    cutoffs = problem.request.cutoffs
+    conflict = Cause(
+        Code.VERSION_CONFLICT,
+        f"conda cannot install {about or 'Python'}"
+        + f" from what {cutoffs.label()} allows" * bool(cutoffs.moment),
+        found=first_dead_end(account),
+        source="declared: the channels' records",
+    )
+    return [conflict], named
+
+
+def first_dead_end(account: str) -> str:
+    """One chain of needs out of the solver's tree, which has one for every build."""
+    chain: list[tuple[int, str]] = []
+    for line in account.splitlines():
+        text = line.lstrip("│├└─ ")
+        depth = len(line) - len(text)
+        chain = [*((d, step) for d, step in chain if d < depth), (depth, text)]
+        if depth and re.search("conflicts with|no candidates were found|is excluded", text):
+            break
+    else:
+        return account
+    needs = " ".join(
+        step for depth, step in chain if depth and "viable options" not in step.partition(",")[0]
+    )
+    needs = re.sub(r",? which cannot be installed because there are no viable options:", ":", needs)
+    needs = re.sub(r"(\S+ \S+)(?: \S*[a-z_]\S*)?(?: \| \S+)+ would", r"\1 would", needs)
+    return "for one, " + re.sub(r" ?\([A-Z]\)", "", needs).rstrip(".")
+
+
+def _why_cpu(found: Cause, account: str, problem: CondaProblem) -> Cause:
+    """This is how a plain conda ends up with a CPU build."""
+    has_others = any(map(is_for_gpus, problem.named(found.package.removeprefix(CONDA) or "python")))
+    if found.code is not Code.CPU_BUILD or not has_others:
+        return found
+    return replace(
+        found, problem="fits the rest only as a CPU build", found=first_dead_end(account)
+    )
+
+
+def objections(problem: CondaProblem, records: Sequence[Record]) -> list[Cause]:
+    """Why none of a package's records will do, or nothing if one would.
+
+    Builds of another kind altogether are left out, if some are of the kind wanted.
+    """
+    newest_first = sorted(records, key=lambda record: record.version)[::-1]
+    verdicts = [problem.judge.verdict(record).causes for record in newest_first]
+    closest = nearest(verdicts, _OTHER_KINDS) if all(verdicts) else []
+    return _folded(each for causes in closest for each in causes)
+
+
+def _of_one_package(problem: CondaProblem, name: str) -> list[Cause]:
+    published = problem.records(name)
+    for requirement in problem.asked[name]:
+        if not problem.matching(requirement, published):
+            lack = _nothing_published(requirement, published, problem.subdir)
+            return [_or_cut_off(lack, problem.matching(requirement, problem.later(name)), problem)]
+    named = problem.named(name)
+    if name == "python" and problem.python and named and not problem.usable(name):
+        if not (causes := objections(problem, named)):
+            asked = ", ".join(map(str, problem.asked[name]))
+            causes = [
+                Cause(Code.NO_BUILD, f"{asked} is not Python {problem.python}", of_python=True)
+            ]
+        return causes
+    return objections(problem, named)
+
+
+def _or_cut_off(lack: Cause, later: Sequence[Record], problem: CondaProblem) -> Cause:
+    return problems.cut_off(lack, problem.request.cutoffs.label()) if later else lack
+
+
+def _nothing_published(
+    requirement: CondaRequirement, found: Sequence[Record], subdir: str
+) -> Cause:
+    name = requirement.package
+    versions = list(dict.fromkeys(map(str, sorted((r.version for r in found), reverse=True))))
+    return Cause(
+        Code.NO_BUILD,
+        f"has no build for {subdir} that matches {str(requirement).removeprefix(CONDA)}",
+        requirement.name,
+        found=f"{name} {some(versions, 5)}" if versions else f"no release of {name}",
+    )
+
+
+def _broken_by(chosen: Chosen, problem: CondaProblem) -> list[Cause]:
+    """Those of the packages that matter most, since a whole stack may need one newer glibc."""
+
+    def rank(record: Record) -> tuple[bool, bool, bool, str]:
+        name = name_of(record)
+        return name not in problem.asked, name != "pytorch", not role_of(record), name
+
+    firsts: dict[Code, Cause] = {}
+    for record in sorted(chosen.values(), key=rank):
+        for each in problem.judge.verdict(record).causes:
+            firsts.setdefault(each.code, each)
+    causes = list(firsts.values())[:_MAX_CAUSES]
+    python = python_of(chosen["python"])
+    if problem.python and not problem.is_usable(chosen["python"], Heed(host=False)):
+        tied = (r for r in chosen.values() if any(d.startswith("python") for d in r.depends))
+        culprit = min((r for r in tied if name_of(r) in problem.asked), key=rank, default=None)
+        wanted = f"Python {problem.python}"
+        details = {
+            "found": wanted,
+            "needed": f"another Python, such as {python and python.tag}",
+            "of_python": True,
+        }
+        if culprit and problem.usable("python"):
+            compiled = (r for r in sorted(chosen.values(), key=rank) if _lacks_python(r, problem))
+            problem_text = f"has no build for {wanted} that fits the rest"
+            name = name_of(culprit := next(compiled, culprit))
+            lack = cause(culprit, Code.NO_BUILD, problem_text, **details)
+        else:
+            name = "python"
+            lack = Cause(Code.NO_BUILD, f"the channels have no {wanted}", **details)  # type: ignore[arg-type]
+        own = f"python_abi {problem.python.series}."
+        later = [
+            record
+            for record in problem.later(name)
+            if any(spec.startswith(own) for spec in record.depends)
+            or (name == "python" and problem.is_usable(record, Heed(host=False)))
+        ]
+        causes.append(_or_cut_off(lack, later, problem))
+    return causes
+
+
+def _lacks_python(record: Record, problem: CondaProblem) -> bool:
+    """Whether each of its usable builds is for some other Python."""
+    assert problem.python
+    own = f"python_abi {problem.python.series}."
+    name = name_of(record)
+    if not any(spec.startswith("python_abi") for spec in record.depends):
+        return False
+    return not any(spec.startswith(own) for other in problem.usable(name) for spec in other.depends)
+
+
+def _folded(newest_first: Iterable[Cause]) -> list[Cause]:
+    groups: dict[tuple[Code, str], list[Cause]] = {}
+    for each in newest_first:
+        groups.setdefault((each.code, each.problem), []).append(each)
+    return [
+        replace(first, version=f"{rest[-1].version} to {first.version}")
+        if rest and rest[-1].version != first.version
+        else first
+        for first, *rest in groups.values()
+    ]

@@ -1,0 +1,186 @@
+"""What the user should know about a solution that is nevertheless the answer."""
+
+from collections.abc import Collection, Iterator
+from functools import partial
+
+from cudalock.facts.frameworks import leaders
+from cudalock.facts.packages import GPU_NAME
+from cudalock.facts.torch import family
+from cudalock.host import rules
+from cudalock.host.platforms import ASSUMED_GLIBC
+from cudalock.model.causes import Cause, Code
+from cudalock.model.ecosystems import CUDA_RUNTIME, LIBTORCH, TORCH
+from cudalock.model.host import Host
+from cudalock.model.listing import some
+from cudalock.model.request import Request
+from cudalock.solve.attempt import Attempt
+from cudalock.solve.catalog import Catalog
+from cudalock.solve.checks.files import conflict, overlaps_in
+from cudalock.solve.checks.reading import relevant
+from cudalock.solve.result.behaviour import Move, behaviour_warnings
+from cudalock.solve.solution import Solution
+from cudalock.solve.universe import Universe
+from cudalock.solve.wrappers.pins import foreign_warnings
+from cudalock.sources.index.indexes import Indexes
+from cudalock.urls import local_path
+
+
+def index_warnings(indexes: Indexes) -> list[Cause]:
+    if not (failures := dict(indexes.torch_index_failures)):
+        return []
+    problem = "PyTorch's index was not used, and a better variant of torch may exist there"
+    return [Cause(Code.INDEX_UNREACHABLE, problem, found=failures[min(failures)])]
+
+
+def source_warnings(indexes: Indexes, names: Collection[str]) -> Iterator[Cause]:
+    """Places that were not used for some of the packages."""
+    for name in sorted(names):
+        if why := indexes.publisher_failures.get(name):
+            problem = "may have a better wheel at its publisher, whose list could not be fetched"
+            yield Cause(Code.INDEX_UNREACHABLE, problem, name, found=why)
+        if other := indexes.passed_over.get(name):
+            problem = f"is kept where the lock has it from, though {other} has one of that name"
+            yield Cause(Code.INDEX_KEPT, f"{problem}; {indexes.homes.how_to_move(name)}", name)
+
+
+def solution_warnings(
+    solution: Solution, request: Request, host: Host, attempt: Attempt
+) -> list[Cause]:
+    universe, catalog = attempt.universe, attempt.catalog
+    warnings = [
+        *attempt.remarks,
+        *_release_warnings(solution, universe),
+        *_unmet_pairs(solution, attempt),
+        *attempt.imports.warnings(solution),
+        *behaviour_warnings(request, partial(_move, solution, catalog)),
+        *universe.supplies.warnings(solution),
+        *(conflict(each, each.first, solution) for each in overlaps_in(solution, catalog)),
+        *foreign_warnings(solution, catalog),
+        *_escapes(solution, universe),
+        *_unknown_facts(solution, host, universe),
+        *_unread(solution, host, universe),
+        *_old_vc_runtime(solution, host, universe),
+    ]
+    if host.is_linux and not host.glibc and not host.musl:
+        problem = f"glibc is unknown, so {ASSUMED_GLIBC} was assumed; give --distro or --glibc"
+        warnings.append(Cause(Code.NOT_CHECKED, problem))
+    undated = [
+        name
+        for name, release in solution.with_files.items()
+        if not (release.direct or release.file.uploaded or local_path(release.file.url))
+        if not release.file.is_installed
+    ]
+    if request.cutoffs.moment and undated:
+        problem = f"--exclude-newer had no effect on {some(undated)}: no upload times are given"
+        warnings.append(Cause(Code.NOT_CHECKED, problem))
+    return list(dict.fromkeys(warnings))
+
+
+def _move(solution: Solution, catalog: Catalog, name: str) -> Move | None:
+    """The day's release counts even if this Python has no file of it, or a pin rules it out."""
+    had_come_out = catalog.timeline.had_come_out
+    if not (chosen := solution.with_files.get(name)) or had_come_out(chosen):
+        return None
+    final = (each for each in catalog.releases(name) if not each.version.is_prerelease)
+    then = next(filter(had_come_out, final), None)
+    return (name, then.version, chosen.version) if then else None
+
+
+def _unmet_pairs(solution: Solution, attempt: Attempt) -> Iterator[Cause]:
+    """Each that was allowed, and one doubt for each pair of packages."""
+    warned = set()
+    for need, finding in attempt.pairs.findings(solution):
+        if finding.hard or (need.by, need.on) not in warned:
+            warned.add((need.by, need.on))
+            yield finding.cause
+
+
+def _unread(solution: Solution, host: Host, universe: Universe) -> Iterator[Cause]:
+    """Compiled packages that use torch or CUDA, and cannot be read, or not in full."""
+    graph, catalog = solution.dependency_names, universe.catalog
+    unread = [
+        release
+        for release in relevant(solution, catalog)
+        if not release.file.is_folder
+        if release.name not in family() and not release.is_pure
+        if graph[release.name].intersection(leaders())
+        or any(map(GPU_NAME.search, (release.name, *graph[release.name])))
+    ]
+    if names := [release.name for release in unread if not release.is_wheel]:
+        problem = f"{some(names)} will be built from source, so any GPU code was not checked"
+        yield Cause(Code.NOT_CHECKED, problem)
+    if host.platform.startswith("macos") and (names := [r.name for r in unread if r.is_wheel]):
+        problem = f"the binaries of {some(names)} were not checked: macOS's cannot be read"
+        yield Cause(Code.NOT_CHECKED, problem)
+    if (
+        not host.is_linux
+        and TORCH in solution.releases
+        and (
+            names := [
+                release.name
+                for release, footprint in universe.supplies.read(solution)
+                if release.name not in family()
+                if any(part.links_torch for part in (*footprint.required, *footprint.back_ends))
+            ]
+        )
+    ):
+        problem = f"{some(names)} may be built for another torch: on Windows that is not checked"
+        yield Cause(Code.NOT_CHECKED, problem)
+
+
+def _old_vc_runtime(solution: Solution, host: Host, universe: Universe) -> Iterator[Cause]:
+    if not host.vc_runtime:
+        return
+    toolsets = {release: each.vc_runtime for release, each in universe.supplies.read(solution)}
+    if (torch := solution.with_files.get(TORCH)) and torch.is_wheel:
+        # It is small, and built with the rest.
+        toolsets[torch] = universe.catalog.readings.vc_runtime(torch.file, "torch/lib/c10.dll")
+    for release, toolset in toolsets.items():
+        if cause := rules.old_vc_runtime(toolset, host):
+            yield release.has(cause, f"read: {release.file.name}")
+
+
+def _escapes(solution: Solution, universe: Universe) -> Iterator[Cause]:
+    """Releases that fit only because they are older than the package's compiled code."""
+    footprints = universe.evidence.footprints
+    native = [*universe.evidence.cut_short, *(r for r, each in footprints.items() if each.required)]
+    for name, release in sorted(solution.releases.items()):
+        if release in footprints and not footprints[release].contents.libraries:
+            compiled = [
+                other.version
+                for other in native
+                if other.name == name and other.version > release.version
+            ]
+            if compiled:
+                problem = f"predates the compiled code of {max(compiled)}, and may differ greatly"
+                yield release.cause(Code.LAST_RESORT, problem)
+
+
+def _release_warnings(solution: Solution, universe: Universe) -> Iterator[Cause]:
+    catalog = universe.catalog
+    for key, (release, extra) in sorted(solution.pins.items()):
+        if extra and extra not in catalog.metadata(release).extras:
+            yield release.cause(Code.UNKNOWN_EXTRA, f"has no extra named {extra}")
+        yield from universe.verdict(release).warnings
+        asked = release.direct or catalog.request.takes_prereleases(key.name)
+        asked = asked or any(r.specifier.prereleases for r in solution.needs[key])
+        if release.version.is_prerelease and not (asked or extra or catalog.is_provided(key.name)):
+            yield release.cause(Code.LAST_RESORT, "is a pre-release; no final release fits")
+
+
+def _unknown_facts(solution: Solution, host: Host, universe: Universe) -> Iterator[Cause]:
+    footprints = universe.evidence.footprints
+    needs_gpu = any(r in footprints and footprints[r].runtime for r in solution.releases.values())
+    needs_gpu |= not solution.releases.keys().isdisjoint((*leaders(), LIBTORCH, CUDA_RUNTIME))
+    if universe.catalog.gpu.use_gpu and needs_gpu:
+        yield from unknown_gpu_facts(host)
+
+
+def unknown_gpu_facts(host: Host) -> Iterator[Cause]:
+    if not host.driver and not host.driver_cuda:
+        problem = "the driver is unknown, so it was not checked; give --driver"
+        if rules.has_jetson(host):
+            problem += f". If it is too old: {rules.JETPACK}"
+        yield Cause(Code.NOT_CHECKED, problem)
+    if not host.gpus or not all(gpu.capability for gpu in host.gpus):
+        yield Cause(Code.NOT_CHECKED, "the GPU is unknown, so kernels were not checked; give --gpu")

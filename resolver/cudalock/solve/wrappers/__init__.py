@@ -1,0 +1,1 @@
+"""libtorch and its wrappers for other languages, in the search."""

@@ -1,0 +1,218 @@
+"""Packages of other languages in the search: their releases, and what each needs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from cudalock import problems
+from cudalock.binary.torch_wheel import Stamp
+from cudalock.facts import wrappers
+from cudalock.facts.toolkits import toolkits
+from cudalock.facts.wrappers import Row
+from cudalock.host import rules
+from cudalock.model.causes import Cause, Code, Finding, Verdict
+from cudalock.model.cuda import CudaVersion
+from cudalock.model.ecosystems import CUDA_RUNTIME, LIBTORCH, TORCH, is_foreign, key_name
+from cudalock.model.host import Host
+from cudalock.model.libtorch import Libtorch
+from cudalock.model.needs import Needs
+from cudalock.model.request import Request
+from cudalock.solve.need import Key, Need
+from cudalock.solve.offers.gpu import GpuConstraints
+from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.recorded import Recorded, is_out
+from cudalock.solve.wrappers.libtorch import LibtorchBuild, Libtorches
+
+_OLD_STRINGS = "-precxx11"
+
+
+class Package(Recorded):
+    def __init__(self, name: str, rows: Sequence[Row]) -> None:
+        super().__init__(name, rows[0].version, rows[0].source)
+        self.rows = rows
+        """Several where it can go with several releases of libtorch, or of CUDA."""
+
+    def row_for(self, partner: Offer | None) -> Row:
+        fitting = (row for row in self.rows if partner and row.is_for(partner.version))
+        return next(fitting, self.rows[-1])
+
+
+class Runtime(Recorded):
+    def __init__(self, cuda: CudaVersion, source: str) -> None:
+        super().__init__(CUDA_RUNTIME, Version(str(cuda)), source)
+        self.needs = Needs(cuda, source=source)
+
+
+@dataclass(frozen=True)
+class Suits:
+    """For a wrapper's libtorch or CUDA runtime."""
+
+    package: Package
+    wrappers: "Wrappers"
+
+    def finding(self, partner: Offer) -> Finding | None:
+        cause = self.wrappers.objection(self.package, partner)
+        return Finding(cause, hard=True) if cause else None
+
+
+class Wrappers:
+    def __init__(
+        self, request: Request, host: Host, gpu: GpuConstraints, libtorches: Libtorches
+    ) -> None:
+        self._request = request
+        self._host = host
+        self._gpu = gpu
+        self.libtorches = libtorches
+        self._pinned = {key_name(each.name) for each in request.requirements if each.specifier}
+        self.releases = cache(self._releases)
+
+    def row_verdict(self, package: Package, row: Row) -> Verdict:
+        needs = row.needs(is_linux=self._host.is_linux)
+        verdict = package.judged(needs, self._host, use_gpu=self._gpu.use_gpu)
+        if row["broken"]:
+            cause = package.cause(Code.BROKEN_RELEASE, row["broken"], source=row.source)
+            verdict |= Verdict((cause,))
+        if row["doubt"]:
+            code, _, problem = row["doubt"].partition(": ")
+            doubt = package.cause(Code(code), problem, source=row.source)
+            verdict |= Verdict(warnings=(doubt,), last_resort=True)
+        if row["cuda"] == "cpu" and self._gpu.use_gpu:
+            verdict |= self._gpu.choice_verdict(package, Stamp(None))
+        for soname in row["libraries"].split():
+            if soname not in (self._host.libraries or ()):
+                lack = rules.missing_library(soname, self._host, is_sure=False)
+                verdict |= Verdict(warnings=(package.has(lack, row.source),))
+        return verdict.allowing(self._request.allow, package.name)
+
+    def misfits(self, package: Package, build: LibtorchBuild) -> Iterator[Finding]:
+        """How a libtorch differs from the one that a wrapper is for."""
+        row, libtorch = package.row_for(build), self.libtorches.described(build)
+
+        def finding(problem: Cause, *, hard: bool) -> Finding:
+            found = f"libtorch {libtorch.version} from {libtorch.whence}"
+            return Finding(package.has(replace(problem, found=found), row.source), hard)
+
+        if not row.is_for(build.version):
+            meant = (each["libtorch"].removeprefix("==") for each in package.rows)
+            yield finding(problems.other_libtorch(meant), hard=False)
+        if None not in (row.cxx11, libtorch.cxx11) and row.cxx11 != libtorch.cxx11:
+            problem = problems.other_libtorch_strings(wants_cxx11=bool(row.cxx11))
+            yield finding(problem, hard="?" not in row["abi"])
+        if row["shims"] and not self.shim(row, libtorch):
+            offered = (shim for shim in row["shims"].split() if "-" not in shim)
+            yield finding(problems.no_shim(offered), hard=True)
+
+    def shim(self, row: Row, libtorch: Libtorch) -> str:
+        """The wrapper's prebuilt library for the same string ABI and CUDA major, if any."""
+        shims = row["shims"].split()
+        if any(shim.endswith(_OLD_STRINGS) for shim in shims):
+            shims = [s for s in shims if s.endswith(_OLD_STRINGS) == (libtorch.cxx11 is False)]
+        wanted = libtorch.cuda if self._gpu.use_gpu else None
+        built = {CudaVersion.of_variant(shim.partition("-")[0]): shim for shim in shims}
+        if not wanted:
+            return built.get(None, "")
+        alike = [cuda for cuda in built if cuda and cuda.major == wanted.major]
+        return built[min(alike, key=lambda cuda: abs(cuda.minor - wanted.minor))] if alike else ""
+
+    def _releases(self, name: str) -> list[Offer]:
+        if name == LIBTORCH:
+            return list(self.libtorches.releases)
+        if name == CUDA_RUNTIME:
+            return list(self._runtimes())
+        found = self.libtorches.tables.releases[name].values()
+        return [self._package(name, rows) for rows in found if self._is_out(rows[0])]
+
+    def _is_out(self, row: Row) -> bool:
+        return is_out(row.published, self._request)
+
+    def _package(self, name: str, rows: Sequence[Row]) -> Package:
+        platform = self._host.platform
+        fitting = [row for row in rows if platform in (row["platforms"] or platform).split()]
+        package = Package(name, fitting or rows)
+        if not fitting:
+            cause = package.has(problems.other_platform(platform), package.source)
+            package.verdict = Verdict((cause,))
+        elif not fitting[1:]:
+            package.verdict = self.row_verdict(package, fitting[0])
+        package.verdict |= Verdict(tuple(self._other_cuda(package)))
+        return package
+
+    def _other_cuda(self, package: Package) -> Iterator[Cause]:
+        """The search would find this too, but would blame each toolkit in place of the package."""
+        choice, rows = self._gpu.choice, package.rows
+        if rows[0].partner != CUDA_RUNTIME or not choice or choice.is_cpu:
+            return
+        chosen = [Version(str(each.cuda)) for each in toolkits() if choice.admits(each.cuda)]
+        is_allowed = self._request.allow.covers(Code.CUDA_MISMATCH, package.name)
+        if not is_allowed and not any(row.is_for(cuda) for row in rows for cuda in chosen):
+            ranges = " or ".join(each for row in rows for each in row["cuda"].split())
+            needed = re.sub(r"[=>]=", "", ranges.replace(",<=", " to "))
+            yield package.has(problems.other_toolkit(choice, needed), package.source)
+
+    def _runtimes(self) -> Iterator[Runtime]:
+        self._gpu.require_target("a Julia GPU package")
+        newest_first = reversed(toolkits())
+        for toolkit in sorted(newest_first, key=lambda each: self._gpu.rank(Stamp(each.cuda))):
+            runtime = Runtime(toolkit.cuda, f"recorded: {toolkit.source}")
+            verdict = self._gpu.choice_verdict(runtime, Stamp(toolkit.cuda))
+            verdict |= runtime.judged([runtime.needs], self._host, use_gpu=self._gpu.use_gpu)
+            runtime.verdict = verdict.allowing(self._request.allow, CUDA_RUNTIME)
+            yield runtime
+
+    def dependencies(self, release: Recorded) -> Iterator[Need]:
+        if isinstance(release, LibtorchBuild):
+            yield from self.libtorches.dependencies(release)
+        if not isinstance(release, Package):
+            return
+        row = release.rows[0]
+        for text in row["requires"].split():
+            name, specifier = re.split(r"(?=[=~]=)|$", text, maxsplit=1)
+            if is_foreign(name) or not self._request.variation.facts_only:
+                yield Need(Key(name), release, specifier=SpecifierSet(specifier))
+        if row["provides"]:
+            own = f"{release.name.removeprefix('nuget:')}/{release.version}"
+            build = next((b for b in self.libtorches.releases if b.libtorch.package == own), None)
+            # Where NuGet is shunned it is not listed, and no release has a version below 0.
+            yield Need(
+                Key(LIBTORCH), release, specifier=SpecifierSet("" if build else "<0"), only=build
+            )
+        if row.partner:
+            code = Code.TORCH_ABI if row.partner == LIBTORCH else Code.CUDA_MISMATCH
+            ranges = self._ranges(release, code)
+            if row.partner == LIBTORCH:
+                yield Need(Key(TORCH), release, either=ranges, code=code, brings_in=False)
+            yield Need(
+                Key(row.partner), release, either=ranges, code=code, rule=Suits(release, self)
+            )
+
+    def _ranges(self, package: Package, code: Code) -> tuple[SpecifierSet, ...]:
+        row, ranges = package.rows[0], tuple(r for row in package.rows for r in row.ranges)
+        is_allowed = self._request.allow.covers(code, package.name, row.partner)
+        if row.partner == CUDA_RUNTIME:
+            return () if is_allowed and self._gpu.choice else ranges
+        if not self._is_forced(package) or (row["strict"] == "yes" and not is_allowed):
+            return ranges
+        if row["strict"] == "series" and not is_allowed:
+            return (SpecifierSet(f"{row['libtorch'].rpartition('.')[0]}.*"),)
+        return ()
+
+    def _is_forced(self, package: Package) -> bool:
+        """Whether the user pinned both sides. Until then, what is inferred binds the search."""
+        holders = (n in (TORCH, LIBTORCH) or wrappers.holds_libtorch(n) for n in self._pinned)
+        return package.name in self._pinned and any(holders)
+
+    def objection(self, package: Package, partner: Offer) -> Cause | None:
+        # A wheel that is ruled out anyway is not read for the sake of this.
+        if isinstance(partner, LibtorchBuild) and (partner.needs or not partner.verdict.causes):
+            for cause, hard in self.misfits(package, partner):
+                is_allowed = self._request.allow.covers(cause.code, package.name, LIBTORCH)
+                is_binding = hard or not self._is_forced(package)
+                if cause.code is not Code.TORCH_ABI and is_binding and not is_allowed:
+                    return cause
+        if package.rows[1:]:
+            return next(iter(self.row_verdict(package, package.row_for(partner)).causes), None)
+        return None

@@ -1,0 +1,1 @@
+"""Source distributions, and running their build backends."""

@@ -1,0 +1,128 @@
+"""Unpacking a source distribution, and the metadata that can be read without building it."""
+
+import sys
+import zipfile
+from importlib.metadata import Distribution
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from packaging.metadata import parse_email
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from cudalock.files import parse_toml
+from cudalock.model.metadata import MAX_METADATA_BYTES, BadMetadata, headers
+from cudalock.net import archives
+
+if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
+    import tarfile
+else:  # Debian 12's Python is older, and cannot extract safely (PEP 706).
+    from backports import tarfile
+
+MAX_UNPACKED_BYTES = 8 << 30
+
+
+class _TarEntry(archives.BoundedHeaders, tarfile.TarInfo):
+    pass
+
+
+def unpack(archive: Path, destination: Path) -> Path:
+    """Return the project's folder. Raises `BadMetadata`."""
+    try:
+        if zipfile.is_zipfile(archive):
+            with zipfile.ZipFile(archive) as zipped:
+                _check_size(sum(member.file_size for member in zipped.infolist()))
+                archives.check_zipped(zipped.infolist())
+                zipped.extractall(destination)
+        else:
+            with tarfile.open(archive, tarinfo=_TarEntry) as tar:
+                total = 0
+                for count, member in enumerate(tar, 1):
+                    _check_size(total := total + member.size)
+                    archives.check_limits(count, total, member.name)
+                    tar.extract(member, destination, filter="data")
+    except (tarfile.TarError, archives.DamagedArchive, *archives.ZIP_DAMAGE) as error:
+        raise BadMetadata(f"its archive cannot be unpacked: {error}") from error
+    entries = list(destination.glob("*"))
+    return entries[0] if len(entries) == 1 and entries[0].is_dir() else destination
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise BadMetadata(f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB")
+
+
+def static_metadata(project: Path) -> str | None:
+    """Metadata that a build is not allowed to change (PEP 643, PEP 621)."""
+    if (project / "PKG-INFO").is_file():
+        text = read_headers(project / "PKG-INFO")
+        raw, _ = parse_email(text)
+        dynamic = {field.lower() for field in raw.get("dynamic", ())}
+        modern = raw.get("metadata_version", "1.0") not in ("1.0", "1.1", "1.2", "2.0", "2.1")
+        if modern and dynamic.isdisjoint({"requires-dist", "requires-python"}):
+            return text
+    try:
+        table = parse_toml(_read(project / "pyproject.toml").decode())["project"]
+        needed = {"version", "dependencies", "optional-dependencies", "requires-python"}
+        if not needed.isdisjoint(table.get("dynamic", ())):
+            return None
+        lines = [f"Name: {table['name']}", f"Version: {table['version']}"]
+        lines.append(f"Requires-Python: {table.get('requires-python', '')}")
+        lines += [f"Requires-Dist: {Requirement(text)}" for text in table.get("dependencies", ())]
+        for extra, texts in table.get("optional-dependencies", {}).items():
+            lines.append(f"Provides-Extra: {extra}")
+            lines += [f"Requires-Dist: {_under_extra(text, extra)}" for text in texts]
+    except (OSError, KeyError, TypeError, AttributeError, ValueError):
+        return None
+    return "\n".join(lines) + "\n"
+
+
+def read_headers(path: Path) -> str:
+    return headers(_read(path))
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(MAX_METADATA_BYTES + 1)
+
+
+def _under_extra(text: str, extra: str) -> str:
+    requirement = Requirement(text)
+    condition = f"({requirement.marker}) and " if requirement.marker else ""
+    requirement.marker = None
+    return f"{requirement} ; {condition}extra == '{extra}'"
+
+
+def published_metadata(project: Path) -> str | None:
+    """What the publisher's own build found, which another build is free to change."""
+    # Before metadata 2.2, setuptools wrote the dependencies to the egg-info alone.
+    infos = (*project.glob("*.egg-info"), *project.glob("*/*.egg-info"))
+    if not (project / "PKG-INFO").is_file():
+        return None
+    text = read_headers(project / "PKG-INFO")
+    raw, _ = parse_email(text)
+    name = canonicalize_name(raw.get("name", ""))
+    own = next((info for info in infos if canonicalize_name(info.stem) == name), None)
+    if "requires_dist" in raw or not own:
+        return text if "requires_dist" in raw else None
+    return text + "".join(
+        f"Requires-Dist: {each}\n" for each in Distribution.at(own).requires or ()
+    )
+
+
+class Unpacked:
+    """A project's folder, as an archive of what lies in its `src` or else at its top."""
+
+    def __init__(self, project: Path) -> None:
+        has_src = any((project / "src").glob("*/__init__.py"))
+        self._root = project / "src" if has_src else project
+
+    def names(self) -> list[str]:
+        files = (path for path in self._root.rglob("*.py*") if path.is_file())
+        return sorted(path.relative_to(self._root).as_posix() for path in files)
+
+    def size(self, name: str) -> int:
+        return (self._root / name).stat().st_size
+
+    def open(self, name: str) -> IO[bytes]:
+        return (self._root / name).open("rb")

@@ -1,0 +1,92 @@
+"""Telling, without running it, that a project is compiled against torch."""
+
+import ast
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from warnings import catch_warnings
+
+from packaging.requirements import Requirement
+
+from cudalock.files import parse_toml
+from cudalock.model.compilers import CUDA_SOURCES, CXX, NVCC, perhaps
+from cudalock.model.ecosystems import TORCH
+from cudalock.pysource.setup_scripts import Chance, extensions_made
+
+_MAX_SCRIPT_BYTES = 1 << 20
+# What holds when `environment/building.py` builds against a CUDA torch.
+_FOR_CUDA = {
+    "FORCE_CUDA": "1",
+    "torch.version.hip": None,
+    "torch.utils.cpp_extension.IS_HIP_EXTENSION": False,
+}
+
+
+def built_with(project: Path) -> frozenset[str]:
+    """Nothing, unless its build needs `TORCH`.
+
+    Then also `CUDA_SOURCES` if it has any, and each of `CXX` and `NVCC` that it is sure to run, or
+    `perhaps` each that it might. basicsr has CUDA sources, and compiles nothing unless told to.
+    """
+    script = _script(project)
+    if not (_requires_torch(project) or _imports_torch(script)):
+        return frozenset()
+    # A user's folder may hold environments, in which other packages have CUDA code.
+    folders = [p for p in project.iterdir() if p.is_dir() and not _is_apart(p)]
+    has_cuda = any(project.glob("*.cu")) or any(any(each.rglob("*.cu")) for each in folders)
+    # A script that names no extension may leave the compiling to CMake or the like.
+    chances = {CXX: max(extensions_made(script, {}).values(), default=Chance.MAYBE)}
+    if has_cuda:
+        made = extensions_made(script, _FOR_CUDA)
+        other = min(max(made.values(), default=Chance.MAYBE), Chance.MAYBE)
+        chances[NVCC] = made.get("CUDAExtension", other)
+    tools = (t if c is Chance.SURELY else perhaps(t) for t, c in chances.items() if c)
+    return frozenset({TORCH, *tools, *([CUDA_SOURCES] if has_cuda else [])})
+
+
+def _is_apart(folder: Path) -> bool:
+    marks = ("pyvenv.cfg", "conda-meta")
+    return folder.name.startswith(".") or any((folder / name).exists() for name in marks)
+
+
+def _requires_torch(project: Path) -> bool:
+    with suppress(OSError, KeyError, TypeError, ValueError):
+        table = parse_toml((project / "pyproject.toml").read_text(encoding="utf-8-sig"))
+        names = (Requirement(text).name.lower() for text in table["build-system"]["requires"])
+        return TORCH in names
+    return False
+
+
+def _script(project: Path) -> ast.Module:
+    with (
+        suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError),
+        catch_warnings(action="ignore"),
+        (project / "setup.py").open("rb") as script,
+    ):
+        return ast.parse(script.read(_MAX_SCRIPT_BYTES))
+    return ast.Module([], [])
+
+
+def _imports_torch(script: ast.Module) -> bool:
+    with suppress(RecursionError):
+        return TORCH in _needed_imports(script)
+    return False
+
+
+def _needed_imports(node: ast.AST) -> Iterator[str]:
+    """The top-level packages, less those whose absence the script catches and survives."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name.partition(".")[0] for alias in node.names)
+    elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+        yield node.module.partition(".")[0]
+    elif not (isinstance(node, ast.Try) and node.handlers and not any(map(_stops, node.handlers))):
+        for child in ast.iter_child_nodes(node):
+            yield from _needed_imports(child)
+
+
+def _stops(handler: ast.ExceptHandler) -> bool:
+    return any(
+        isinstance(node, ast.Raise)
+        or (isinstance(node, ast.Call) and ast.unparse(node.func) in ("exit", "sys.exit"))
+        for node in ast.walk(handler)
+    )

@@ -1,0 +1,1 @@
+"""conda channels and their packages."""

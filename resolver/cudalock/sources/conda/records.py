@@ -1,0 +1,76 @@
+"""What a channel's record of a package says, in cudalock's terms."""
+
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+from cudalock.facts.conda import Role, roles
+from cudalock.model.causes import Cause, Code
+from cudalock.model.conda import cuda_in_build, spec_name
+from cudalock.model.cuda import CudaVersion
+from cudalock.model.ecosystems import CONDA
+from cudalock.net.simple import DistFile
+from cudalock.sources.conda.channels import Record
+
+Chosen = dict[str, Record]
+"""A solution, by name."""
+
+_FOR_NVIDIA = re.compile(r"(?<!no)cuda(?!none)|gpu(?!_mps)", re.IGNORECASE)
+
+
+def name_of(record: Record) -> str:
+    return record.name.normalized
+
+
+def role_of(record: Record) -> Role | None:
+    return roles().get(name_of(record))
+
+
+def channel_of(record: Record) -> str:
+    """The last part of its URL, which a mirror keeps."""
+    return record.channel.rstrip("/").rpartition("/")[2]
+
+
+def published(record: Record) -> datetime | None:
+    moment = record.indexed_timestamp or record.timestamp
+    return moment.astimezone(UTC) if moment else None
+
+
+def as_file(record: Record) -> DistFile:
+    return DistFile(record.file_name, record.url, (record.sha256 or b"").hex() or None, record.size)
+
+
+def cause(record: Record, code: Code, problem: str, **details: Any) -> Cause:
+    details.setdefault("source", f"declared: {record.file_name}")
+    return Cause(code, problem, CONDA + name_of(record), str(record.version), **details)
+
+
+def has(record: Record, problem: Cause, source: str = "") -> Cause:
+    """One of `problems`, as said of the record."""
+    name = CONDA + name_of(record)
+    return problem.about(name, record.version, source or f"declared: {record.file_name}")
+
+
+def cuda_of(record: Record) -> CudaVersion | None:
+    """What it was built with, or for a runtime what it is."""
+    if role_of(record) is Role.RUNTIME:
+        return _first_version(str(record.version))
+    if (cuda := cuda_in_build(str(record.build))) or "cpu" in str(record.build):
+        return cuda
+    runtimes = (spec for spec in record.depends if roles().get(spec_name(spec)) is Role.RUNTIME)
+    return next(filter(None, map(_first_version, runtimes)), None)
+
+
+def is_for_gpus(record: Record) -> bool:
+    needs_driver = "__cuda" in map(spec_name, record.depends)
+    return bool(needs_driver or cuda_of(record) or _FOR_NVIDIA.search(str(record.build)))
+
+
+def libtorch_holder(chosen: Chosen) -> Record | None:
+    """pytorch had the libraries itself until libtorch became a package."""
+    return chosen.get("libtorch") or chosen.get("pytorch")
+
+
+def _first_version(text: str) -> CudaVersion | None:
+    match = re.search(r"(?<![<\d.])(\d+)(?:\.(\d+))?", text)
+    return CudaVersion(int(match[1]), int(match[2] or 0)) if match else None

@@ -1,0 +1,1 @@
+"""Python package indexes, and publishers' own lists of wheels."""

@@ -1,0 +1,72 @@
+"""Keeping a package where the earlier lock took it from, so that no namesake can replace it."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from cudalock.errors import BadInput
+from cudalock.net.layers import PYPI, Index, Role
+
+
+@dataclass(frozen=True)
+class Home:
+    index: str | None
+    """An index or a conda channel. None for links, and where the lock does not say."""
+    files: Mapping[str, str]
+    """The SHA-256 of each, by name."""
+    url: str = ""
+    """That of one of them."""
+    other_lock: str = ""
+    """The file that says so, if that is not the lock that is being replaced."""
+
+    @property
+    def place(self) -> str:
+        return self.index or self.url.rpartition("/")[0] or "another index"
+
+    def is_at(self, url: str) -> bool:
+        url = url.rstrip("/")
+        return url == self.index if self.index else self.url.startswith(f"{url}/")
+
+
+@dataclass(frozen=True)
+class Homes:
+    packages: Mapping[str, Home] = field(default_factory=dict)
+    """By name, with its prefix for a conda package."""
+    lock: str = "the lock"
+    known: frozenset[str] | None = None
+    """The `marks` of the indexes that it was made with. None for another tool's lock."""
+    extras: frozenset[str] = frozenset()
+    """Likewise, less the default index."""
+    channels: tuple[str, ...] = ()
+    """Those that it was asked to use, as they were named."""
+
+    def is_asked_for(self, index: Index, home: Home) -> bool:
+        """An index that is new was given on purpose. A new default replaces only the old one."""
+        if self.known is None or home.other_lock:
+            return False
+        if index.url == PYPI or marks([index.url]) <= self.known:
+            return False
+        was_default = bool(home.index) and not marks([home.place]) <= self.extras
+        return index.role is not Role.DEFAULT or (index.is_named and was_default)
+
+    def refusal(self, name: str, others: Sequence[str], *, is_given: bool) -> BadInput:
+        home = self.packages[name]
+        state = "no longer has it" if is_given else "was not given"
+        elsewhere = f"; the {name} on {', '.join(others)} may be somebody else's" if others else ""
+        advice = (
+            "check its URL and your login" if is_given else "give it again, in a flag or a setting"
+        )
+        lock = home.other_lock or self.lock
+        return BadInput(
+            f"{lock} has {name} from {home.place}, which {state}{elsewhere}",
+            hints=[advice, self.how_to_move(name)],
+        )
+
+    def how_to_move(self, name: str) -> str:
+        lock = self.packages[name].other_lock or self.lock
+        return f"to change over, delete the entry for {name} in {lock}"
+
+
+def marks(urls: Iterable[str]) -> frozenset[str]:
+    """Enough to know an index again, without writing this machine's settings into a lock."""
+    return frozenset(hashlib.sha256(url.rstrip("/").encode()).hexdigest()[:12] for url in urls)

@@ -1,0 +1,1 @@
+"""Reading the libraries and Python code inside wheels."""

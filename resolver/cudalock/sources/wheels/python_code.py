@@ -1,0 +1,339 @@
+"""The Python code of one release, read a module at a time: what it uses, and what it provides."""
+
+import ast
+import re
+import threading
+from collections.abc import Callable, Mapping, Set
+from contextlib import ExitStack, suppress
+from functools import cache, cached_property
+from itertools import islice
+from typing import Any, NamedTuple
+
+from cudalock.binary.members import Archive
+from cudalock.model.metadata import BadMetadata
+from cudalock.net.archives import ZIP_DAMAGE, DamagedArchive
+from cudalock.net.simple import DistFile
+from cudalock.pysource.exports import (
+    Interface,
+    Signature,
+    bodies_that_count,
+    defined_in,
+    read_interface,
+)
+from cudalock.pysource.import_graph import STRAY_FOLDERS, public_modules
+from cudalock.pysource.modules import module_paths, outlined, parse, parsed, prefixes, read_source
+from cudalock.pysource.uses import Kind, Scan, Use, demands_in_words, may_patch
+from cudalock.sources.source import Source
+
+# Raise it when a reader changes what it returns, so that cached readings are made again.
+_READERS = 15
+MAX_STARS = 60
+"""That are followed for one name. Past those, all of the release's modules are searched."""
+_MAX_HOPS = 10
+_OF_AN_OBJECT = frozenset(["object"])
+
+
+class Absence(NamedTuple):
+    name: str
+    """Up to the first part that is absent."""
+    opaque: frozenset[str] = frozenset()
+    """The ways in which its module might have it all the same."""
+
+
+class Module:
+    """What one reading gave."""
+
+    def __init__(self, table: Mapping[str, Any]) -> None:
+        self._table = table
+        self.interface = Interface(**table.get("interface", {}))
+        self.aliases: Mapping[str, str] = table.get("aliases", {})
+        self.patched: list[str] = table.get("patched", [])
+
+    @cached_property
+    def uses(self) -> list[Use]:
+        return list(map(Use.from_row, self._table.get("uses", ())))
+
+
+class PythonCode:
+    """Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails."""
+
+    def __init__(self, source: Source, file: DistFile, package: str) -> None:
+        self._source, self._file, self._package = source, file, package
+        self._lock = threading.Lock()
+        self._stack = ExitStack()
+        self._archive: Archive | None = None
+        # A cached property would make all wheels queue.
+        self.files = cache(self._list_files)
+        self._definitions = cache(self._list_definitions)
+        self.module = cache(self._module)
+        self.modules_of = cache(self._modules_of)
+
+    def close(self) -> None:
+        """It is opened again if need be."""
+        self._archive = None
+        self._stack.close()
+
+    @cached_property
+    def paths(self) -> dict[str, str]:
+        """The file of each module. A stub stands for what is compiled for another system."""
+        stubs = module_paths(path[:-1] for path in self.files() if path.endswith(".pyi"))
+        return dict.fromkeys(stubs, "") | module_paths(self.files())
+
+    @cached_property
+    def modules(self) -> set[str]:
+        """With the folders that have no `__init__.py`."""
+        return {prefix for module in self.paths for prefix in prefixes(module)}
+
+    @cached_property
+    def tops(self) -> set[str]:
+        return {module.partition(".")[0] for module in self.paths}
+
+    @property
+    def entry_points(self) -> list[str]:
+        """Where a package has an `api`, that is what its users import."""
+        tops = public_modules(self._package, self.files())
+        if not self._file.is_wheel:  # `setup.py` and its like are not installed.
+            tops = [t for t in tops if not tops[1:] or self.is_package(t)]
+        return [*tops, *(f"{top}.api" for top in tops if f"{top}.api" in self.paths)]
+
+    def is_package(self, module: str) -> bool:
+        return self.paths.get(module, "").endswith("__init__.py")
+
+    def absence(self, name: str, *, is_attribute: bool = False) -> Absence | None:
+        """None if it has the dotted name, or may have."""
+        if (top := name.partition(".")[0]) not in self.modules:
+            return Absence(top)
+        modules, rest = self.path_to(name, is_attribute=is_attribute)
+        if not rest:
+            return None
+        parts, module = name.split("."), modules[-1]
+        if self.target(module, rest[0]) is None:
+            absent = ".".join(parts[: len(modules) + 1])
+            return None if self._is_hooked(absent) else Absence(absent, self._opaque(module))
+        if rest[1:] and not is_attribute and self._has_only_its_files(module):
+            return Absence(".".join(parts[: len(modules) + 2]))  # Nothing is imported from objects.
+        members = self._members(f"{module}.{rest[0]}") if rest[1:] else None
+        if members and {rest[1], "__getattr__"}.isdisjoint(members):
+            return Absence(".".join(parts[: len(modules) + 2]), _OF_AN_OBJECT)
+        return None
+
+    def path_to(self, name: str, *, is_attribute: bool) -> tuple[list[str], list[str]]:
+        """The module that each part of a dotted name is, and the parts that are left.
+
+        As an attribute, a submodule may be hidden by an object, as `jax.config` is.
+        """
+        top, *rest = name.split(".")
+        modules = [top]
+        while rest:
+            module = f"{modules[-1]}.{rest[0]}"
+            if module not in self.modules:
+                module = self.target(modules[-1], rest[0]) or ""
+            elif is_attribute:
+                module = self.module(modules[-1]).aliases.get(rest[0], module)
+            if module not in self.modules:
+                break
+            modules.append(module)
+            del rest[0]
+        return modules, rest
+
+    def opacity(self, name: str) -> frozenset[str]:
+        """That of the module or object which has a dotted name."""
+        owner, _, last = name.rpartition(".")
+        if last in (self._members(owner) or ()):
+            return _OF_AN_OBJECT
+        modules, rest = self.path_to(owner, is_attribute=False)
+        return frozenset() if rest else self._opaque(modules[-1])
+
+    def is_hinted(self, name: str) -> bool:
+        modules, rest = self.path_to(name, is_attribute=False)
+        return bool(rest) and rest[0] in self.module(modules[-1]).interface.hinted
+
+    def is_imported_by_parent(self, module: str) -> bool:
+        """Or may be. If not, it is no attribute of that until somebody imports it."""
+        parent, _, name = module.rpartition(".")
+        if not self.is_package(parent) or (own := self.module(parent).interface).is_dynamic:
+            return True
+        sources = (*own.names.values(), *own.stars)
+        return name in own.names or any(f"{each}.".startswith(f"{module}.") for each in sources)
+
+    def signature(self, name: str) -> Signature | None:
+        """That of a function."""
+        interface, last = self._home(name)
+        return Signature(*row) if (row := interface.functions.get(last)) else None
+
+    def target(self, module: str, name: str) -> str | None:
+        """What a name was imported as, or "" for anything else. None if it is not found."""
+        modules = [] if name in self.module(module).interface.rejected else [module]
+        for each in modules:
+            if each.partition(".")[0] not in self.modules:
+                return ""
+            if len(modules) > MAX_STARS:  # transformers has a star for each of its models.
+                homes = self._definitions().get(name, ())
+                below = (home for home in homes if not {*prefixes(home)}.isdisjoint(modules[1:]))
+                return next((f"{home}.{name}" for home in below), None)
+            own = self.module(each).interface
+            is_exported = each == module or own.exported is None or name in own.exported
+            if is_exported and (name in own.names or (each != module and own.exported)):
+                return own.names.get(name) or f"{each}.{name}" * (each != module)
+            if is_exported:
+                modules += (star for star in own.stars if star not in modules)
+        return None
+
+    def called(self, name: str) -> list[Use]:
+        """What calling one of its functions uses."""
+        module, _, last = name.rpartition(".")
+        if last not in self.module(module).interface.functions:
+            return []
+
+        def read(archive: Archive) -> list[Any]:
+            source = read_source(archive, path := self.paths[module]) or b""
+            tree = outlined(source, lambda body: body.startswith(last.encode()))
+            found = Scan(tree, path, module).of_function(last) if tree else []
+            return [use.to_row() for use in found]
+
+        return list(map(Use.from_row, self._read("function", name, read)))
+
+    def naming(self, tops: Set[str]) -> list[str]:
+        """Its modules, tests aside, whose text may import one of these."""
+        names = "|".join(map(re.escape, sorted(tops)))
+        line = re.compile(rf"(?:import|from|import_module\(|,) *['\"]?(?:{names})\b".encode())
+
+        def read(archive: Archive) -> list[str]:
+            paths = (p for p in self.paths.items() if p[1].endswith(".py"))
+            own = [each for each in paths if STRAY_FOLDERS.isdisjoint(each[0].split("."))]
+            texts = ((module, read_source(archive, path) or b"") for module, path in sorted(own))
+            words = [top.encode() for top in tops]
+            return [m for m, text in texts if any(w in text for w in words) and line.search(text)]
+
+        return list(self._read("naming", names, read))
+
+    def every_use(self, module: str) -> list[Use]:
+        """As it is imported, or as any of its functions is called."""
+
+        def read(archive: Archive) -> list[Any]:
+            found: list[Use] = []
+            if tree := parse(archive, path := self.paths[module]):
+                found += (scan := Scan(tree, path, module)).uses
+                aliases = scan.aliases
+                for name in (f.name for f in tree.body if isinstance(f, ast.FunctionDef)):
+                    scan.aliases = dict(aliases)
+                    found += scan.of_function(name)
+            return [use.to_row() for use in found]
+
+        return list(map(Use.from_row, self._read("uses", module, read)))
+
+    def _modules_of(self, name: str) -> tuple[str, ...]:
+        """Those that a dotted name starts with."""
+        return tuple(each for each in prefixes(name) if each in self.paths)
+
+    def _is_hooked(self, module: str) -> bool:
+        """By what the top module calls, as sentence-transformers keeps its old paths."""
+        top = module.partition(".")[0]
+        calls = (use.name for use in self.module(top).uses if use.kind is Kind.CALL)
+        homes = {top, *(home for name in calls for home in self.modules_of(name)[-1:])}
+        return any(module in self.module(home).interface.hooked for home in sorted(homes))
+
+    def _has_only_its_files(self, package: str) -> bool:
+        """As submodules, where TensorFlow has others too."""
+        own = self.module(package).interface
+        makes_more = "__path__" in own.names or {"module", "unread"}.intersection(own.opaque)
+        return self.is_package(package) and not makes_more
+
+    def _opaque(self, module: str) -> frozenset[str]:
+        """With any star from a compiled module, or from one that such a module makes."""
+        own, stars = self.module(module).interface.opaque, [module]
+        for each in islice(stars, MAX_STARS):
+            makers = self.modules_of(each)[-1:] if each != module else ()
+            if any("unread" in self.module(maker).interface.opaque for maker in makers):
+                return frozenset([*own, "star"])
+            stars += (star for star in self.module(each).interface.stars if star not in stars)
+        return frozenset(own)
+
+    def _members(self, name: str) -> list[str] | None:
+        """Those of a plain class, or of an instance of one, such as `jax.config`."""
+        interface, last = self._home(name)
+        return interface.classes.get(interface.instances.get(last, last))
+
+    def _home(self, name: str) -> tuple[Interface, str]:
+        """Where a name is defined, through any re-exports, and what it is called there."""
+        for _hop in range(_MAX_HOPS):
+            module, _, last = name.rpartition(".")
+            if (source := self.module(module).aliases.get(last, name)) == name:
+                return self.module(module).interface, last
+            name = source
+        return Interface(), ""
+
+    def _module(self, module: str) -> Module:
+        if (path := self.paths.get(module)) is None:
+            return Module({})
+        stem = module.replace(".", "/")
+        stub = next(iter(self.files() & {f"{stem}.pyi", f"{stem}/__init__.pyi"}), None)
+
+        def read(archive: Archive) -> dict[str, Any]:
+            source = read_source(archive, path) if path.endswith(".py") else None
+            stubbed = parse(archive, stub) if stub else None
+            tree, own = _parsed_enough(source, stubbed, path or stub or "", module)
+            functions = {name: tuple(each) for name, each in own.functions.items()}
+            table: dict[str, Any] = {"interface": vars(own) | {"functions": functions}}
+            uses: list[Use] = []
+            if tree:
+                scan = Scan(tree, path, module)
+                table |= {"aliases": dict(scan.aliases), "patched": sorted({*scan.patched()})}
+                if stubbed and own.is_dynamic:
+                    scan.of_stub(stubbed)
+                uses = list(scan.uses)
+            elif f"{stem}.pyx" in self.files():
+                uses = demands_in_words(read_source(archive, f"{stem}.pyx") or b"")
+            return table | {"uses": [use.to_row() for use in uses]}
+
+        return Module(self._read("module", module, read))
+
+    def _list_definitions(self) -> dict[str, list[str]]:
+        """The modules that define each name."""
+
+        def read(archive: Archive) -> dict[str, list[str]]:
+            self._source.report(f"reading the modules of {self._file.name}")
+            found: dict[str, list[str]] = {}
+            for module, path in sorted(self.paths.items()):
+                source = read_source(archive, path) if path.endswith(".py") else None
+                for name in set(defined_in(source or b"")):
+                    found.setdefault(name, []).append(module)
+            return found
+
+        return dict(self._read("definitions", "", read))
+
+    def _list_files(self) -> set[str]:
+        def read() -> list[str]:
+            with suppress(BadMetadata), self._source.open(self._file) as archive:
+                kinds = (".py", ".pyi", ".pyx", ".so", ".pyd")
+                return [name for name in archive.names() if name.endswith(kinds)]
+            return []  # It is an sdist that cannot be unpacked.
+
+        files = self._source.remember(f"python-files-{_READERS}", self._file, read)
+        return {
+            path.removesuffix(".pyd") + ".so" if path.endswith(".pyd") else path for path in files
+        }
+
+    def _read(self, kind: str, module: str, read: Callable[[Archive], Any]) -> Any:
+        def compute() -> Any:
+            with self._lock:
+                if not self._archive:
+                    self._archive = self._stack.enter_context(self._source.open(self._file))
+                try:
+                    return read(self._archive)
+                except ZIP_DAMAGE as error:
+                    raise DamagedArchive(f"it is not a readable wheel: {error}") from error
+
+        return self._source.remember(f"python-{kind}-{_READERS}", self._file, compute, part=module)
+
+
+def _parsed_enough(
+    source: bytes | None, stub: ast.Module | None, path: str, module: str
+) -> tuple[ast.Module | None, Interface]:
+    if source is None:
+        return None, read_interface(None, stub, path, module, b"")
+    counts = bodies_that_count(source)
+    tree = outlined(source, lambda body: counts(body) or may_patch(body))
+    if (own := read_interface(tree, stub, path, module, source)).is_dynamic:
+        own = read_interface(tree := parsed(source), stub, path, module, source)
+    return tree, own

@@ -1,0 +1,150 @@
+"""What the files inside wheels show. Each wheel is read once, and only in the parts needed."""
+
+import re
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any
+
+from packaging.version import Version
+
+from cudalock.binary.elf import MalformedBinary
+from cudalock.binary.members import Archive, read_member
+from cudalock.binary.torch_wheel import Stamp, read_build, read_stamp
+from cudalock.model.contents import Contents
+from cudalock.model.cuda import CudaVersion
+from cudalock.model.metadata import MAX_METADATA_BYTES
+from cudalock.model.needs import TorchBuild
+from cudalock.model.overlaps import code_hashes, record_hashes
+from cudalock.model.sonames import is_library_file
+from cudalock.net.simple import DistFile
+from cudalock.pysource.import_graph import added_folders, is_path_file, public_modules
+from cudalock.pysource.torch_names import read_names
+from cudalock.sources.source import Source
+from cudalock.sources.wheels.python_code import PythonCode
+from cudalock.sources.wheels.stepwise import Stepwise, binary_format, library_paths
+
+# Raise it when a reader changes what it returns, so that cached readings are made again.
+READERS = 5
+_RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
+
+
+class Readings:
+    """Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails."""
+
+    def __init__(self, repository: Source) -> None:
+        self._repository = repository
+
+    def stamp(self, file: DistFile, package: str) -> Stamp | None:
+        """The CUDA version that a wheel of the torch family says it was built with."""
+
+        def read(wheel: Archive) -> str:
+            stamp = read_stamp(wheel, package)
+            return str(stamp.cuda or stamp.accelerator or "cpu") if stamp else "unknown"
+
+        text = self._read("stamps-2", file, read, costly=False)
+        if text == "unknown":
+            return None
+        if text[0].isdigit():
+            return Stamp(CudaVersion.parse(text))
+        return Stamp(None, "" if text == "cpu" else text)
+
+    def library_files(self, file: DistFile) -> list[str]:
+        """The paths of its native libraries, from its directory alone."""
+
+        def read(wheel: Archive) -> list[str]:
+            return library_paths(file, wheel)
+
+        kind = f"library-files-{binary_format(file)}{READERS}"
+        return list(self._read(kind, file, read, costly=False))
+
+    def modules(self, file: DistFile, package: str) -> list[str]:
+        """Those by which it is imported."""
+
+        def read(wheel: Archive) -> list[str]:
+            texts = []
+            for name in filter(is_path_file, wheel.names()):
+                with wheel.open(name) as member:
+                    texts.append(member.read(MAX_METADATA_BYTES).decode(errors="replace"))
+            return public_modules(package, wheel.names(), added_folders(texts))
+
+        return list(self._read(f"modules-{READERS}", file, read, costly=False))
+
+    def python_code(self, file: DistFile, package: str) -> PythonCode:
+        return PythonCode(self._repository, file, package)
+
+    def record(self, file: DistFile) -> dict[str, str]:
+        """The hashes of its modules and libraries."""
+
+        def read(wheel: Archive) -> dict[str, str]:
+            for name in filter(_RECORD.fullmatch, wheel.names()):
+                with wheel.open(name) as member:
+                    text = member.read(MAX_METADATA_BYTES).decode(errors="replace")
+                return code_hashes(record_hashes(text))
+            return {}
+
+        return dict(self._read(f"records-{READERS}", file, read, costly=False))
+
+    def contents(self, file: DistFile, package: str, version: Version) -> Contents:
+        with closing(Stepwise(self._repository, file, package, version, READERS)) as wheel:
+            return wheel.whole()
+
+    def contents_until(
+        self, file: DistFile, package: str, version: Version, objects: Callable[[Contents], bool]
+    ) -> tuple[Contents, bool]:
+        """The first of `Stepwise.beginnings` that `objects` and False, or else all and True."""
+        with closing(Stepwise(self._repository, file, package, version, READERS)) as wheel:
+            part = None if file.is_installed else next(filter(objects, wheel.beginnings()), None)
+            return (part, False) if part else (wheel.whole(), True)
+
+    def vc_runtime(self, file: DistFile, path: str) -> Version | None:
+        """The Visual C++ runtime that one DLL needs, if the wheel has that DLL."""
+
+        def read(wheel: Archive) -> str:
+            with suppress(MalformedBinary):
+                if path in wheel.names() and (found := read_member(wheel, path)):
+                    return found[0].vc_runtime
+            return ""
+
+        text = self._read(f"vc-runtimes-{READERS}", file, read)
+        return Version(text) if text else None
+
+    def exports(self, file: DistFile) -> set[str]:
+        """The symbols of libtorch or NVIDIA's libraries that its libraries define."""
+
+        def read(wheel: Archive) -> list[str]:
+            members = (read_member(wheel, path) for path in filter(is_library_file, wheel.names()))
+            return sorted({name for member in members if member for name in member[1]})
+
+        return set(self._read(f"exports-{READERS}", file, read))
+
+    def torch_build(self, file: DistFile, cuda: CudaVersion | None) -> tuple[TorchBuild, list[str]]:
+        """Its facts and exports. This reads its libraries, which is most of the wheel."""
+
+        def read(wheel: Archive) -> list[Any]:
+            def report(library: str) -> None:
+                self._repository.report(f"reading {library} in {file.name}")
+
+            build, exports = read_build(wheel, cuda, f"read: {file.title}", report)
+            return [build.to_table(), sorted(exports)]
+
+        table, exports = self._read(f"torch-builds-{READERS}", file, read)
+        return TorchBuild.from_table(table), exports
+
+    def torch_names(self, file: DistFile) -> list[str]:
+        """Its modules and the names in them, as `model.names` lists those."""
+
+        def read(wheel: Archive) -> list[str]:
+            self._repository.report(f"reading the modules of {file.name}")
+            return sorted(read_names(wheel))
+
+        names: list[str] = self._read(f"torch-names-{READERS}", file, read)
+        return names
+
+    def _read(
+        self, kind: str, file: DistFile, read: Callable[[Archive], Any], *, costly: bool = True
+    ) -> Any:
+        def compute() -> Any:
+            with self._repository.open(file) as wheel:
+                return read(wheel)
+
+        return self._repository.remember(kind, file, compute, costly=costly)

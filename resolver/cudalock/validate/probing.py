@@ -1,0 +1,176 @@
+"""Running a probe or a tool in a child process, where a crash or a hang is a finding."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from cudalock.facts.symptoms import shows_busy_gpu
+from cudalock.host.pasted import plain_text
+from cudalock.host.system import bare_host
+from cudalock.logs.recognise import recognise
+
+_PROBES = Path(__file__).with_name("probes")
+_OUTPUT_TAIL = 64 << 10
+_LONGEST_LINE = 2000
+_LINES_SEARCHED = 300
+PRINTED = "; it printed: "
+# Most telling first: TorchScript, C++, Rust, Java, .NET, Julia, a C++ compiler, Maven and cargo.
+_ERRORS = (
+    r"^RuntimeError: (.+)",
+    r"^  what\(\): (.+)",
+    r"^thread .* panicked at .*:\n(.+)",
+    r"^(?:Caused by:|Exception in thread \S+) (.+)",
+    r"^(?:Unhandled exception\.| ---> )(.+)",
+    r"^ERROR: (.+)",
+    r"\A(?:.*\n)*?.*\berror(?: [A-Z]+\d+|\[E\d+\])?: (.+)",
+    r"^\[ERROR\] (Failed to .+|Plugin .+)",
+)
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    name: str
+    failure: str | None = None
+    package: str = ""
+    """The package that a failure is put down to, if any."""
+    optional: bool = False
+    """Whether a failure only warns."""
+    is_own: bool = False
+    """Whether it is an import in the project's main code."""
+    file: str = ""
+    """The project's file that has the import, if one has."""
+    trail: tuple[str, ...] = ()
+    """The packages in its traceback, outermost first."""
+    module: str = ""
+    """One that its error says is absent, or lacks a name."""
+    provider: str = ""
+    """The package that has that module, or its parent."""
+    usual: str = ""
+    """The package that the data says has that module."""
+    mentions: tuple[str, ...] = ()
+    """The packages whose names the failing line uses."""
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether the project imports a module that no package in the environment has."""
+        is_lacking = self.module == self.name.partition(".")[0] and not self.provider
+        return bool(self.file) and is_lacking and "No module named" in str(self.failure)
+
+    @property
+    def importer(self) -> str:
+        """The last package in its traceback but the provider, which may have raised the error."""
+        return next((each for each in reversed(self.trail) if each != self.provider), "")
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int | None
+    """None if it ran out of time."""
+    description: str
+    printed: str = ""
+
+    @property
+    def failure(self) -> str:
+        return "" if self.status == 0 else self.description
+
+
+def run_probe(
+    python: Path,
+    probe: str,
+    plan: Mapping[str, object],
+    variables: Mapping[str, str],
+    time_limit: float,
+    blame: Callable[[CheckResult, Mapping[str, Any]], CheckResult],
+    unsupported: list[str] | None = None,
+    withheld: list[str] | None = None,
+) -> list[CheckResult]:
+    """`blame` completes a failed check, given what `probes/tracing` has found.
+
+    A probe of one package gives `unsupported`, which gains the checks that do not apply here. What
+    such a probe printed is all about that package, so it can explain a failure. `withheld`
+    gains the reason for each module of the user's that was not imported.
+    """
+    # An empty working folder, so that nothing in the user's can stand in for a package.
+    with tempfile.TemporaryDirectory(prefix="cudalock-probe-") as scratch:
+        plan_file, events = Path(scratch, "plan"), Path(scratch, "events")
+        plan_file.write_text(json.dumps(plan), encoding="utf-8")
+        events.touch()
+        command = [python, _PROBES / "runner.py", _PROBES / f"{probe}.py", plan_file, events]
+        ending = run_command(command, Path(scratch), variables, time_limit)
+        logged = [json.loads(line) for line in events.read_text(encoding="utf-8").splitlines()]
+
+    checks = [
+        CheckResult(event["name"])
+        if event["status"] == "passed"
+        else blame(CheckResult(event["name"], event["detail"]), event)
+        for event in logged
+        if event["status"] in ("passed", "failed")
+    ]
+    last = logged[-1] if logged else {"status": "none"}
+    if ending.status != 0 or last["status"] != "finished":
+        name = last["name"] if last["status"] == "started" else "the probe process"
+        checks.append(blame(CheckResult(name, ending.description), {}))
+    if withheld is not None:
+        withheld += (event["detail"] for event in logged if event["status"] == "withheld")
+    if unsupported is None:
+        return checks
+    unsupported += (f"{e['name']}: {e['detail']}" for e in logged if e["status"] == "unsupported")
+    return [_explained(check, ending.printed) for check in checks]
+
+
+def _explained(check: CheckResult, printed: str) -> CheckResult:
+    """A compiler, or a library that falls back on the CPU, prints the reason and raises another."""
+    if not check.failure or shows_busy_gpu(check.failure):
+        return check
+    host = bare_host()
+    alone = [cause.problem for cause in recognise(check.failure, host).causes[:1]]
+    for line in dict.fromkeys(printed.splitlines()[-_LINES_SEARCHED:]):
+        failure = f"{check.failure}{PRINTED}{plain_text(line).strip()[-_LONGEST_LINE:]}"
+        problems = [cause.problem for cause in recognise(failure, host).causes]
+        # The line counts if it gives a cause where there was none, or displaces a vague one.
+        if shows_busy_gpu(line) or (problems and not any(each in problems for each in alone)):
+            return replace(check, failure=failure)
+    return check
+
+
+def run_command(
+    command: Sequence[str | Path], folder: Path, variables: Mapping[str, str], time_limit: float
+) -> Ending:
+    with tempfile.TemporaryFile() as sink:
+        try:
+            status = subprocess.run(
+                command,
+                cwd=folder,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=sink,
+                stderr=sink,
+                timeout=time_limit,
+                check=False,
+            ).returncode
+        except subprocess.TimeoutExpired:
+            status = None
+        sink.seek(max(sink.seek(0, os.SEEK_END) - _OUTPUT_TAIL, 0))
+        printed = sink.read().decode(errors="replace").strip()
+    if status is None:
+        ending = f"no answer within {time_limit:g} seconds"
+    elif status < 0:
+        ending = f"the process was killed by signal {-status} ({signal.strsignal(-status)})"
+    else:
+        ending = f"the process exited with status {status}"
+    return Ending(status, ": ".join(filter(None, [ending, _telling_line(printed)])), printed)
+
+
+def _telling_line(printed: str) -> str:
+    """Most runtimes print their error and then a stack. Python's is its last line."""
+    for pattern in _ERRORS:
+        if found := re.findall(pattern, printed, re.MULTILINE):
+            return str(found[-1]).strip()[:_LONGEST_LINE]
+    return printed.rpartition("\n")[2][-_LONGEST_LINE:]

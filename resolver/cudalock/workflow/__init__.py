@@ -1,0 +1,1 @@
+"""What each command does, as functions from settings to values."""

@@ -1,0 +1,1 @@
+"""Mending a lock whose environment fails validation."""

@@ -1,0 +1,170 @@
+"""From a failed check to the changes that might mend it, likeliest first."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from packaging.version import Version
+
+from cudalock.facts.frameworks import leaders
+from cudalock.facts.modules import known_provider
+from cudalock.model.causes import Cause, Code
+from cudalock.model.ecosystems import TORCH
+from cudalock.model.request import Observation
+from cudalock.solve.catalog import Catalog
+from cudalock.solve.imports.reader import Reader, is_plain, series_of
+from cudalock.solve.imports.undeclared import Undeclared
+from cudalock.solve.offers.releases import Release
+from cudalock.solve.pins import Resolution
+from cudalock.solve.wrappers.pins import ForeignPin
+from cudalock.validate.probing import CheckResult
+
+_MISSED = re.compile(r"(?:has no attribute|cannot import name) '(\w+)'")
+_MAX_SERIES_BACK = 32
+_MAX_YEARS_BACK = timedelta(days=730)
+
+
+@dataclass(frozen=True)
+class Lead:
+    """Ever stronger steps on one package. Each moves it further."""
+
+    steps: Sequence[Observation]
+    is_dated: bool = False
+    """Whether the last step leads to what the failing code was tested with."""
+    likeliest: int | None = None
+    """The first step that, by reading, brings back the name that was missed."""
+    is_forward: bool = False
+    """Whether it leads to newer releases, as where the failing code is newer than the package."""
+
+
+class Leads:
+    def __init__(self, catalog: Catalog, resolution: Resolution) -> None:
+        self._catalog, self._reader = catalog, Reader(catalog)
+        self._pins = {pin.name: pin for pin in resolution.pins}
+        self._versions = {
+            name: str(pin.version)
+            for name, pin in resolution.by_name.items()
+            if not isinstance(pin, ForeignPin)
+        }
+
+    def of(self, failure: Cause, check: CheckResult) -> list[Lead]:
+        with closing(self._reader):
+            return [lead for lead in self._leads(failure, check) if lead.steps]
+
+    def _leads(self, failure: Cause, check: CheckResult) -> Iterator[Lead]:
+        provider, importer = check.provider, check.importer
+        if provider in self._versions:
+            lead = self._move(failure, provider, importer, is_named=True)
+            yield replace(lead, likeliest=self._where_it_returns(lead, check))
+        elif name := self._missing(importer, check.module):
+            if importer in self._versions:
+                cause = self._of(importer, failure, f"{failure.problem} without {name}")
+            else:
+                cause = Cause(Code.API_MISMATCH, f"the project imports {check.module}")
+            yield Lead([Observation(cause, name, None)])
+        if check.module:  # If its provider cannot give it, only the importer can do without.
+            yield self._move(failure, importer, "")
+            return
+        if (last := failure.package) not in self._versions:
+            return
+        # Where code that is newer than its caller fails, the caller was tested with another.
+        caller = next((each for each in reversed(check.trail) if each != last), "")
+        own = self._pins.get(last)
+        others = dict.fromkeys([*check.mentions, *(own.dependencies if own else ())])
+        moved = [self._move(failure, name, last) for name in others if name != last]
+        back = self._move(failure, last, caller)
+        yield from [back] if back.is_dated else ()
+        yield from (lead for lead in moved if lead.is_dated)
+        yield from [] if back.is_dated else [self._move(failure, last, "")]
+        for name in dict.fromkeys([*check.mentions, *leaders(), "numpy"]):
+            is_involved = name in (*others, *check.trail) or name in failure.found.lower()
+            if is_involved and name != last:
+                yield from (lead for lead in [self._move(failure, name, last)] if not lead.is_dated)
+
+    def _where_it_returns(self, lead: Lead, check: CheckResult) -> int | None:
+        """Reading a release takes a moment, and trying one may take a minute."""
+        name = ".".join([check.module, *_MISSED.findall(check.failure or "")[:1]])
+        plain = list(filter(is_plain, self._catalog.releases(check.provider)))
+
+        def has_it(release: Release | None) -> bool:
+            return not (release and self._reader.code(release).absence(name, is_attribute=True))
+
+        def brings_it(step: Observation) -> bool:
+            oldest, newest = map(Version, step.versions or ("0", "0"))
+            if lead.is_forward:
+                return has_it(next((r for r in reversed(plain) if r.version > newest), None))
+            return has_it(next((each for each in plain if each.version < oldest), None))
+
+        current = self._release(check.provider)
+        if check.provider == TORCH or not (current and is_plain(current)) or has_it(current):
+            return None
+        place = bisect_left(lead.steps, True, key=brings_it)
+        return place if place < len(lead.steps) else None
+
+    def _missing(self, importer: str, module: str) -> str:
+        """Return the package to add for a module, or nothing if none may be added."""
+        release = self._release(importer)
+        if known := known_provider(module, self._catalog.host.python)[0]:
+            return known if self._catalog.may_add(known, release) else ""
+        if not (module and release):
+            return ""
+        top = module.partition(".")[0]
+        return Undeclared(self._catalog, self._reader).provider(release, top, is_lazy=False)
+
+    def _move(self, failure: Cause, name: str, beside: str, *, is_named: bool = False) -> Lead:
+        """`beside` is the package whose code would have been tested with it, if any.
+
+        Only one that the error names is worth going back more than a little for.
+        """
+        if name not in self._versions:
+            return Lead(())
+        version, current, importer = (
+            self._versions[name],
+            self._release(name),
+            self._release(beside),
+        )
+        moment = self._reader.published(importer) if importer else None
+        tested = self._reader.of_then(name, moment) if moment and current else None
+
+        def step(oldest: str, newest: str = version) -> Observation:
+            if beside in self._versions:
+                cause = self._of(beside, failure, f"{failure.problem} beside {name} {version}")
+            else:
+                cause = self._of(name, failure, failure.problem)
+            return Observation(cause, name, (oldest, newest))
+
+        if current and tested and series_of(tested) > series_of(current):
+            older = [r for r in self._catalog.releases(name) if series_of(r) < series_of(tested)]
+            ends = {series_of(r): r for r in reversed(older) if r.version >= current.version}
+            steps = [step(older[-1].version.public, r.version.public) for r in ends.values()]
+            return Lead(steps, is_dated=True, is_forward=True)
+        is_dated = bool(current and tested and tested.version < current.version)
+        floors = (
+            self._floors(current, tested if is_dated else None, is_named) if current else [version]
+        )
+        return Lead(list(map(step, floors)), is_dated)
+
+    def _floors(self, current: Release, tested: Release | None, is_named: bool) -> list[str]:
+        """Each is the oldest release to rule out: first the current, and then whole series."""
+        own = self._reader.published(current)
+        plain = filter(is_plain, self._catalog.releases(current.name))
+        older = (each for each in plain if each.version < Version(current.version.public))
+        if tested:
+            out = [each for each in older if Version(each.version.public) > tested.version]
+        else:  # Some release must be left.
+            earliest = own - _MAX_YEARS_BACK if own and not is_named else None
+            recent = (r for r in older if not (earliest and r.published) or r.published > earliest)
+            out = list(recent)[:-1]
+        oldest = {series_of(each): each.version.public for each in (current, *out)}
+        floors = dict.fromkeys([current.version.public, *oldest.values()])
+        return list(floors)[: None if tested or is_named else _MAX_SERIES_BACK]
+
+    def _of(self, name: str, failure: Cause, problem: str) -> Cause:
+        return replace(failure, package=name, version=self._versions[name], problem=problem)
+
+    def _release(self, name: str) -> Release | None:
+        releases = self._catalog.with_files(name) if (pin := self._pins.get(name)) else ()
+        return next((each for each in releases if pin and each.version == pin.version), None)

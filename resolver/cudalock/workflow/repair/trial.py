@@ -1,0 +1,341 @@
+"""Resolving by trial: install, load, and move what a failure points to until it is gone."""
+
+import re
+import shutil
+import sys
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+from cudalock.errors import BadInput, BuildFailed, Incompatible, NoAnswer
+from cudalock.files import scratch_folder
+from cudalock.host.target import stand_in
+from cudalock.install.create import create, digest
+from cudalock.install.prefix.conda_meta import owners
+from cudalock.install.prefix.installed import Installed
+from cudalock.lock.earlier import locked_versions
+from cudalock.lock.lockfile import Lock, parse_lock
+from cudalock.lock.write import lock_text
+from cudalock.logs.outages import shows_outage
+from cudalock.model.causes import Cause, Code
+from cudalock.model.ecosystems import CONDA
+from cudalock.model.host import Host
+from cudalock.model.request import Observation, Request
+from cudalock.model.sonames import is_for_gpus
+from cudalock.solve.catalog import Catalog
+from cudalock.solve.pins import Resolution
+from cudalock.solve.resolve import resolve
+from cudalock.solve.solution import SearchLimit
+from cudalock.solve.wrappers.lockable import lockable
+from cudalock.sources.repository import Repository
+from cudalock.sources.uv import Uv, UvFailed
+from cudalock.validate.probing import CheckResult
+from cudalock.validate.stages import OF_THE_TOOLS, lacked_libraries
+from cudalock.validate.validation import Validation, validate
+from cudalock.workflow.repair.blame import Lead, Leads
+
+_LACKS_A_NAME = re.compile(r"(?:AttributeError: module|cannot import name '\w+' from) '(\w+)")
+MAX_ENVIRONMENTS = 16
+MAX_LEADS = 4
+"""That are followed for one failure."""
+_MAX_BYTES_TO_REFINE = 1 << 30
+# Another release would meet the same compiler and the same driver.
+_OF_THE_HOST = (*OF_THE_TOOLS, Code.DRIVER_BROKEN)
+
+
+@dataclass(frozen=True)
+class Trial:
+    request: Request
+    """With what was observed on the way."""
+    resolution: Resolution
+    validation: Validation
+
+
+class _OutOfTries(Exception):
+    pass
+
+
+class Bench:
+    """A context manager. Its methods raise `BadInput` or `NoAnswer`."""
+
+    def __init__(
+        self,
+        target: Host,
+        here: Host,
+        repository: Repository,
+        time_limit: float,
+        path: Path,
+        install: Callable[[Lock], Path] | None = None,
+    ) -> None:
+        """`path` is the lock's. `install` gives a lock's environment, by default a scratch one."""
+        self._target, self._here = target, stand_in(here, target)
+        self._repository, self._time_limit, self._path = repository, time_limit, path
+        self._install = install or self._in_scratch
+        self._stack, self._tried = ExitStack(), 0
+        self._fetched: set[str] = set()
+        self._validations: dict[str, Validation] = {}
+        """By the environment's digest, since several steps may lead to the same releases."""
+        self._compiled: dict[str, str] = {}
+        """For each package, the file that its bytecode was made from."""
+        self.gave_up = False
+        """Whether it ran out of environments with leads still to follow."""
+        self.of_any_host: set[Observation] = set()
+        """The steps that it has taken for a failed import, which no other GPU would change."""
+
+    def __enter__(self) -> Self:
+        self._folder = self._stack.enter_context(scratch_folder("validate-"))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def lock_of(self, request: Request, resolution: Resolution) -> Lock:
+        return parse_lock(self._path, lock_text(self._path, request, self._target, resolution))
+
+    def tried(self, request: Request, resolution: Resolution) -> Trial:
+        """Each environment has the same path, so that most of the bytecode is compiled once."""
+        self._fetched.update(pin.file.url for pin in resolution.pins)
+        lock = self.lock_of(request, resolution)
+        if (files := digest(lock, self._folder)) not in self._validations:
+            self._validations[files] = self._validated(lock, request, resolution)
+        return Trial(request, resolution, self._validations[files])
+
+    def _validated(self, lock: Lock, request: Request, resolution: Resolution) -> Validation:
+        self._tried += 1
+        if causes := lock.check(self._here, gpu=False).causes:
+            raise BadInput(
+                f"--validate needs a machine that can load the lock: {causes[0].message}",
+                hints=["resolve without it, and run `cudalock validate` on the target"],
+            )
+        prefix = self._install(lock)
+        self._drop_stale_bytecode(prefix, resolution)
+        found = validate(
+            prefix,
+            self._here,
+            self._time_limit,
+            self._repository.report,
+            request.folder,
+            offline=self._repository.settings.offline,
+            bytecode=self._folder / "bytecode",
+        )
+        check_evidence(found)
+        return in_condas_names(found, prefix).allowing(request.allow)
+
+    def _in_scratch(self, lock: Lock) -> Path:
+        shutil.rmtree(prefix := self._folder / "environment", ignore_errors=True)
+        create(lock, prefix, Uv(self._repository.settings), self._repository.report)
+        return prefix
+
+    def _drop_stale_bytecode(self, prefix: Path, resolution: Resolution) -> None:
+        """Python goes by a source's size and second, which two releases can share."""
+        files = {pin.name: pin.file.url for pin in resolution.pins}
+        moved = {name for name, url in files.items() if self._compiled.get(name, url) != url}
+        self._compiled |= files
+        if not moved:
+            return
+        installed = Installed.at(prefix)
+        for name in moved & installed.files.keys():
+            for folder in {Path(installed.locate(name, p)).parent for p in installed.files[name]}:
+                for file in self._folder.joinpath("bytecode", *folder.parts[1:]).glob("*.pyc"):
+                    file.unlink()
+
+    def mended(self, trial: Trial) -> Trial:
+        """With as many of its failures gone as can be. The project's own imports come last."""
+        followed: set[tuple[str, ...]] = set()
+        try:
+            trial = self._with_missing(trial)
+            while failure := next(self._open_failures(trial, followed), None):
+                cause, check = failure
+                followed.add(_mark(check))
+                self._repository.report(f"{cause.message}: {cause.found}")
+                catalog = Catalog(trial.request, self._target, self._repository)
+                leads = Leads(catalog, trial.resolution).of(cause, check)[:MAX_LEADS]
+                if check not in _kernel_checks(trial.validation):
+                    self.of_any_host.update(step for lead in leads for step in lead.steps)
+                outcomes = (self._follow(lead, trial, check) for lead in leads)
+                trial = next((o for o in outcomes if o and not _breaks_more(o, trial)), trial)
+        except _OutOfTries:
+            self.gave_up = True
+        return trial
+
+    def _with_missing(self, trial: Trial) -> Trial:
+        """Adds the packages of all the modules that the project lacks, in one environment."""
+        leads = Leads(Catalog(trial.request, self._target, self._repository), trial.resolution)
+        absent = (pair for pair in self._open_failures(trial, set()) if pair[1].is_absent)
+        steps = [lead.steps[0] for pair in absent for lead in leads.of(*pair)]
+        if not (steps[1:] and (solved := self._solved(trial.request, *steps))):
+            return trial
+        self._repository.report(f"adding {', '.join(step.package for step in steps)}")
+        self.of_any_host.update(steps)
+        with _passing_over_failed_builds():
+            return trial if _breaks_more(found := self.tried(*solved), trial) else found
+        return trial
+
+    def _solved(self, request: Request, *seen: Observation) -> tuple[Request, Resolution] | None:
+        request = replace(request, observed=(*request.observed, *seen))
+        with suppress(Incompatible, SearchLimit), _passing_over_failed_builds():
+            found = resolve(request, self._target, self._repository)
+            return request, lockable(found, request, self._target, self._repository)
+        return None
+
+    def _open_failures(
+        self, trial: Trial, followed: set[tuple[str, ...]]
+    ) -> Iterator[tuple[Cause, CheckResult]]:
+        """A kernel's failure on a GPU that is not the target's is no reason to change its lock."""
+        kernels = _kernel_checks(trial.validation)
+        for cause, check in _failures(trial.validation):
+            if _mark(check) not in followed and not (check in kernels and self._here.lacks_gpu):
+                pin = trial.resolution.by_name.get(cause.package)
+                yield replace(cause, version=str(pin.version)) if pin else cause, check
+
+    def _follow(self, lead: Lead, trial: Trial, failed: CheckResult) -> Trial | None:
+        """The weakest step after which the failure is gone, by galloping and then bisection."""
+
+        @cache
+        def solved(place: int) -> tuple[Request, Resolution] | None:
+            return self._solved(trial.request, lead.steps[place])
+
+        @cache
+        def outcome(place: int) -> Trial | None:
+            """None if it cannot be solved or built."""
+            if not (found := solved(place)):
+                return None
+            if self._tried >= MAX_ENVIRONMENTS:
+                raise _OutOfTries
+            seen = lead.steps[place]
+            self._repository.report(
+                f"trying without {seen}" if seen.versions else f"adding {seen.package}"
+            )
+            with _passing_over_failed_builds():
+                return self.tried(*found)
+            return None
+
+        def is_past(place: int) -> bool:
+            found = outcome(place)
+            return not found or _mark(failed) not in map(_mark, found.validation.failures)
+
+        def is_better(place: int) -> bool:
+            """A newer release is not worth another torch."""
+            pins = found[1].pins if (found := solved(place)) else ()
+            new = (pin.download_size or 0 for pin in pins if pin.file.url not in self._fetched)
+            return sum(new) < _MAX_BYTES_TO_REFINE and is_past(place)
+
+        self._fetched.update(pin.file.url for pin in trial.resolution.pins)
+        guess = lead.likeliest
+        if guess is not None and is_past(guess) and not (guess and is_better(guess - 1)):
+            return outcome(guess)
+        last, start = len(lead.steps) - 1, 0
+        galloping = dict.fromkeys(min(4**n - 1, last) for n in range(last.bit_length() + 1))
+        for end in [last] if lead.is_dated else galloping:
+            if is_past(end):
+                try:
+                    return outcome(bisect_left(range(last + 1), True, start, end, key=is_better))
+                except _OutOfTries:
+                    self.gave_up = True
+                    return outcome(end)
+            start = end + 1
+        return None
+
+
+def in_condas_names(found: Validation, prefix: Path) -> Validation:
+    names = {name: CONDA + each.name for name, each in owners(prefix).items()}
+    causes = tuple(replace(c, package=names.get(c.package, c.package)) for c in found.causes)
+    return replace(found, causes=causes)
+
+
+def may_be_mended(found: Validation) -> bool:
+    return any(_failures(found))
+
+
+def check_evidence(found: Validation) -> None:
+    """Raises `NoAnswer` if the network or the disk is behind a failure, and so no release is."""
+    if cause := next((each for each in found.causes if shows_outage(each.found)), None):
+        raise NoAnswer(f"validation met a fault of the network or the disk: {cause.found}")
+
+
+@contextmanager
+def _passing_over_failed_builds() -> Iterator[None]:
+    """A release that does not build is of no use. Any other failure says nothing about it."""
+    try:
+        yield
+    except (BuildFailed, UvFailed) as error:
+        is_build = isinstance(error, BuildFailed) or error.unbuilt
+        if not is_build or shows_outage(str(error)):
+            raise
+
+
+def refusal(found: Validation, lock: Lock, *, gave_up: bool) -> Incompatible | NoAnswer:
+    """For a lock that still fails."""
+    if gave_up:
+        return NoAnswer(
+            f"gave up after {MAX_ENVIRONMENTS} environments failed validation",
+            hints=[f"{cause.message}: {cause.found}" for cause in found.causes],
+        )
+    versions = locked_versions(lock)
+    causes = [replace(c, version=versions.get(c.package, c.version)) for c in found.causes]
+    absent = {check.failure for check in found.failures if check.is_absent}
+    if any(c.package in versions and not _is_of_host(c) for c in causes):
+        reason = "no other releases that were tried do better"
+    else:
+        reason = (
+            "the project imports what it does not declare" if absent else "no package is at fault"
+        )
+    lacking = (name[1] for cause in causes if (name := _LACKS_A_NAME.search(cause.found)))
+    hints = [
+        f"{module} is part of Python, which may have dropped that name; try an older --python"
+        for module in sorted(sys.stdlib_module_names.intersection(lacking))
+    ]
+    stdlib = {c.found for c in causes if c.package in sys.stdlib_module_names}
+    if stdlib & absent or any(cause.found.startswith("SyntaxError") for cause in causes):
+        hints.append(f"the code may be for another Python than {lock.python.series}; try --python")
+    hints += (
+        f"`cudalock add` the package that has {c.package}, "
+        f"or do without by --allow {c.code}:{c.package}"
+        for c in causes
+        if c.found in absent - stdlib
+    )
+    return Incompatible(f"validation failed, and {reason}", causes, hints=hints)
+
+
+def _breaks_more(after: Trial, before: Trial) -> bool:
+    """Whether a check that passed now fails. One that only an example has does not count."""
+    passed = before.validation.tried - before.validation.failed
+    return any(c.name in passed and (c.is_own or not c.file) for c in after.validation.failures)
+
+
+def _kernel_checks(found: Validation) -> set[CheckResult]:
+    stages = (stage for run in found.runs for stage in run.stages)
+    return {check for stage in stages if stage.name == "kernel" for check in stage.checks}
+
+
+def _failures(found: Validation) -> Iterator[tuple[Cause, CheckResult]]:
+    """Those that another release might mend, which fail with the user's variables and without."""
+    anyway = {check.name for check in found.runs[0].failures}
+    checks: dict[str | None, CheckResult] = {}
+    for check in (each for run in found.runs for each in run.failures):
+        if check.name in anyway & found.failed:
+            checks.setdefault(check.failure, check)
+    own = (c for c in found.warnings if c.found in checks and _is_worth_trying(checks[c.found]))
+    causes = (cause for cause in (*found.causes, *own) if cause.found in checks)
+    return ((cause, checks[cause.found]) for cause in causes if not _is_of_host(cause))
+
+
+def _is_worth_trying(check: CheckResult) -> bool:
+    """Whether a failure that only warns is of the project's main code, and could have a cure."""
+    return check.is_own and check.optional and bool(check.usual or not check.is_absent)
+
+
+def _is_of_host(cause: Cause) -> bool:
+    if cause.code in _OF_THE_HOST or shows_outage(cause.found):
+        return True
+    return not all(map(is_for_gpus, lacked_libraries(cause.found)))
+
+
+def _mark(check: CheckResult) -> tuple[str, ...]:
+    """What stays the same from one environment to the next, unlike its paths and versions."""
+    said = str(check.failure).partition("\n")[0]
+    return check.name, check.provider, re.sub(r"\S*[/\\]\S*|\d+", "", said)

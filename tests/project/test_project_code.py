@@ -1,0 +1,155 @@
+"""Reading a project's own code, and telling a module that does work from one that only defines."""
+
+import ast
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from cudalock.project.code import files as search
+from cudalock.project.code.imported import Role, read_project
+from cudalock.validate.probes.guard import first_work
+from support.projects import write_files
+
+
+def is_foreign(name):
+    return name.partition(".")[0] in ("builtins", "dataclasses", "torch")
+
+
+def roles(files):
+    write_files(files)
+    return {each.name: each.role for each in read_project(Path()).imports}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"utils/__init__.py": "", "utils/yaml.py": ""},
+        {"utils/yaml.py": ""},
+        {"yaml/config.yml": ""},
+        {"yaml/convert.py": ""},
+    ],
+)
+def test_a_namesake_that_python_would_not_find_hides_no_import(files):
+    assert "yaml" in roles(files | {"train.py": "import yaml"})
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"train.py": "import yaml", "yaml.py": ""},
+        {"train.py": "import yaml", "src/yaml/__init__.py": ""},
+        {"train.py": "from yaml import convert", "yaml/convert.py": ""},
+        {"tools/train.py": "import yaml", "tools/yaml.py": ""},
+        {"train.py": "import sys\nsys.path.append('lib')\nimport yaml", "lib/yaml.py": ""},
+        {"train.py": "import p, yaml", "p.py": "import sys\nsys.path += ['a']", "a/yaml.py": ""},
+        {"train.py": "import sys\nsys.path += ['vendor']\nimport yaml", "vendor/yaml.py": ""},
+    ],
+)
+def test_a_module_of_the_projects_own_is_no_import_of_another_package(files):
+    assert "yaml" not in roles(files)
+
+
+def test_each_import_has_the_role_of_the_foremost_file_that_leads_to_it():
+    files = {
+        "setup.py": "import a",
+        "train.py": "import b",
+        "pkg/__init__.py": "from . import core\ntry:\n  from . import extra\nexcept: pass",
+        "pkg/core.py": "import c\nfrom .examples.shared import x",
+        "pkg/examples/shared.py": "import d",
+        "pkg/extra.py": "import e",
+        "scripts/run.py": "import f, b",
+        "examples/one.py": "import g, b",
+    }
+    wanted = dict.fromkeys("bcd", Role.ENTRY) | {"e": Role.MODULE, "f": Role.SCRIPT}
+    assert roles(files) == wanted | {"g": Role.ASIDE}
+
+
+def test_a_repository_that_ignores_the_whole_project_hides_no_code():
+    subprocess.run(["git", "init", "-q", ".."], check=True)
+    assert roles({"../.gitignore": "*", "train.py": "import a"}) == {"a": Role.ENTRY}
+
+
+def test_syntax_from_a_newer_python_hides_no_import():
+    code = "import a\ntype T = int\ndef f[T](x: T): ...\nprint(t'{a}') $\nfrom b import c\n"
+    assert roles({"train.py": code}).keys() == {"a", "b", "b.c"}
+
+
+def test_a_data_set_hides_no_code(monkeypatch):
+    monkeypatch.setattr(search, "_MAX_FOLDERS", 50)
+    for number in range(100):
+        Path(f"data/{number}").mkdir(parents=True)
+    assert roles({"src/deep/er/train.py": "import a"}) == {"a": Role.ENTRY}
+    (unread,) = read_project(Path()).unread
+    assert unread.startswith("55 folders, such as data/")
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "%%time\nimport a",
+        "%%capture out\n!pip install a\nimport a",
+        "x = !ls\nimport a",
+        "%time import a",
+        "  x = 1\n  import a",
+        "if True:\n    !nvidia-smi\nimport a",
+        "!pip install \\\n  a b\nimport a\na.thing?",
+        "x = (1\n     % 2)\nimport a",
+    ],
+)
+def test_ipythons_syntax_hides_no_import(cell):
+    cells = [
+        {"cell_type": "code", "source": text} for text in (cell, "%%bash\nimport b", "import (")
+    ]
+    assert roles({"train.ipynb": json.dumps({"cells": cells})}).keys() == {"a"}
+    assert read_project(Path()).unread == ("train.ipynb: cell 3",)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import shutil\nshutil.rmtree('outputs')",
+        "from os import remove as print\nprint('best.pt')",
+        "from pathlib import Path\nPath('best.pt').unlink()",
+        "def main(): ...\nmain()",
+        "def len(): ...\nlen()",
+        "class A:\n    data = open('log', 'w')",
+        "def f(\n    x=open('log', 'w')): ...",
+        "def now(f): f()\n@now\ndef main(): ...",
+        "import os\nlist(map(os.remove, ['best.pt']))",
+        "import requests\nrequests.get('url')",
+        "if __name__ != '__main__':\n    train()",
+        "x = 1\nwhile x: pass",
+        "from .util import fresh\n@fresh('outputs')\ndef main(): ...",
+        "class Runs: update = classmethod\nRuns.update()",
+        "from . import util; runs = util.runs\nruns.update()",
+    ],
+)
+def test_what_counts_as_work(code):
+    assert first_work(ast.parse(code), is_foreign) == 2
+
+
+def test_definitions_are_no_work():
+    code = """
+import logging, os.path, torch
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+log, T = logging.getLogger(__name__), TypeVar("T")
+NAMES = sorted(os.path.dirname(__file__).split("/"))
+
+@dataclass(frozen=True)
+class Config:
+    sizes: list = field(default_factory=lambda: load())
+
+    @property
+    def size(self): return open("log", "w")
+
+@torch.no_grad()
+def main(): train()
+
+if __name__ == "__main__":
+    main()
+"""
+    assert first_work(ast.parse(code), is_foreign) == 0
