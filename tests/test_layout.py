@@ -43,6 +43,13 @@ def test_imports_point_down_the_table():
     assert not upward
 
 
+def test_only_the_command_line_knows_its_flags():
+    """A requirements file has options of its own, and the data update is another program."""
+    users = {path for path in PACKAGE.rglob("*.py") if "Namespace" in path.read_text("utf-8")}
+    assert {path.relative_to(PACKAGE).parts[0] for path in users} <= {"cli", "project", "maintain"}
+    assert not [other for other in imports()["api"] if other.startswith("cli")]
+
+
 def test_no_modules_import_each_other():
     graph = imports()
     assert set(TopologicalSorter(graph).static_order()) == set(graph)

@@ -1,29 +1,34 @@
 """cudalock from Python. Nothing is printed, and every value is frozen. docs/api.md has examples."""
 
 import os
-from argparse import Namespace
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from cudalock.cli import explain as explain_command
-from cudalock.cli import locking
-from cudalock.cli.output import Output, printable
-from cudalock.cli.parser import make_parser
-from cudalock.cli.project import jobs
 from cudalock.errors import BadInput, CudalockError, Incompatible, NoAnswer
 from cudalock.lock import lockfile
+from cudalock.model import causes as model
 from cudalock.model.ecosystems import CONDA, LIBTORCH
-from cudalock.project.config import flag_for
+from cudalock.model.settings import OF_THE_MACHINE
+from cudalock.report.problems import wording
+from cudalock.report.verdict import COMPATIBLE, printable, public_edit, safe
 from cudalock.urls import GitUrl
+from cudalock.workflow.findings import Findings, Subject
+from cudalock.workflow.listener import Listener
+from cudalock.workflow.settings import DEFAULT_PREFIX, EVERYTHING, Settings
+
+if TYPE_CHECKING:
+    from cudalock.solve.pins import Resolution
+    from cudalock.validate.validation import Validation
 
 __all__ = [
     "BadInput",
     "Cause",
     "CudalockError",
     "Edit",
+    "Environment",
     "Explanation",
     "Fix",
     "Lock",
@@ -31,12 +36,17 @@ __all__ = [
     "Options",
     "Package",
     "Refused",
+    "Report",
+    "Stage",
+    "doctor",
     "explain",
+    "install",
     "read_lock",
     "resolve",
+    "sync",
+    "validate",
 ]
 
-T = TypeVar("T")
 StrPath = str | os.PathLike[str]
 
 
@@ -57,6 +67,7 @@ class Options(TypedDict, total=False):
     python: str
     platform: str
     toolchains: Sequence[str]
+    base: StrPath
     cuda: str
     as_of: str
     exclude_newer: str
@@ -70,6 +81,7 @@ class Options(TypedDict, total=False):
     channels: Sequence[str]
     offline: bool
     fresh: bool
+    time_limit: float
 
 
 @dataclass(frozen=True)
@@ -138,6 +150,40 @@ class Lock:
         return {package.name: package for package in self.packages}[name]
 
 
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    """`link`, `import`, `driver` or `kernel`."""
+    status: str
+    """`passed`, `failed` or `skipped`."""
+    checks: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Report:
+    """What validating or examining has shown."""
+
+    compatible: bool | None
+    """None if there is no verdict, as when everything loads and there was no GPU to run on."""
+    causes: tuple[Cause, ...]
+    warnings: tuple[Cause, ...]
+    fixes: tuple[Fix, ...]
+    stages: tuple[Stage, ...] = ()
+    """Where they ran twice, these are from the run under the caller's variables."""
+    not_exercised: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Environment:
+    prefix: Path
+    lock: Lock
+    changed: bool
+    """Whether it was made or replaced."""
+    report: Report
+    repairs: tuple[str, ...] = ()
+    """A sentence for each package that `sync` moved or added after a failed validation."""
+
+
 class Refused(CudalockError):
     """The request cannot work on the host."""
 
@@ -159,30 +205,112 @@ def resolve(
 
     Raises `Refused`, `BadInput` or `NoAnswer`.
     """
-    output = _Silent(flags := _parsed("resolve", requirements, options))
-    flags.output = None if lock is None else Path(lock)
-    flags.upgrade = [""] * upgrade if isinstance(upgrade, bool) else _listed(upgrade)
-    try:
-        with _failing_cleanly():
-            if others := jobs(flags)[1:]:
-                raise BadInput(f"there are several targets, such as {others[0].target}; name one")
-            (result,) = locking.solved(flags, output)
-            if write:
-                locking.save([result])
-    except Incompatible as refusal:
-        raise Refused(str(refusal), _refusal(refusal, output)) from None
-    return _lock(result.lock, output.findings((), result.resolution.warnings)["warnings"])
+    from cudalock.workflow import resolve as workflow
+    from cudalock.workflow.inputs.merge import Purpose, inputs_for
+
+    settings = _settings("resolve", options, requirements, lock=lock, upgrade=upgrade)
+    with _failing_cleanly():
+        if others := inputs_for(settings, Purpose.RESOLVE)[1:]:
+            raise BadInput(f"there are several targets, such as {others[0].target}; name one")
+        (found,) = workflow.resolve(settings, Listener(), write=write)
+    return replace(
+        _lock(found.lock), warnings=_causes(found.resolution.warnings, found.job.subject)
+    )
 
 
 def explain(*requirements: str, **options: Unpack[Options]) -> Explanation:
     """As `cudalock explain`. A refusal is an answer. Raises `BadInput` or `NoAnswer`."""
-    output = _Silent(flags := _parsed("explain", requirements, options))
+    from cudalock.workflow import explain as workflow
+
     try:
         with _failing_cleanly():
-            explain_command.run(flags, output)
-    except Incompatible as refusal:
-        return _refusal(refusal, output)
-    return _explanation(output.report)
+            found = workflow.explain(_settings("explain", options, requirements), Listener())
+    except Refused as refusal:
+        return refusal.explanation
+    return Explanation(True, tuple(_chosen(found.resolution)), *_findings(found.findings))
+
+
+def sync(
+    *requirements: str,
+    lock: StrPath | None = None,
+    prefix: StrPath = DEFAULT_PREFIX,
+    locked: bool = False,
+    upgrade: bool | Sequence[str] = False,
+    ignore_host: bool = False,
+    **options: Unpack[Options],
+) -> Environment:
+    """As `cudalock sync`, in the current folder.
+
+    Raises `Refused`, also for a failed validation, `BadInput` or `NoAnswer`.
+    """
+    from cudalock.report.installing import repairs_of
+    from cudalock.workflow import sync as workflow
+
+    settings = _settings("sync", options, requirements, lock=lock, prefix=prefix, upgrade=upgrade)
+    with _failing_cleanly():
+        found = workflow.sync(replace(settings, locked=locked, ignore_host=ignore_host), Listener())
+        if found.failure:
+            raise found.failure
+    report = _report(COMPATIBLE[found.outcome], found.findings, found.validation)
+    repairs = tuple(safe(text) for _, text in repairs_of(found))
+    return Environment(found.prefix, _lock(found.lock), found.is_changed, report, repairs)
+
+
+def install(
+    lock: StrPath | None = None,
+    *,
+    prefix: StrPath = DEFAULT_PREFIX,
+    ignore_host: bool = False,
+    **options: Unpack[Options],
+) -> Environment:
+    """As `cudalock install`. Raises `Refused`, `BadInput` or `NoAnswer`."""
+    from cudalock.workflow import install as workflow
+
+    settings = _settings("install", options, lock=lock, prefix=prefix)
+    with _failing_cleanly():
+        found = workflow.install(replace(settings, ignore_host=ignore_host), Listener())
+    report = _report(None if ignore_host else True, found.findings)
+    return Environment(found.prefix, _lock(found.lock), found.is_changed, report)
+
+
+def validate(
+    lock: StrPath | None = None, *, prefix: StrPath | None = None, **options: Unpack[Options]
+) -> Report:
+    """As `cudalock validate`. A failure is an answer. Raises `BadInput` or `NoAnswer`."""
+    from cudalock.workflow import validate as workflow
+
+    if lock and prefix:
+        raise BadInput("validate takes a lock or a prefix, and not both")
+    settings = _settings("validate", options, lock=lock, prefix=prefix)
+    try:
+        with _failing_cleanly():
+            found = workflow.validate(settings, Listener())
+    except Refused as refusal:
+        why = refusal.explanation
+        return Report(False, why.causes, why.warnings, why.fixes)
+    return _report(COMPATIBLE[found.validation.outcome], found.findings, found.validation)
+
+
+def doctor(
+    prefix: StrPath | None = None, *, log: str | None = None, **options: Unpack[Options]
+) -> Report:
+    """As `cudalock doctor`, where `log` is the error's text. Raises `BadInput` or `NoAnswer`."""
+    from cudalock.files import check_size
+    from cudalock.workflow import doctor as workflow
+    from cudalock.workflow.error_log import diagnose_log
+
+    if prefix and log is not None:
+        raise BadInput("doctor takes a prefix or a log, and not both")
+    settings = _settings("doctor", options, prefix=prefix)
+    with _failing_cleanly():
+        if log is not None:
+            check_size(len(log))
+            findings = diagnose_log(log, settings).findings
+            return _report(False if findings.causes else None, findings)
+        found = workflow.doctor(settings, Listener())
+    if isinstance(found, workflow.NugetDiagnosis):
+        return _report(not found.findings.causes, found.findings)
+    return _report(COMPATIBLE[found.validation.outcome], found.findings, found.validation)
 
 
 def read_lock(path: StrPath = "pylock.toml") -> Lock:
@@ -190,27 +318,17 @@ def read_lock(path: StrPath = "pylock.toml") -> Lock:
     return _lock(lockfile.read_lock(Path(path)))
 
 
-class _Silent(Output):
-    """It keeps what `--json` would print."""
-
-    report: Mapping[str, Any]
-
-    def json(self, value: Mapping[str, Any]) -> None:
-        self.report = value
-
-    def note(self, text: str, label: str = "", style: str = "") -> None:
-        pass
-
-    @contextmanager
-    def progress(self, text: str) -> Iterator[Callable[[str], None]]:
-        yield self.note
-
-
 @contextmanager
 def _failing_cleanly() -> Iterator[None]:
     """An error has no secret in it, and the disk's is one of ours."""
     try:
         yield
+    except Incompatible as error:
+        refused = Refused(
+            printable(str(error)), Explanation(False, (), *_findings(Findings.of(error)))
+        )
+        refused.hints = tuple(map(printable, error.hints))
+        raise refused from None
     except CudalockError as error:
         error.args = (printable(str(error)),)
         error.hints = tuple(map(printable, error.hints))
@@ -219,57 +337,82 @@ def _failing_cleanly() -> Iterator[None]:
         raise NoAnswer(str(error)) from error
 
 
-def _parsed(command: str, requirements: Sequence[str], options: Mapping[str, Any]) -> Namespace:
-    flags = make_parser()[0].parse_args([command, "--json"])
-    flags.requirements = list(requirements)
+def _settings(
+    function: str,
+    options: Mapping[str, Any],
+    requirements: Sequence[str] = (),
+    *,
+    lock: StrPath | None = None,
+    prefix: StrPath | None = None,
+    upgrade: bool | Sequence[str] = False,
+) -> Settings:
+    values: dict[str, Any] = {
+        "requirements": requirements,
+        "lock": None if lock is None else Path(lock),
+        "prefix": None if prefix is None else Path(prefix),
+        "upgrade": (EVERYTHING,) * upgrade if isinstance(upgrade, bool) else _listed(upgrade),
+    }
     for key, value in options.items():
         if key not in Options.__annotations__:
-            raise TypeError(f"{command}() got an unexpected keyword argument {key!r}")
+            raise TypeError(f"{function}() got an unexpected keyword argument {key!r}")
+        usual = getattr(Settings, name := "targets" if key == "target" else key)
         if value is None:
             continue
-        flag = flag_for(key.replace("_", "-"))
-        usual = getattr(flags, flag)
-        is_list = isinstance(usual, list) or flag in ("gpu", "toolchain")
-        parse = _listed if is_list else bool if isinstance(usual, bool) else str
-        setattr(flags, flag, parse(value))
-    return flags
+        if isinstance(usual, tuple) or name in OF_THE_MACHINE:
+            values[name] = _listed(value)
+        else:
+            values[name] = str(value) if usual is None else type(usual)(value)
+    return Settings.given(values)
 
 
-def _listed(value: StrPath | Sequence[StrPath]) -> list[str]:
+def _listed(value: StrPath | Sequence[StrPath]) -> tuple[str, ...]:
     """A string is one item, and not its letters."""
     items = [value] if isinstance(value, str | os.PathLike) else value
-    return [os.fspath(each) for each in items]
+    return tuple(os.fspath(each) for each in items)
 
 
-def _from_json(kind: type[T], values: Mapping[str, Any]) -> T:
-    return kind(**{each.name: values.get(each.name) for each in fields(kind)})  # type: ignore[arg-type]
-
-
-def _refusal(refusal: Incompatible, output: Output) -> Explanation:
-    found = output.findings(refusal.causes, refusal.warnings, refusal.fixes)
-    return _explanation({"compatible": False, **found})
-
-
-def _explanation(report: Mapping[str, Any]) -> Explanation:
-    def edit(each: Mapping[str, Any]) -> Edit:
-        return Edit(Path(each["file"]), each["line"], tuple(each["old"]), tuple(each["new"]))
-
-    conda = ({**each, "name": CONDA + each["name"]} for each in report.get("conda", ()))
-    listed = [*report.get("packages", ()), *conda, *report.get("wrappers", ())]
-    listed += [{**each, "name": LIBTORCH} for each in [report.get("libtorch")] if each]
-    return Explanation(
-        report["compatible"],
-        tuple(_from_json(Package, each) for each in listed),
-        tuple(_from_json(Cause, each) for each in report["causes"]),
-        tuple(_from_json(Cause, each) for each in report["warnings"]),
-        tuple(
-            Fix(fix["message"], tuple(fix.get("args", ())), tuple(map(edit, fix.get("edits", ()))))
-            for fix in report["fixes"]
-        ),
+def _causes(causes: Sequence[model.Cause], subject: Subject) -> tuple[Cause, ...]:
+    usual = subject.host.name if subject.host else ""
+    return tuple(
+        Cause(*map(safe, (each.code, each.package, each.host or usual, *wording(each))))
+        for each in map(subject.placed, causes)
     )
 
 
-def _lock(lock: lockfile.Lock, warnings: Sequence[Mapping[str, Any]] = ()) -> Lock:
+def _findings(found: Findings) -> tuple[tuple[Cause, ...], tuple[Cause, ...], tuple[Fix, ...]]:
+    """Returns the causes, the warnings and the fixes."""
+    fixes = []
+    for fix in found.advice:
+        edits = map(public_edit, fix.edits or ())
+        own = tuple(Edit(Path(e.file), e.line, tuple(e.old), tuple(e.new)) for e in edits)
+        fixes.append(Fix(safe(fix.message), fix.args, own))
+    return _causes(found.causes, found.subject), _causes(found.warnings, found.subject), (*fixes,)
+
+
+def _report(
+    compatible: bool | None, findings: Findings, validation: "Validation | None" = None
+) -> Report:
+    if not validation:
+        return Report(compatible, *_findings(findings))
+    stages = tuple(
+        Stage(each.name, each.status, tuple(check.name for check in each.checks))
+        for each in validation.runs[-1].stages
+    )
+    return Report(compatible, *_findings(findings), stages, validation.not_exercised)
+
+
+def _chosen(resolution: "Resolution") -> Iterator[Package]:
+    for pin in resolution.pins:
+        cuda = pin.needs.cuda if pin.needs else None
+        yield Package(pin.name, str(pin.version), str(cuda) if cuda else None)
+    for own in resolution.conda_pins:
+        yield Package(CONDA + own.package.name, own.version, str(own.cuda) if own.cuda else None)
+    yield from (Package(each.name, each.version) for each in resolution.foreign.wrappers)
+    if libtorch := resolution.foreign.libtorch:
+        yield Package(LIBTORCH, str(libtorch.version))
+
+
+def _lock(lock: lockfile.Lock) -> Lock:
     cudas = {each.package: str(each.needs.cuda) for each in lock.needs if each.needs.cuda}
 
     def package(name: str, version: object, url: str | None = None, sha256: str = "") -> Package:
@@ -289,5 +432,4 @@ def _lock(lock: lockfile.Lock, warnings: Sequence[Mapping[str, Any]] = ()) -> Lo
     found += (package(CONDA + p.name, p.version, p.file.url, p.file.digest) for p in lock.conda)
     found += (package(each.name, each.version) for each in lock.wrappers)
     found += [package(LIBTORCH, lock.libtorch.version)] if lock.libtorch else []
-    causes = tuple(_from_json(Cause, each) for each in warnings)
-    return Lock(lock.path, lock.platform, lock.python.tag, lock.use_gpu, tuple(found), causes)
+    return Lock(lock.path, lock.platform, lock.python.tag, lock.use_gpu, tuple(found))

@@ -53,6 +53,51 @@ def test_every_released_format_is_read(name):
     assert lock.packages and all(each.version for each in lock.packages)
 
 
+def test_sync_gives_the_commands_verdict_and_then_has_nothing_to_do(index, cudalock, fake_driver):
+    index.publish(torch_wheel())
+    fake_driver()
+    Path("requirements.txt").write_text("torch\n")
+    made = api.sync()
+    assert (made.changed, made.report.compatible, made.prefix) == (True, True, Path(".venv"))
+    assert made.lock == api.read_lock()
+    stages = {stage.name: stage for stage in made.report.stages}
+    assert "torch matmul on GPU 0" in stages["kernel"].checks
+    assert "Nothing to do" in cudalock("sync").out
+    again = api.sync(locked=True)
+    assert (again.changed, again.report.compatible, again.report.stages) == (False, True, ())
+
+
+def test_sync_says_what_it_repaired_and_refuses_what_it_cannot(index):
+    index.add("lib", "1")
+    index.add("lib", "2", files={"lib/__init__.py": "raise RuntimeError('broken')"})
+    (repair,) = api.sync("lib").repairs
+    assert repair.startswith("lib 2 -> 1")
+    before = Path("pylock.toml").read_bytes()
+    with pytest.raises(api.Refused, match="validation failed") as refusal:
+        api.sync("lib==2", fresh=True)
+    assert "RuntimeError: broken" in refusal.value.explanation.causes[0].found
+    assert Path("pylock.toml").read_bytes() == before
+
+
+def test_install_validate_and_doctor(index, capfd):
+    index.publish(torch_wheel())
+    api.resolve("torch", driver="535.183.01", gpus="A100", write=True)
+    with pytest.raises(api.Refused, match="this host cannot run"):
+        api.install()
+    assert [api.install(prefix="env", ignore_host=True).changed for _ in range(2)] == [True, False]
+    assert api.validate().compatible is api.validate(prefix="env").compatible is None
+    assert api.doctor("env", driver="535.183.01", gpus="A100").compatible
+    faulty = api.doctor("env", driver="470.256.02", gpus="A100", offline=True)
+    assert (faulty.compatible, faulty.causes[0].code) == (False, "driver-too-old")
+    assert capfd.readouterr() == ("", "")
+
+
+def test_doctor_takes_the_text_of_an_error():
+    report = api.doctor(log="CUDA error: no kernel image is available for execution on the device")
+    assert (report.compatible, report.causes[0].code) == (False, "gpu-unsupported")
+    assert api.doctor(log="all is well") == api.Report(None, (), (), ())
+
+
 def test_errors(index):
     with pytest.raises(TypeError, match="gpu"):
         api.explain("lib", gpu="A100")

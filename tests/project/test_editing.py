@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cudalock.cli import locking
+from cudalock.workflow import resolve
 from support.crashes import child_runs
 from support.fakes import torch_wheel
 from support.packages import wheel
@@ -310,12 +310,12 @@ def test_no_secret_is_written(cudalock, new_index, monkeypatch):
 
 
 def test_an_edit_that_is_made_meanwhile_is_kept(cudalock, monkeypatch):
-    def slowly(*arguments, solve=locking.solve_all):
+    def slowly(*arguments, solve=resolve.solve_all):
         Path(TXT).write_text("lib # mine\n")
         return solve(*arguments)
 
     Path(TXT).write_text("lib\n")
-    monkeypatch.setattr(locking, "solve_all", slowly)
+    monkeypatch.setattr(resolve, "solve_all", slowly)
     assert (cudalock("add", "new").code, everything()) == (4, {Path(TXT): b"lib # mine\n"})
 
 

@@ -62,7 +62,7 @@ def _serve():
     from cudalock.cli.main import main
 
     for name in _PRELOADED:
-        __import__(f"cudalock.cli.{name}")
+        __import__(f"cudalock.workflow.{name}")
     replies = os.dup(1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     for line in sys.stdin:

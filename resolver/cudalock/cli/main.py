@@ -1,13 +1,11 @@
-"""The command line. Each command's module is loaded only when it runs."""
+"""The program: it parses the command line, runs a command, and turns errors into exit codes."""
 
 import atexit
 import errno
 import gc
-import importlib
 import io
 import os
 import sys
-from argparse import Namespace
 from collections.abc import Sequence
 
 from cudalock.cli.parser import make_parser
@@ -39,23 +37,23 @@ def _run(arguments: Sequence[str] | None) -> int:
     parser, _ = make_parser()
     options, leftovers = parser.parse_known_args(arguments)
     # argparse stops collecting positionals at the first flag, but people put them anywhere.
-    takes_more = options.command != "doctor" and hasattr(options, "requirements")
-    if takes_more and not any(word.startswith("-") for word in leftovers):
+    if "requirements" in options and not any(word.startswith("-") for word in leftovers):
         options.requirements += leftovers
     elif leftovers:
         from cudalock.urls import quotable
 
         parser.error(f"unrecognized arguments: {' '.join(map(quotable, leftovers))}")
 
-    from cudalock.cli.output import Output
+    from cudalock.cli.commands import COMMANDS, settings_of
     from cudalock.errors import CudalockError, NoAnswer
+    from cudalock.report.terminal import Terminal
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names come from users, whatever their locale.
         sys.stdout.reconfigure(errors="backslashreplace")
-    output = Output(options)
+    can_apply = "apply_fix" in options and not getattr(options, "check", False)
+    terminal = Terminal(as_json=options.json, can_apply=can_apply)
     try:
-        command = importlib.import_module(f"cudalock.cli.{_module(options)}")
-        status = int(command.run(options, output))
+        status = COMMANDS[options.command](options, settings_of(options), terminal)
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
@@ -72,19 +70,11 @@ def _run(arguments: Sequence[str] | None) -> int:
             f"{where}{error.strerror or error}", hints=[UNWRITABLE_CACHE] * is_of_cache
         )
     try:
-        output.fail(failure)
+        terminal.fail(failure)
         sys.stdout.flush()
     except OSError:  # The output is on the disk that is full.
         _discard_stdout()
     return failure.exit_code
-
-
-def _module(options: Namespace) -> str:
-    if getattr(options, "log", None) is not None:
-        return "doctor_log"
-    if options.command == "remove":
-        return "add"
-    return "check" if getattr(options, "check", False) else str(options.command)
 
 
 def _discard_stdout() -> None:

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from cudalock import __version__
+from cudalock.model.settings import setting_of
 
 _EXIT_CODES = """exit codes: 0 done; 1 incompatible, or validation failed; 2 bad usage or input;
 3 everything loads, but there was no GPU to run on; 4 no answer (network, disk or a limit)"""
@@ -45,7 +46,7 @@ _EXAMPLES = {
 
 
 def make_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
-    """With each command's own."""
+    """Returns the program's parser, and each command's. A flag's `dest` is its setting."""
     parser = argparse.ArgumentParser(
         prog="cudalock",
         description="Resolve, lock, install and validate GPU software for the host it must run on.",
@@ -65,8 +66,7 @@ def make_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentP
             epilog=_examples(name),
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        # `add` and a fix change the files in `drafts`, and the flags that are `amended` by target.
-        added.set_defaults(json=False, apply_fix=[], drafts=None, amended={}, logins={})
+        added.set_defaults(json=False)
         if has_json:
             added.add_argument("--json", action="store_true", help="print one JSON object")
         return added
@@ -132,9 +132,7 @@ def make_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentP
     view.add_argument(
         "--why", metavar="NAME", help="show what needs a locked package, and holds it back"
     )
-    explain.add_argument(
-        "--lock", dest="output", type=Path, metavar="LOCK", help="the one for --why"
-    )
+    explain.add_argument("--lock", type=Path, metavar="LOCK", help="the one for --why")
     _add_host_flags(explain)
     _add_choices(explain)
     _add_index_flags(explain)
@@ -148,7 +146,6 @@ def make_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentP
         help="an environment, a libtorch or a NuGet cache; default: .venv, or the active one",
     )
     environment.add_argument("--log", metavar="FILE", help="a pasted error; - is standard input")
-    doctor.set_defaults(requirements=[])
     _add_time_limit(doctor)
     _add_host_flags(doctor)
     _add_choices(doctor)
@@ -185,10 +182,11 @@ def make_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentP
 
 
 def _add_locking(parser: argparse.ArgumentParser) -> None:
-    """What `cli/locking` takes, beside the inputs."""
+    """Adds the flags of every command that writes a lock, apart from its inputs."""
     parser.add_argument(
         "-o",
         "--output",
+        dest="lock",
         type=Path,
         metavar="LOCK",
         help="pylock.toml (the default) or pylock.NAME.toml",
@@ -242,7 +240,6 @@ def _add_edit(parser: argparse.ArgumentParser, metavar: str) -> None:
     ):
         _repeatable(parser, *names, metavar=value, summary=summary)
     _add_fresh(parser)
-    parser.set_defaults(constraint=[], constrain=[], override=[], without=[], all_extras=False)
 
 
 def _add_fresh(parser: argparse._ActionsContainer) -> None:
@@ -281,7 +278,8 @@ def _add_lock(parser: argparse._ActionsContainer) -> None:
 
 
 def _repeatable(group: argparse._ActionsContainer, *names: str, metavar: str, summary: str) -> None:
-    group.add_argument(*names, action="append", default=[], metavar=metavar, help=summary)
+    dest = setting_of(names[-1])
+    group.add_argument(*names, dest=dest, action="append", metavar=metavar, help=summary)
 
 
 def _examples(command: str) -> str:
@@ -326,11 +324,8 @@ def _add_host_flags(parser: argparse.ArgumentParser) -> None:
     flags = parser.add_argument_group("host", "A flag overrides a file, which overrides detection.")
     _repeatable(flags, "--host", metavar="FILE", summary="a host file; repeat it for a fleet")
     flags.add_argument("--driver", metavar="VERSION", help="such as 535.183.01")
-    flags.add_argument(
-        "--gpu",
-        action="append",
-        help='a name ("RTX 4090") or a compute capability (8.9); repeatable',
-    )
+    summary = 'a name ("RTX 4090") or a compute capability (8.9); repeatable'
+    _repeatable(flags, "--gpu", metavar="GPU", summary=summary)
     flags.add_argument(
         "--distro", help="such as ubuntu:22.04, which implies glibc and libstdc++, or macos:15"
     )
@@ -340,12 +335,8 @@ def _add_host_flags(parser: argparse.ArgumentParser) -> None:
         "--platform",
         help="linux-x86_64, linux-aarch64, windows-x86_64, macos-arm64 or macos-x86_64",
     )
-    flags.add_argument(
-        "--toolchain",
-        action="append",
-        metavar="NAME=VERSION",
-        help="such as dotnet=8.0.100; repeatable",
-    )
+    summary = "such as dotnet=8.0.100; repeatable"
+    _repeatable(flags, "--toolchain", metavar="NAME=VERSION", summary=summary)
 
 
 def _add_index_flags(parser: argparse.ArgumentParser) -> None:

@@ -1,76 +1,54 @@
-"""`[tool.cudalock]` in a `pyproject.toml`: values for flags, and named targets."""
+"""`[tool.cudalock]` in a `pyproject.toml`: settings, and named targets."""
 
 import difflib
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from cudalock.files import MAX_TOML_BYTES, read_start
+from cudalock.model.settings import OF_THE_MACHINE, Values
 from cudalock.project.formats.pyproject import Pyproject
 from cudalock.tokens import with_variables
 
-# Each key, and the name of its flag in `argparse`.
-_LISTS = {
-    "requirements": "requirements",
-    "files": "requirement",
-    "extras": "extra",
-    "groups": "group",
-    "constraints": "constrain",
-    "overrides": "override",
-    "hosts": "host",
-    "gpus": "gpu",
-    "toolchains": "toolchain",
-    "allow": "allow",
-    "extra-index-urls": "extra_index_url",
-    "find-links": "find_links",
-    "channels": "channel",
-}
+_LISTS: tuple[str, ...] = ("requirements", "files", "extras", "groups", "constraints", "overrides")
+_LISTS += (*OF_THE_MACHINE, "allow", "extra-index-urls", "find-links", "channels")
 _TEXTS: tuple[str, ...] = ("driver", "distro", "glibc", "python", "platform", "cuda", "index-url")
 _TEXTS += ("as-of", "exclude-newer")
 _SWITCHES = ("no-build", "pre", "no-index")
-_OF_THE_MACHINE = ("host", "gpu", "toolchain")
-
-Values = dict[str, Any]
 
 
-def read_config(project: Pyproject) -> tuple[Values, dict[str, Values]]:
-    """The common values, and each target's with those beneath them. Raises `BadInput`."""
+def read_config(path: Path) -> tuple[Values, dict[str, Values]]:
+    """Returns the common values, and each target's with those beneath them. Raises `BadInput`."""
+    if not (path.is_file() and b"cudalock" in read_start(path, MAX_TOML_BYTES)):
+        return {}, {}
+    project = Pyproject(path)
     table = dict(project.table("tool", "cudalock"))
     table.pop("targets", None)
-    common, targets = _values(project, table), {}
+    common, targets = _values(project, table), dict[str, Values]()
     for name in project.table("tool", "cudalock", "targets"):
         if not re.fullmatch(r"[\w-]+", name, re.ASCII):
             raise project.line(name).error(
                 f"the target {name!r} may have only letters, digits and -"
             )
         own = _values(project, project.table("tool", "cudalock", "targets", name))
-        lists = (flag for flag in _LISTS.values() if flag in own and flag not in _OF_THE_MACHINE)
-        targets[name] = common | own | {flag: [*common.get(flag, ()), *own[flag]] for flag in lists}
+        lists = (k for k, value in own.items() if isinstance(value, tuple))
+        joined = {k: (*common.get(k, ()), *own[k]) for k in lists if k not in OF_THE_MACHINE}
+        targets[name] = common | own | joined
     return common, targets
 
 
-def flag_for(key: str) -> str:
-    """Its name in `argparse`."""
-    return _LISTS.get(key, key.replace("-", "_"))
-
-
-def key_for(flag: str) -> str:
-    """By its name in `argparse`."""
-    return next((key for key, own in _LISTS.items() if own == flag), flag.replace("_", "-"))
-
-
-def _values(project: Pyproject, table: Mapping[str, Any]) -> Values:
-    values: Values = {}
+def _values(project: Pyproject, table: Mapping[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
     for key, value in table.items():
+        name = key.replace("-", "_")
         if key in _LISTS:
-            texts = [
-                _text(project, key, each)
-                for each in (value if isinstance(value, list) else [value])
-            ]
-            values[_LISTS[key]] = texts
+            items = value if isinstance(value, list) else [value]
+            values[name] = tuple(_text(project, key, each) for each in items)
         elif key in _TEXTS:
-            values[key.replace("-", "_")] = _text(project, key, value)
+            values[name] = _text(project, key, value)
         elif key in _SWITCHES and isinstance(value, bool):
-            values[key.replace("-", "_")] = value
+            values[name] = value
         elif key in _SWITCHES:
             raise project.line(key).error(f"{key} must be true or false")
         else:

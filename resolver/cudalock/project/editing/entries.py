@@ -1,0 +1,81 @@
+"""The requirements that some files list, found by name so that they can be changed."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from cudalock.errors import BadInput
+from cudalock.model.conda import CondaRequirement
+from cudalock.project.collected import SETUP_SCRIPT
+from cudalock.project.discovery import PYPROJECT, is_toml, is_yaml
+from cudalock.project.editing.draft import Drafts, Editor, Entry
+from cudalock.project.editing.pyproject import PyprojectEditor
+from cudalock.project.editing.requirements import RequirementsEditor
+from cudalock.project.package_sources import name_of
+from cudalock.project.requirement_text import parse_requirement
+
+_SPECIFIER = re.compile(r"(\s*[\w.:/-]+(?:\s*\[[^]]*\])?)[^;]*?(?=\s*(?:;|$))")
+
+
+def _editor(path: Path, drafts: Drafts, target: str) -> Editor:
+    if is_yaml(path):
+        from cudalock.project.editing.environment import EnvironmentEditor
+
+        return EnvironmentEditor(path, drafts)
+    if is_toml(path):
+        return PyprojectEditor(path, drafts, target)
+    return RequirementsEditor(path, drafts)
+
+
+class Entries:
+    """The requirements in some files. Methods raise `BadInput`."""
+
+    def __init__(
+        self, files: Sequence[str], drafts: Drafts, target: str, *, is_project: bool
+    ) -> None:
+        """A project's `pyproject.toml` comes last if only our table of it is read."""
+        paths = [*map(Path, files), *[PYPROJECT] * (is_project and PYPROJECT.is_file())]
+        if files and all(Path(each).name == SETUP_SCRIPT for each in files):
+            text = f"{files[0]} is a program, so change it by hand, and run `cudalock sync`"
+            raise BadInput(text)
+        self.editors = {p: _editor(p, drafts, target) for p in paths if p.name != SETUP_SCRIPT}
+
+    def __iter__(self) -> Iterator[tuple[str, Entry, Requirement]]:
+        """Yields each with its package's name. The readers report what cannot be parsed."""
+        seen = set()
+        for editor in self.editors.values():
+            own = list(editor.entries())
+            for entry in (each for each in own if each.line not in seen):
+                with suppress(BadInput):
+                    parsed = parse_requirement(entry.line.text)
+                    yield name_of(parsed), entry, parsed
+            seen |= {each.line for each in own}  # Two files may include a third.
+
+    def named(self, name: str) -> list[tuple[Entry, Requirement]]:
+        return [(entry, parsed) for own, entry, parsed in self if own == name]
+
+    def change(
+        self,
+        name: str,
+        is_meant: Callable[[Entry, Requirement], bool],
+        new: Callable[[Entry, Requirement], str],
+    ) -> bool:
+        """Returns whether any was meant. One whose `new` text is empty is removed."""
+        meant = [n for n, pair in enumerate(self.named(name)) if is_meant(*pair)]
+        for place in reversed(meant):  # A change makes the others stale.
+            entry, parsed = self.named(name)[place]
+            if not (text := new(entry, parsed)):
+                entry.remove()
+            elif text != entry.line.text:
+                entry.replace(text)
+        return bool(meant)
+
+
+def repinned(entry: Entry, new: Requirement) -> str:
+    """Returns the entry's text with other versions, and the rest as it was written."""
+    if isinstance(new, CondaRequirement):
+        return str(new)
+    return _SPECIFIER.sub(lambda old: f"{old[1]}{new.specifier}", entry.line.text, count=1)

@@ -1,0 +1,117 @@
+"""How the results of `sync` and `install` are shown."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cudalock.lock.earlier import Change
+from cudalock.lock.lockfile import Lock
+from cudalock.model.listing import counted
+from cudalock.report.terminal import Terminal
+from cudalock.report.verdict import COMPATIBLE, Json, edits_json, verdict_json
+from cudalock.workflow.install import Installation
+from cudalock.workflow.synced import Synced
+
+if TYPE_CHECKING:
+    from cudalock.workflow.download import Downloaded
+
+
+def synced_json(found: Synced) -> Json:
+    verdict = verdict_json(COMPATIBLE[found.outcome], found.findings)
+    place = {"prefix": str(found.prefix), "changed": found.is_changed}
+    if found.remembered is not None:
+        return verdict | place | {"changes": [], "repairs": []} | _kernel_json(found.kernel)
+    # A `sync` with nothing to do needs neither of these, which are slow to load.
+    from cudalock.report.locking import solved_json
+    from cudalock.report.validation import stages_json
+
+    report = solved_json(found.solved) if found.solved else {"changes": []}
+    report |= verdict | {"lock": str(found.lock.path)} | place
+    report["edits"] = edits_json(found.solved.edits if found.solved else ())
+    report["repairs"] = [{**vars(change), "message": text} for change, text in repairs_of(found)]
+    report |= {"validation": stages_json(found.validation)} if found.validation else {}
+    return report | _kernel_json(found.kernel)
+
+
+def show_synced(found: Synced, terminal: Terminal) -> None:
+    if found.remembered is not None:
+        unproved = ", though with no GPU here no kernel was run" * (found.outcome == "no-gpu")
+        but = found.remembered + unproved
+        terminal.line(f"Nothing to do: {found.prefix} matches the lock and loads{but}")
+    else:
+        _show_work(found, terminal)
+    terminal.sections(_kernel_lines(found.kernel))
+
+
+def _show_work(found: Synced, terminal: Terminal) -> None:
+    from cudalock.report.locking import show_edits, show_solved
+    from cudalock.report.validation import show_stages
+
+    if found.validation:
+        show_stages(found.validation, terminal)
+    if solved := found.solved:
+        show_edits(solved, terminal)
+        if solved.job.old != solved.lock or found.is_changed:
+            show_solved(solved, terminal)
+    terminal.warnings(found.findings)
+    if repairs := repairs_of(found):
+        terminal.sections(["Repaired", *(f"  {text}" for _, text in repairs)])
+    if found.is_changed:
+        terminal.sections([f"Installed {counted(_count(found.lock), 'package')} in {found.prefix}"])
+    elif not found.is_kept:
+        terminal.sections([f"{found.prefix} already matches {found.lock.path}"])
+
+
+def repairs_of(found: Synced) -> list[tuple[Change, str]]:
+    """Returns each change that a repair made for a reason of its own, with a sentence."""
+    if not found.repairs:
+        return []
+    from cudalock.report.resolution import repair_reasons
+
+    moved, target = found.repairs.moved, found.repairs.target
+    reasons = repair_reasons(target.resolution, target.request.observed)
+    return [(each, f"{each}: {reasons[each.package]}") for each in moved if each.package in reasons]
+
+
+def installation_json(found: Installation) -> Json:
+    verdict = verdict_json(True if found.findings.subject.host else None, found.findings)
+    verdict |= {"lock": str(found.lock.path), "prefix": str(found.prefix)}
+    verdict |= {"changed": found.is_changed, "installed": _count(found.lock)}
+    return verdict | _kernel_json(found.kernel)
+
+
+def show_installation(found: Installation, terminal: Terminal) -> None:
+    lock, count = found.lock, _count(found.lock)
+    terminal.warnings(found.findings)
+    if found.is_changed:
+        parts = [counted(count, "package")] if count or not lock.libtorch else []
+        parts += [f"libtorch {lock.libtorch.version}"] if lock.libtorch else []
+        terminal.line(f"Installed {' and '.join(parts)} in {found.prefix}")
+        for ecosystem in sorted({each.ecosystem for each in lock.wrappers} - {"native"}):
+            step = f"pin with `cudalock export --format {ecosystem}`, and work under `cudalock run`"
+            terminal.labelled("next", step)
+    else:
+        terminal.line(f"Nothing to do: {found.prefix} already matches {lock.path}")
+    terminal.lines(_kernel_lines(found.kernel))
+
+
+def downloaded_json(found: "Downloaded") -> Json:
+    return verdict_json(None) | {"folder": str(found.folder), "files": found.count}
+
+
+def show_downloaded(found: "Downloaded", terminal: Terminal) -> None:
+    terminal.line(f"Collected {counted(found.count, 'file')} in {found.folder}")
+    needs = "" if found.lock.conda else f"; it needs Python {found.lock.python.series}"
+    command = f"`cudalock install --offline --find-links {found.folder}`"
+    terminal.labelled("next", f"there, run {command}{needs}")
+
+
+def _count(lock: Lock) -> int:
+    return len(lock.pylock.packages) + len(lock.conda)
+
+
+def _kernel_json(kernel: Path | None) -> Json:
+    return {"kernel": str(kernel)} if kernel else {}
+
+
+def _kernel_lines(kernel: Path | None) -> list[str]:
+    return [f"Registered a Jupyter kernel in {kernel}"] if kernel else []

@@ -1,0 +1,108 @@
+"""How a validation is shown."""
+
+import re
+from dataclasses import asdict
+from pathlib import Path
+
+from cudalock.model.listing import some
+from cudalock.report.findings import cause_lines
+from cudalock.report.host import host_json
+from cudalock.report.terminal import Terminal
+from cudalock.report.verdict import COMPATIBLE, Json, verdict_json
+from cudalock.validate.built_program import Linkage
+from cudalock.validate.stages import NO_GPU, Stage
+from cudalock.validate.validation import Outcome, Validation
+from cudalock.workflow.findings import Findings
+from cudalock.workflow.validate import Validated, left_out
+
+_MAX_CHECKS_NAMED = 6
+
+
+def validated_json(found: Validated) -> Json:
+    verdict = verdict_json(COMPATIBLE[found.validation.outcome], found.findings)
+    return verdict | stages_json(found.validation) | {"host": host_json(found.host)}
+
+
+def show_validated(found: Validated, terminal: Terminal) -> None:
+    show_stages(found.validation, terminal)
+    for line in cause_lines(found.validation.causes):
+        terminal.status(line)
+    terminal.warnings(found.findings)
+
+
+def linkage_json(found: Linkage) -> Json:
+    return verdict_json(not found.causes, _findings(found)) | {"libraries": found.libraries}
+
+
+def show_linkage(program: Path, found: Linkage, terminal: Terminal) -> None:
+    if found.causes:
+        terminal.prose(f"Faulty: {program}", "bold red")
+        terminal.refusal(_findings(found))
+        return
+    terminal.prose(f"Linked correctly, and not run: {program}", "bold green")
+    terminal.sections(f"  {path}" for path in found.libraries.values())
+    terminal.warnings(Findings(warnings=found.warnings))
+
+
+def _findings(found: Linkage) -> Findings:
+    return Findings(causes=found.causes, warnings=found.warnings, fixes=found.fixes)
+
+
+def show_stages(result: Validation, terminal: Terminal) -> None:
+    for each in result.runs:
+        names = " and ".join(each.variables)
+        terminal.line(f"With your {names}" if names else "With clean variables", "bold")
+        for stage in each.stages:
+            terminal.line(stage_line(stage, _detail(stage)))
+    if result.not_exercised:
+        terminal.line("Not exercised", "bold")
+        for item in result.not_exercised:
+            terminal.line(f"  {item}")
+    terminal.sections(
+        ["Not read", *(f"  {item}" for item in result.unread)] if result.unread else ()
+    )
+    terminal.line(_conclusion(result), "bold")
+
+
+def stage_line(stage: Stage, detail: str) -> str:
+    return f"  {stage.name:<7} {stage.status:<8} {detail}".rstrip()
+
+
+def _detail(stage: Stage) -> str:
+    names = [c.name for c in stage.checks if bool(c.failure) == (stage.status == "failed")]
+    return stage.skipped or some(names, _MAX_CHECKS_NAMED)
+
+
+def _conclusion(result: Validation) -> str:
+    but = left_out(result)
+    ran = {stage.name for stage in result.runs[-1].stages if stage.status == "passed"}
+    if result.outcome is Outcome.FAILED:
+        return "Failed"
+    if (obstacle := result.runs[-1].obstacle) == NO_GPU:
+        return f"Not proved: everything loads{but}, but with no GPU here no kernel was run"
+    if obstacle:
+        return f"Not proved: nothing failed{but}, but {obstacle}"
+    if "kernel" in ran:
+        unasked = (check.package for check in result.failures if check.optional and not check.file)
+        others = (
+            f", except those of {names}" if (names := ", ".join(dict.fromkeys(unasked))) else ""
+        )
+        free = "free " * any(re.match(r"GPU \d", each) for each in result.not_exercised)
+        loads = f"; everything loads{but}" * bool(but)
+        return f"Passed: kernels ran on every {free}GPU and agree with the CPU{others}{loads}"
+    if "driver" in ran:
+        return f"Passed: everything imports{but} and the driver runs kernels; no package's were run"
+    return f"Passed on the CPU: everything loads{but}, and no GPU was asked for"
+
+
+def stages_json(result: Validation) -> Json:
+    return {
+        "outcome": result.outcome,
+        "stages": [
+            {**asdict(stage), "status": stage.status, "variables": each.variables}
+            for each in result.runs
+            for stage in each.stages
+        ],
+        "not_exercised": result.not_exercised,
+        "not_read": result.unread,
+    }

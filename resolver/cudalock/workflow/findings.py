@@ -1,0 +1,75 @@
+"""The causes, warnings and fixes that every verdict has, with what they are about."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+from cudalock.errors import Incompatible
+from cudalock.host.fleet import culprit
+from cudalock.model.causes import Cause, Fix
+from cudalock.model.host import Host
+
+if TYPE_CHECKING:
+    from cudalock.workflow.fixes import Advice
+    from cudalock.workflow.inputs.merge import Inputs
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What was judged."""
+
+    host: Host | None = None
+    inputs: "Inputs | None" = None
+    """The settings and files that a fix changes."""
+    has_own_python: bool = False
+    """Whether conda chooses the Python, so that the host's does not matter."""
+
+    def placed(self, cause: Cause) -> Cause:
+        """Returns the cause with the name of the fleet's member that it is about."""
+        return replace(cause, host=culprit(self.host, cause)) if self.host else cause
+
+
+@dataclass(frozen=True)
+class Findings:
+    subject: Subject = Subject()
+    causes: Sequence[Cause] = ()
+    warnings: Sequence[Cause] = ()
+    fixes: Sequence[Fix] = ()
+    hints: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, error: Incompatible) -> Self:
+        subject = error.subject if isinstance(error, Refusal) else Subject()
+        return cls(subject, error.causes, error.warnings, error.fixes, error.hints)
+
+    @cached_property
+    def advice(self) -> "list[Advice]":
+        """Each fix as a command line, and where it can be applied as edits too."""
+        if not self.fixes:
+            return []
+        from cudalock.workflow.fixes import advice_for  # It loads the readers of every file.
+
+        return [advice_for(fix, self.subject.inputs) for fix in self.fixes]
+
+
+class Refusal(Incompatible):
+    """A refusal that knows what it is about."""
+
+    def __init__(self, error: Incompatible, subject: Subject) -> None:
+        super().__init__(
+            str(error), error.causes, warnings=error.warnings, fixes=error.fixes, hints=error.hints
+        )
+        self.subject = subject
+
+
+@contextmanager
+def judging(subject: Subject) -> Iterator[None]:
+    """Gives its subject to a refusal that has none yet."""
+    try:
+        yield
+    except Refusal:
+        raise
+    except Incompatible as error:
+        raise Refusal(error, subject) from error

@@ -1,0 +1,207 @@
+"""A fix as a whole command line, and as changes to the project's files and to the settings."""
+
+import copy
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from cudalock.errors import BadInput
+from cudalock.lock.lockfile import DEFAULT_PATH
+from cudalock.model.causes import Fix
+from cudalock.model.conda import CondaRequirement
+from cudalock.model.request import NO_CUTOFF
+from cudalock.model.settings import Values, setting_of, words
+from cudalock.project.collected import OTHER_FILES
+from cudalock.project.discovery import PYPROJECT, is_toml, is_yaml
+from cudalock.project.editing.draft import Drafts, Edit, Entry
+from cudalock.project.editing.entries import Entries, repinned
+from cudalock.project.editing.toml import Keys, Toml
+from cudalock.project.package_sources import name_of
+from cudalock.project.requirement_text import parse_requirement, public_requirement
+from cudalock.urls import public, public_channel
+from cudalock.workflow.inputs.merge import Amendments, Inputs
+from cudalock.workflow.settings import Origin, Settings
+
+_SPELLED_OUT = (
+    *("hosts", "driver", "gpus", "distro", "glibc", "python", "platform", "toolchains", "base"),
+    *("cuda", "as_of", "exclude_newer", "no_build", "allow", "pre", "only_binary", "no_binary"),
+    *("constraints", "overrides", "no_index", "trusted_hosts", "keyring_provider"),
+    *("index_url", "extra_index_urls", "find_links", "channels", "offline"),
+)
+"""Both `resolve` and `explain` take these."""
+_ADDED_TO = ("overrides", "constraints")
+"""A fix adds to these lists, and replaces any other setting."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A fix as its user can follow it."""
+
+    message: str
+    args: tuple[str, ...] = ()
+    """All the arguments with which `resolve` succeeds. An action has none."""
+    lock: Path = DEFAULT_PATH
+    edits: tuple[Edit, ...] | None = None
+    """None unless the request came from files, and `--apply-fix` can change them."""
+    beside_edits: tuple[str, ...] = ()
+    """The arguments that it changes, since no file has them."""
+
+
+@dataclass(frozen=True)
+class _Plan:
+    drafts: Drafts
+    """They include whatever the command had changed before."""
+    typed: tuple[str, ...]
+    """The requirements that no file has."""
+    values: Values
+    """The settings that the lock is to keep, since no file has them."""
+
+
+def advice_for(fix: Fix, inputs: Inputs | None) -> Advice:
+    if not fix.requirements:
+        return Advice(fix.message)
+    inputs = inputs or Inputs(Settings())
+    advice = Advice(fix.message, _arguments(fix, inputs), inputs.path)
+    if not (inputs.settings.files and (plan := _plan(fix, inputs))):
+        return advice
+    new = (public_requirement(each) for each in plan.typed if each not in inputs.typed)
+    return replace(
+        advice, edits=tuple(plan.drafts.edits()), beside_edits=(*new, *words(plan.values))
+    )
+
+
+def amended(fix: Fix, inputs: Inputs) -> Amendments | None:
+    """Returns the command's amendments with the fix's too, or None if it cannot be applied."""
+    if not (plan := _plan(fix, inputs)):
+        return None
+    before, said_by = inputs.amendments, inputs.settings.said_by
+    own = said_by(Origin.AMENDED)
+    changed = _added_to(plan.values, {**said_by(Origin.GIVEN), **said_by(Origin.LOCK), **own})
+    values = {**before.values, inputs.target: {**own, **changed, "requirements": plan.typed}}
+    return replace(before, drafts=plan.drafts, values=values)
+
+
+def _changed(fix: Fix, inputs: Inputs) -> dict[str, Any]:
+    """Returns the fix's settings. Leaving a cutoff out must lift another tool's too."""
+    values: dict[str, Any] = {setting_of(k): v for k, v in fix.flags}
+    if inputs.has_cutoff_setting and "exclude_newer" in values:
+        values["exclude_newer"] = values["exclude_newer"] or NO_CUTOFF
+    return values
+
+
+def _added_to(changed: Values, before: Values) -> Values:
+    added = (name for name in _ADDED_TO if name in changed)
+    return {**changed, **{name: (*(before.get(name) or ()), *changed[name]) for name in added}}
+
+
+def _is_outside_pythons(changed: Values, inputs: Inputs) -> bool:
+    return bool(changed.get("python")) and not inputs.pythons.contains(f"{changed['python']}.99")
+
+
+def _arguments(fix: Fix, inputs: Inputs) -> tuple[str, ...]:
+    values = inputs.settings.values(*_SPELLED_OUT)
+    values |= {**_added_to(_changed(fix, inputs), values), **_of_the_project(fix, inputs)}
+    values["channels"] = channels = tuple(map(public_channel, values["channels"] or ()))
+    values["fresh"] = _is_whole(inputs)
+    own = (w if w.endswith(channels) else public(w, is_file=" @ " in w) for w in words(values))
+    implied = () if values.get("files") else fix.implied
+    return (*map(public_requirement, fix.requirements), *implied, *own)
+
+
+def _of_the_project(fix: Fix, inputs: Inputs) -> Values:
+    """A `pyproject.toml` is more than its requirements, so it stays unless it is in the way."""
+    settings, changed = inputs.settings, dict(fix.flags)
+    if not any(map(is_toml, settings.files)) or _is_outside_pythons(changed, inputs):
+        return {}
+    if any(changed[name] is None for name in changed.keys() & settings.said_by(Origin.TABLE)):
+        return {}
+    gone = (re.sub(r"(?<=\w)[^\w.:/-].*", "", old) for old, _ in fix.moves if old)
+    without = tuple(dict.fromkeys([*settings.without, *gone]))
+    kept = settings.values("files", "extras", "all_extras", "groups")
+    return kept | {"targets": inputs.target, "without": without}
+
+
+def _is_whole(inputs: Inputs) -> bool:
+    """Returns whether a lock must add nothing. A fix that left out the project must keep it."""
+    has_project = any(map(os.path.exists, (PYPROJECT.name, *OTHER_FILES)))
+    return os.path.isfile(inputs.path) and (inputs.follows_lock or not has_project)
+
+
+def _plan(fix: Fix, inputs: Inputs) -> _Plan | None:
+    """Returns None for an action, and where what must change is not written out in the files."""
+    if not fix.requirements:
+        return None
+    drafts, typed = copy.deepcopy(inputs.amendments.drafts or Drafts()), list(inputs.typed)
+    try:
+        files = inputs.settings.files
+        entries = Entries(files, drafts, inputs.target, is_project=inputs.is_project)
+        if not all(_move(old, new, typed, entries, inputs) for old, new in fix.moves):
+            return None
+        changed = _changed(fix, inputs)
+        if _is_outside_pythons(changed, inputs):
+            for path in filter(is_toml, entries.editors):
+                _allow_python(changed["python"], inputs.pythons, Toml(drafts.of(path)))
+        rest = {k: value for k, value in changed.items() if not _set(k, value, inputs, drafts)}
+        return _Plan(drafts, tuple(typed), rest)
+    except BadInput:
+        return None
+
+
+def _move(old: str, new: str, typed: list[str], entries: Entries, inputs: Inputs) -> bool:
+    """Changes one requirement in the files and in `typed`. Returns whether either had it."""
+    if not old:  # It is conda's build of a package, which only some files have a place for.
+        paths = (path for path in entries.editors if is_yaml(path) or is_toml(path))
+        if inputs.settings.files:
+            entries.editors[next(paths, next(iter(entries.editors)))].add(new, None)
+        else:
+            typed.append(new)
+        return True
+    was, own = parse_requirement(old), [t for t in typed if public_requirement(t) == old]
+    typed[:] = filter(None, (new if text in own else text for text in typed))
+
+    def is_meant(entry: Entry, listed: Requirement) -> bool:
+        if isinstance(was, CondaRequirement):
+            return listed == was
+        is_read = not entry.section or entry.section[:2] in (each[:2] for each in inputs.choices)
+        # An extra that another names has that one's marker too, so ours may be only a part.
+        marker = str(listed.marker or "")
+        is_alike = marker in str(was.marker or "") or "extra" in marker
+        return is_read and is_alike and listed.specifier == was.specifier
+
+    def moved(entry: Entry, _: Requirement) -> str:
+        return new and repinned(entry, parse_requirement(new))
+
+    return entries.change(name_of(was), is_meant, moved) or bool(own)
+
+
+def _set(name: str, value: Any, inputs: Inputs, drafts: Drafts) -> bool:
+    """Changes a setting in `[tool.cudalock]`. Returns whether the lock then need not keep it."""
+    if not ((inputs.is_project or inputs.target) and PYPROJECT.is_file()):
+        return False
+    toml, key = Toml(drafts.of(PYPROJECT)), name.replace("_", "-")
+    own: Keys = ("tool", "cudalock", "targets", inputs.target, key)
+    having = [keys for keys in (own, ("tool", "cudalock", key)) if toml.get(*keys) is not None]
+    if value is None:
+        for keys in having:
+            toml.remove(keys)
+        return False
+    if not (inputs.target or having):
+        return False
+    value = _added_to({name: value}, {name: toml.get(*having[0])} if having else {})[name]
+    toml.set(own if inputs.target else having[0], [*value] if isinstance(value, tuple) else value)
+    return name not in inputs.settings.said_by(Origin.GIVEN)
+
+
+def _allow_python(series: str, pythons: SpecifierSet, toml: Toml) -> None:
+    """Widens the project's range of Pythons, which keeps the bounds that admit the series."""
+    kept = [str(each) for each in pythons if each.contains(f"{series}.99")]
+    has_floor = any(each.startswith(">") for each in kept)
+    allowed = str(SpecifierSet(",".join(kept if has_floor else [f">={series}", *kept])))
+    for keys in (("project", "requires-python"), ("tool", "poetry", "dependencies", "python")):
+        if toml.get(*keys):
+            toml.set(keys, allowed)

@@ -1,0 +1,122 @@
+"""Where packages come from, by the settings, the project's files and other tools' settings."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from cudalock.errors import BadInput
+from cudalock.lock.lockfile import Lock
+from cudalock.model.ecosystems import is_conda
+from cudalock.model.settings import Values
+from cudalock.net.layers import Layer, as_pip_takes
+from cudalock.net.pip_config import pip_layer, pip_options
+from cudalock.net.settings import IndexSettings, load_settings
+from cudalock.project.collected import OTHER_FILES, Collected
+from cudalock.project.config import read_config
+from cudalock.project.discovery import PYPROJECT, collect, default_files, layers_of
+from cudalock.project.tools.layers import Selection
+from cudalock.tokens import UnsetVariable, with_variables
+from cudalock.workflow.inputs.merge import INDEX_SETTINGS
+from cudalock.workflow.inputs.saved_flags import saved_in
+from cudalock.workflow.settings import Origin, Settings
+
+
+def index_settings(
+    settings: Settings, tools: Sequence[Layer] | None = None, links: Sequence[str] = ()
+) -> IndexSettings:
+    """The settings outrank uv, Poetry and PDM, which outrank pip. Raises `BadInput`.
+
+    `tools` are by default those of the current folder. `links` are texts with URLs whose logins
+    may be needed.
+    """
+    for link in settings.find_links:
+        if "://" not in link and "${" not in link and not Path(link).expanduser().exists():
+            raise BadInput(f"--find-links: there is no file or folder {link}")
+    own = Layer(
+        as_pip_takes(settings.index_url, settings.extra_index_urls, is_named=True),
+        no_index=settings.no_index,
+        find_links=list(settings.find_links),
+        trusted_hosts=list(settings.trusted_hosts),
+        keyring=settings.keyring_provider or "",
+    )
+    tools = layers_of((), (), Selection()) if tools is None else tools
+    pip = pip_options(settings.prefix)
+    found = load_settings(
+        [own, *tools, pip_layer(pip)],
+        pip,
+        channels=[*settings.channels, *filter(None, map(_channel_in, settings.requirements))],
+        offline=settings.offline,
+    )
+    for text in (*links, *settings.find_links):
+        for url in re.findall(r"(?<!\+)https?://[^\s#]+", with_variables(text)):
+            with suppress(BadInput):  # It matters only if the lock has that file.
+                found.logins.adopt(url)
+    return found
+
+
+def _channel_in(text: str) -> str:
+    return text.strip().partition(":")[2].rpartition("::")[0] if is_conda(text) else ""
+
+
+def options_in(collected: Collected) -> Values:
+    """Returns the settings that requirements files give as options."""
+    lists = collected.lists
+    return {
+        "index_url": collected.index_url,
+        "no_index": collected.no_index,
+        "channels": tuple(lists["channel"]),
+        "extra_index_urls": tuple(lists["extra_index_url"]),
+        "find_links": tuple(lists["find_links"]),
+        "trusted_hosts": tuple(lists["trusted_host"]),
+        "only_binary": tuple(lists["only_binary"]),
+        "no_binary": tuple(lists["no_binary"]),
+    }
+
+
+@dataclass(frozen=True)
+class Secrets:
+    """What a lock's project knows, and the lock may not: its indexes' logins and its variables."""
+
+    settings: Settings
+    tools: Sequence[Layer]
+    links: Sequence[str]
+    variables: Mapping[str, str]
+
+    def indexes(self) -> IndexSettings:
+        return index_settings(self.settings, self.tools, self.links)
+
+
+def secrets_for(lock: Lock, settings: Settings) -> Secrets:
+    """Reads the project beside the lock, or with none the current folder's. Raises `BadInput`."""
+    path, saved = lock.path, saved_in(lock)
+    is_beside = any(path.with_name(name).exists() for name in (PYPROJECT.name, *OTHER_FILES))
+    folder = path.parent if is_beside else Path()
+    common, targets = read_config(folder / PYPROJECT)
+    table = targets.get(path.name.split(".")[1], common)
+    files = saved.get("files") or [str(folder / each) for each in table.get("files", ())]
+    collected = Collected()
+    for file in (files := files or default_files(folder)):
+        # An install needs none of these files, so what is wrong with them is not its concern.
+        try:
+            collect([file], lock.platform, collected=collected)
+        except BadInput as error:
+            if isinstance(error, UnsetVariable) and not settings.offline:
+                raise
+    links = [line.text for line in (*collected.requirements, *collected.constraints)]
+    links += table.get("requirements", ())
+    if settings.offline:
+        return Secrets(settings, (), links, collected.variables)
+    tools = layers_of([*files, str(path)], (), Selection())
+    settings = settings.filled(Origin.TABLE, {k: table[k] for k in INDEX_SETTINGS if k in table})
+    settings = settings.filled(Origin.FILES, _remote(options_in(collected)))
+    urls: Values = {
+        k: saved[k] for k in ("index_url", "extra_index_urls", "find_links") if k in saved
+    }
+    return Secrets(settings.filled(Origin.LOCK, _remote(urls)), tools, links, collected.variables)
+
+
+def _remote(values: Values) -> Values:
+    """Leaves out folders of wheels, which need not be here: the lock has each file's own path."""
+    return {**values, "find_links": tuple(x for x in values.get("find_links", ()) if "://" in x)}

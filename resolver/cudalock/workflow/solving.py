@@ -1,0 +1,182 @@
+"""Solving one job, or each of a project's targets, in the light of the locks that are there."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.requirements import Requirement
+
+from cudalock.diagnose.explain.refusal import resolve_or_explain
+from cudalock.errors import BadInput
+from cudalock.host.platforms import Interpreter
+from cudalock.lock.earlier import Change, changes
+from cudalock.lock.inputs import portable
+from cudalock.lock.lockfile import Lock, parse_lock
+from cudalock.lock.targets import Target, aligned
+from cudalock.lock.write import lock_text
+from cudalock.model.earlier import Earlier
+from cudalock.model.ecosystems import key_name
+from cudalock.model.host import Host
+from cudalock.model.metadata import BadMetadata
+from cudalock.model.request import Request
+from cudalock.project.requirement_text import UNNAMED
+from cudalock.solve.dating import find_day
+from cudalock.solve.pythons import choose_python, likeliest
+from cudalock.solve.wrappers.lockable import lockable
+from cudalock.sources.repository import Repository
+from cudalock.sources.uv import Uv
+from cudalock.workflow.findings import Findings
+from cudalock.workflow.inputs.merge import Inputs, Purpose
+from cudalock.workflow.inputs.target import on_python
+from cudalock.workflow.job import Job
+
+if TYPE_CHECKING:
+    from cudalock.project.editing.draft import Draft, Edit
+    from cudalock.validate.validation import Validation
+
+
+@dataclass(frozen=True)
+class Solved(Target):
+    """A lock that has not been written yet."""
+
+    job: Job
+    request: Request
+    validation: "Validation | None" = None
+
+    @cached_property
+    def text(self) -> str:
+        return lock_text(self.job.path, self.request, self.job.host, self.resolution)
+
+    @cached_property
+    def lock(self) -> Lock:
+        return parse_lock(self.job.path, self.text)
+
+    @property
+    def findings(self) -> Findings:
+        return Findings(self.job.subject, (), self.resolution.warnings, self.resolution.fixes)
+
+    @property
+    def changes(self) -> list[Change]:
+        """How it differs from the pins that it started from, with what was asked for first."""
+        old, other = self.job.old, self.job.other
+        found = changes(old, self.lock) if old else other.changes(self.lock) if other else []
+        return sorted(found, key=lambda change: change.package not in self.resolution.headline)
+
+    @property
+    def drafts(self) -> "list[Draft]":
+        """The project's files that are changed along with the lock."""
+        drafts = self.job.inputs.amendments.drafts
+        return drafts.changed if drafts else []
+
+    @property
+    def edits(self) -> "list[Edit]":
+        return [edit for draft in self.drafts for edit in draft.edits()]
+
+    def again(self, earlier: Earlier, only_binary: Collection[str] = ()) -> "Solved":
+        return solve(self.job, earlier, only_binary)
+
+
+def solve_all(jobs: Sequence[Job], upgrade: Sequence[str]) -> list[Solved]:
+    """Solves each target, and then brings them to the same versions."""
+    return aligned([solve(job, upgrade=_among(upgrade, job, jobs)) for job in jobs])
+
+
+def solve(
+    job: Job,
+    earlier: Earlier | None = None,
+    only_binary: Collection[str] = (),
+    upgrade: Sequence[str] = (),
+) -> Solved:
+    """Without `earlier`, it keeps the job's own pins, less those to `upgrade`.
+
+    Raises `Refusal`, `BadInput` or `NoAnswer`.
+    """
+    with job.solving() as repository:
+        with job.naming_errors():
+            job = settled(job, repository)
+        with job.naming_errors():
+            files = job.request.files
+            files = replace(files, only_binary=files.only_binary.union(only_binary))
+            request = replace(job.request, earlier=earlier or job.earlier(upgrade), files=files)
+            request = named(request, job.host, repository)
+            new = newly_asked(job.inputs, request)
+            found = resolve_or_explain(request, job.host, repository, job.announce, new)
+            return Solved(lockable(found, request, job.host, repository), not job.old, job, request)
+
+
+def settled(job: Job, repository: Repository) -> Job:
+    """Returns the job with the day and the Python of a first lock, where nothing has named them."""
+    inputs, request, host, other = job.inputs, job.request, job.host, job.other
+    known = inputs.amendments.settled.get(inputs.target, {}).copy()
+    asked = replace(request, earlier=other.whatever_the_python() if other else Earlier())
+    if job.may_date:
+        if "day" not in known:
+            dated = asked if other and other.path.is_file() else request  # A venv's are no pins.
+            known["day"] = find_day(Path(inputs.settings.files[0]).parent, dated, host, repository)
+        if day := known["day"]:
+            request, asked = replace(request, day=day), replace(asked, day=day)
+            inputs = inputs.with_found(as_of=str(day))
+    if job.may_choose_python and (request.moment or inputs.purpose is Purpose.SYNC):
+        asked = named(asked, replace(host, python=likeliest(asked, host)), repository)
+        if "python" not in known:
+            can_get = Uv(repository.settings).can_get
+            known["python"] = choose_python(asked, host, inputs.pythons, repository, can_get)
+        if choice := known["python"]:
+            text = f"using Python {choice.python}, since {choice.reason} (--python chooses another)"
+            job.listener.note(text)
+            inputs, host = on_python(inputs, host, choice.python)
+    by_target = {**inputs.amendments.settled, inputs.target: known}
+    inputs = replace(inputs, amendments=replace(inputs.amendments, settled=by_target))
+    new = replace(job, inputs=inputs, request=request, host=host)
+    other = (new.other_lock() or other) if other and host != job.host else other
+    return replace(new, other=other, may_date=False, may_choose_python=False)
+
+
+def named(request: Request, host: Host, repository: Repository) -> Request:
+    """Returns the request with the name of each folder and repository, from its metadata."""
+
+    def with_name(requirement: Requirement) -> Requirement:
+        if requirement.name != UNNAMED or not requirement.url:
+            return requirement
+        file = repository.direct_file(requirement.url, request.earlier.commits, request.moment)
+        try:
+            name = repository.metadata(file, host.python, request.moment).name
+        except BadMetadata as error:
+            raise BadInput(f"cannot use {file.url}: {error}") from error
+        return Requirement(name + str(requirement).removeprefix(UNNAMED))
+
+    applies = Interpreter(host).evaluate
+    wanted = (
+        (with_name(each), text)
+        for each, text in zip(request.requirements, request.texts, strict=True)
+        if each.name != UNNAMED or not each.marker or applies(each.marker, "")
+    )
+    own = request.project.name if request.project else None
+    pairs = [pair for pair in wanted if key_name(pair[0].name) != own]
+    return replace(
+        request,
+        requirements=tuple(each for each, _ in pairs),
+        texts=tuple(text for _, text in pairs),
+    )
+
+
+def newly_asked(inputs: Inputs, request: Request) -> list[str]:
+    """Returns the requirements that are new or changed since the lock, if there is one."""
+    if not (lock := inputs.lock):
+        return []
+    locked = lock.request.get("requirements", ())
+    return [text for text in request.texts if portable(text, lock.path.parent) not in locked]
+
+
+def _among(upgrade: Sequence[str], job: Job, jobs: Sequence[Job]) -> list[str]:
+    """A package may be in only some of the locks. If it is in none, that is an error."""
+    return [name for name in upgrade if _has(job, name) or not any(_has(j, name) for j in jobs)]
+
+
+def _has(job: Job, name: str) -> bool:
+    try:
+        return bool(job.earlier([name]).upgraded)
+    except BadInput:
+        return False

@@ -1,0 +1,233 @@
+"""The work of `sync`, as one transaction.
+
+It locks, installs, validates and repairs beside the real lock and environment, and replaces those
+at the end.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from cudalock import problems
+from cudalock.errors import CudalockError, Incompatible
+from cudalock.host.target import describe_host
+from cudalock.install.create import is_current
+from cudalock.install.jupyter import register_kernel
+from cudalock.install.swap.replacement import replacing
+from cudalock.lock.earlier import changes, earlier_pins
+from cudalock.lock.lockfile import Lock
+from cudalock.model.request import Observation
+from cudalock.sources.uv import Uv, python_in
+from cudalock.validate.last_proof import LastProof
+from cudalock.validate.validation import Outcome, Validation
+from cudalock.workflow.check import outdated
+from cudalock.workflow.findings import Findings, Refusal, judging
+from cudalock.workflow.inputs.merge import Purpose
+from cudalock.workflow.install import fitting_lock, installable, installer, unfit_host
+from cudalock.workflow.job import Job
+from cudalock.workflow.listener import Listener
+from cudalock.workflow.repair import trial
+from cudalock.workflow.repair.mend import mend
+from cudalock.workflow.resolve import save, solved
+from cudalock.workflow.settings import Settings
+from cudalock.workflow.solving import Solved, solve
+from cudalock.workflow.synced import Repairs, Synced
+from cudalock.workflow.validate import left_out, validate_prefix
+
+
+def transaction(
+    settings: Settings, listener: Listener, jobs: Sequence[Job], proof: LastProof, *, relock: bool
+) -> Synced:
+    """Raises `Overtaken` if another command changes a lock meanwhile."""
+    targets = solved(settings, Purpose.SYNC, listener, jobs=jobs) if relock else []
+    return _Transaction(settings, listener, [t.job for t in targets] or jobs, targets, proof).run()
+
+
+class _Transaction:
+    def __init__(
+        self,
+        settings: Settings,
+        listener: Listener,
+        jobs: Sequence[Job],
+        targets: Sequence[Solved],
+        proof: LastProof,
+    ) -> None:
+        self._settings, self._listener, self._jobs, self._proof = settings, listener, jobs, proof
+        self._unwritten = {target.job.path: target for target in targets}
+        locks = list(map(self._lock_of, jobs))
+        self._job = jobs[locks.index(fitting_lock(locks, listener, how="name one with --target"))]
+        """The one for this machine."""
+        self._here = describe_host(toolchains=self._lock.toolchains)
+        self._gave_up = False
+        self._repairs: Repairs | None = None
+
+    def run(self) -> Synced:
+        settings, first, subject = self._settings, self._lock, self._job.subject
+        # A login node has no GPU, and is where a cluster's environments are made.
+        unfit = first.check(self._here, gpu=not self._here.lacks_gpu).causes
+        if unfit and not settings.ignore_host:
+            raise Refusal(unfit_host(first, unfit), replace(subject, host=self._here))
+        with judging(subject), replacing(settings.environment, self._listener.status) as self._new:
+            known = self._proof.outcome(first) if self._is_installed(first) else ""
+            found = None if unfit or known else self._tried(first)
+            if found and (worse := self._regression(first, found)):
+                return self._result(worse, worse.outcome, is_kept=True)
+            is_changed = self._commit()
+            if found:
+                self._remember(found)
+        outcome = found.outcome if found else Outcome(known or Outcome.NO_GPU)
+        return replace(self._result(found, outcome), is_changed=is_changed)
+
+    @property
+    def _lock(self) -> Lock:
+        """This machine's lock, as it now stands."""
+        return self._lock_of(self._job)
+
+    def _lock_of(self, job: Job) -> Lock:
+        lock = target.lock if (target := self._unwritten.get(job.path)) else job.old
+        assert isinstance(lock, Lock)
+        return lock
+
+    @cached_property
+    def _uv(self) -> Uv:
+        return installer(self._lock, self._settings)
+
+    def _installable(self, lock: Lock) -> Lock:
+        return installable(lock, self._settings, self._listener)
+
+    def _is_installed(self, lock: Lock) -> bool:
+        return is_current(self._installable(lock), self._settings.environment)
+
+    def _environment_of(self, lock: Lock) -> Path:
+        if self._is_installed(lock):
+            return self._new.prefix
+        return self._new.to_try(self._installable(lock), self._uv)
+
+    def _validated(self, prefix: Path) -> Validation:
+        """Returns the validation, in which whatever is allowed to fail has become a warning."""
+        folder = self._job.request.folder
+        found = validate_prefix(prefix, self._here, self._settings, self._listener, folder)
+        return trial.in_condas_names(found, prefix).allowing(self._lock.allow)
+
+    def _tried(self, lock: Lock) -> Validation:
+        """Returns the validation of the lock, after any repairs."""
+        found = self._validated(self._environment_of(lock))
+        trial.check_evidence(found)
+        if found.causes:
+            is_due = not self._settings.locked
+        else:
+            is_due = not (self._is_installed(lock) and self._proof.was_tried(found.failed))
+        if is_due and trial.may_be_mended(found):
+            found = self._repaired(lock, found)
+        if self._settings.locked and (moved := list(map(str, changes(lock, self._lock)))):
+            raise outdated([problems.lock_would_change(lock.path, moved)], "--locked")
+        return found
+
+    def _repaired(self, lock: Lock, found: Validation) -> Validation:
+        # Reading may mend it at no cost, where the code is newer than the lock or than its day.
+        job, first = self._job, self._unwritten.get(lock.path)
+        is_doubted = any(not (c.is_absent or (c.file and not c.is_own)) for c in found.failures)
+        if not (target := first) or (is_doubted and job.request.moment):
+            job = replace(job, request=job.request.varied(doubts_day=is_doubted))
+            target = solve(job, earlier_pins(lock))
+        request = replace(target.request, earlier=earlier_pins(lock))
+        known = None if changes(lock, target.lock) else found
+        target = replace(target, request=request, validation=known)
+        mended = mend(target, self._here, self._environment_of)
+        self._gave_up = mended.gave_up
+        if moved := changes(lock, mended.target.lock):
+            self._repairs, resolution = Repairs(moved, mended.target), mended.target.resolution
+            # A pin that was merely kept has no reason, so those of the first search stand.
+            if first:
+                repaired = {change.package for change in moved}
+                kept = (each for each in first.resolution.held_back if each.name not in repaired)
+                resolution = replace(resolution, held_back=(*kept, *resolution.held_back))
+            self._unwritten[lock.path] = replace(mended.target, resolution=resolution)
+            self._spread(mended.of_any_host)
+        return mended.validation
+
+    def _spread(self, observed: Sequence[Observation]) -> None:
+        """Solves each other target again with what was seen here, which binds where it applies."""
+        for job in (each for each in self._jobs if each is not self._job):
+            before, known = self._lock_of(job), (*job.request.observed, *observed)
+            request = replace(job.request, observed=tuple(dict.fromkeys(known)))
+            try:
+                target = solve(replace(job, request=request), earlier_pins(before))
+            except Incompatible as error:
+                text = f"{before.path} has releases that failed here, and no others fit: {error}"
+                self._listener.warn(text)
+                continue
+            if changes(before, target.lock):
+                self._unwritten[before.path] = target
+                self._listener.note(f"{before.path} has the repair too")
+
+    def _regression(self, first: Lock, found: Validation) -> Validation | None:
+        """Returns the failed validation, unless the old lock and environment are no better."""
+        old = self._job.old
+        dropped = old.requested if isinstance(old, Lock) else ()  # Those go on purpose.
+        own = [
+            c
+            for c in found.failures
+            if c.is_own
+            and not (c.is_absent and (c.usual or canonicalize_name(c.module)) in dropped)
+        ]
+        if not (found.causes or own) or self._is_installed(first):
+            return None
+        if not python_in(self._new.prefix).exists():
+            return found if found.causes and old and changes(old, first) else None
+        if not found.causes and self._proof.was_tried(found.failed):
+            return None
+        before = self._validated(self._new.prefix)
+        lost = [check for check in own if check.name in before.tried - before.failed]
+        found = found.failing_on(lost).allowing(self._lock.allow)
+        return found if found.fails_on(lost) or found.blocking - before.failed else None
+
+    def _commit(self) -> bool:
+        """Writes the locks and swaps the environment in. Returns whether that was replaced."""
+        lock = self._installable(self._lock)
+        if is_new := not is_current(lock, self._new.prefix):
+            self._new.prepare(lock, self._uv)
+        for job in self._jobs:
+            job.check_not_overtaken()
+        if self._unwritten:
+            save(list(self._unwritten.values()))
+        if is_new:
+            self._new.swap_in()
+        return is_new
+
+    def _remember(self, found: Validation) -> None:
+        """A GPU that is busy now may be free the next time, so that outcome is not kept."""
+        lasts = found.outcome is Outcome.PASSED or (self._here.lacks_gpu and not found.causes)
+        outcome = found.outcome if lasts else ""
+        self._proof.save(self._lock, outcome, left_out(found), found.failed)
+
+    def _result(self, found: Validation | None, outcome: str, *, is_kept: bool = False) -> Synced:
+        prefix = self._settings.environment
+        target = None if is_kept else self._unwritten.get(self._job.path)
+        read, fixes = (target.findings.warnings, target.findings.fixes) if target else ((), ())
+        warnings = found.with_warnings_of_reading(read) if found else read
+        return Synced(
+            self._lock,
+            prefix,
+            outcome,
+            register_kernel(prefix) if self._settings.kernel and not is_kept else None,
+            findings=Findings(self._job.subject, found.causes if found else (), warnings, fixes),
+            solved=target,
+            validation=found,
+            repairs=None if is_kept else self._repairs,
+            is_kept=is_kept,
+            failure=self._failure(found, is_kept=is_kept) if found and found.causes else None,
+        )
+
+    def _failure(self, found: Validation, *, is_kept: bool) -> CudalockError:
+        failure: CudalockError
+        if self._settings.locked:
+            hint = "without --locked, other releases are tried"
+            failure = Incompatible("validation failed", found.causes, hints=[hint])
+        else:
+            failure = trial.refusal(found, self._lock, gave_up=self._gave_up)
+            failure.hints += ("nothing was changed, since what is there may work",) * is_kept
+        return Refusal(failure, self._job.subject) if isinstance(failure, Incompatible) else failure
