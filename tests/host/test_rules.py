@@ -10,6 +10,7 @@ from cudalock.host.rules import judge
 from cudalock.model.cuda import Capability, CudaVersion, DriverVersion, Kernels
 from cudalock.model.host import Gpu, Host, Python
 from cudalock.model.needs import Needs
+from cudalock.report.problems import wording
 
 HOST = Host("test", "linux-x86_64", Python(11))
 
@@ -50,7 +51,7 @@ def test_drivers(cuda, driver, libcuda, runs):
 def test_windows_has_its_own_driver_floors():
     host = replace(HOST, platform="windows-x86_64", driver=DriverVersion("527.56"))
     verdict = judge("x", "1", Needs(CudaVersion(12, 1)), host, use_gpu=True)
-    assert verdict.causes[0].message == "x 1 needs driver 528.33 or newer"
+    assert wording(verdict.causes[0]).message == "x 1 needs driver 528.33 or newer"
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ def test_only_hard_needs_refuse_and_each_doubt_that_stays_is_said(case, random):
     pins = pins_of(resolution)
     assert is_solution(universe, roots, pins)
     assert not any(each.is_in(pins) for each in hard)
-    warned = {(w.package, w.problem) for w in resolution.warnings if w.code is Code.TORCH_ABI}
+    warned = {(w.package, str(w.problem)) for w in resolution.warnings if w.code is Code.TORCH_ABI}
     assert warned == {
         (each.name, f"does not work with {each.partner}") for each in misfits if each.is_in(pins)
     }

@@ -8,6 +8,7 @@ import pytest
 from cudalock.host import system
 from cudalock.lock.lockfile import read_lock
 from cudalock.model.host import Host, Python
+from cudalock.report.problems import wording
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +47,8 @@ def test_a_refusal_names_the_version_and_a_fix_has_it(cudalock):
     assert (cause["found"], cause["needed"]) == ("macOS 14 (assumed)", "macOS 15 or newer")
     assert (fix["message"], cudalock("resolve", *fix["args"]).code) == ("Use macos:15", 0)
     older = Host("mac", "macos-arm64", Python(11), distro="macos:14")
-    assert read_lock(Path("pylock.toml")).check(older).causes[0].needed == "macOS 15 or newer"
+    cause = read_lock(Path("pylock.toml")).check(older).causes[0]
+    assert wording(cause).needed == "macOS 15 or newer"
 
 
 @pytest.mark.parametrize(

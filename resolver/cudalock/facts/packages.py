@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from cudalock.facts.frameworks import about, rows
 from cudalock.facts.tables import read_rows
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Code, Quoted
 from cudalock.model.cuda import Capability
 from cudalock.model.needs import Needs
 
@@ -50,7 +50,7 @@ class RecordedBuild:
     """How a framework's wheel for one platform uses a GPU, where no name or label says."""
 
     source: str
-    lacks: Cause | None
+    lacks: Quoted | None
     """Why it cannot use one with what can be locked."""
     refuses: bool
     """Whether that rules it out for a user who asks for it."""
@@ -65,7 +65,7 @@ def recorded_build(name: str, version: Version, platform: str) -> RecordedBuild 
         if any(fnmatchcase(platform, pattern) for pattern in row["platforms"]):
             return RecordedBuild(
                 f"recorded: {row['source']}",
-                Cause(Code(row["code"]), row["says"]) if "code" in row else None,
+                Quoted(Code(row["code"]), row["says"]) if "code" in row else None,
                 row.get("refuses", False),
                 tuple(row.get("wants", ())),
                 tuple(map(Requirement, row.get("bounds", ()))),

@@ -8,6 +8,7 @@ from cudalock.host import rules
 from cudalock.host.platforms import macos_version
 from cudalock.model.causes import Cause, Code
 from cudalock.model.host import Facts, Gpu, Host
+from cudalock.model.problems.host import FailsOnGpu, NoKernels
 from cudalock.model.toolchains import Toolchain
 
 # What may differ between nodes of one kind.
@@ -66,12 +67,14 @@ def mapped(host: Host, change: Callable[[Host], Host]) -> Host:
 
 def culprit(host: Host, cause: Cause) -> str:
     """The name of the kind that a cause is about, or nothing if it is about none in particular."""
+    problem = cause.root
+    unfit = problem.gpu.capability if isinstance(problem, NoKernels | FailsOnGpu) else None
     tests: dict[Code, Callable[[Host], bool]] = {
         Code.GLIBC_TOO_OLD: lambda kind: (kind.glibc, kind.musl) == (host.glibc, host.musl),
         Code.DRIVER_TOO_OLD: lambda kind: rules.ceiling(kind) == rules.ceiling(host),
-        Code.MISSING_LIBRARY: lambda kind: cause.needed not in (kind.libraries or [cause.needed]),
+        Code.MISSING_LIBRARY: lambda kind: cause.wanted not in (kind.libraries or [cause.wanted]),
         Code.GPU_UNSUPPORTED: lambda kind: any(
-            cause.capability and cause.capability == gpu.capability for gpu in kind.gpus or ()
+            unfit and unfit == gpu.capability for gpu in kind.gpus or ()
         ),
     }
     kinds = filter(tests[cause.code], host.kinds) if cause.code in tests else ()

@@ -12,6 +12,7 @@ from packaging.version import Version
 from cudalock.errors import BadInput
 from cudalock.model.causes import Cause, Code
 from cudalock.model.host import Host, Python
+from cudalock.model.problems.host import TooOld
 from cudalock.model.wheel_names import wheel_name
 
 ASSUMED_GLIBC = Version("2.28")
@@ -77,13 +78,12 @@ def macos_floor(filename: str) -> Version | None:
 
 
 def macos_misfit(filename: str, host: Host) -> Cause | None:
-    """For a wheel that needs a newer macOS than the host's. It names no package."""
+    """Returns a cause with no package, if the wheel needs a newer macOS than the host's."""
     floor, own = macos_floor(filename), macos_version(host)
     if not (floor and floor > own):
         return None
-    found = f"macOS {own}" + " (assumed)" * (not names_macos(host.distro))
-    needed, source = f"macOS {floor} or newer", f"declared: {filename}"
-    return Cause(Code.NO_BUILD, f"needs {needed}", found=found, needed=needed, source=source)
+    problem = TooOld(Code.NO_BUILD, "macOS", str(floor), str(own), not names_macos(host.distro))
+    return Cause(problem, source=f"declared: {filename}")
 
 
 def glibc_floor(filename: str) -> Version | None:

@@ -19,11 +19,12 @@ from cudalock.facts.toolkits import (
     toolkit_for,
     toolkits,
 )
-from cudalock.model.causes import Cause, Code, Verdict
-from cudalock.model.compilers import ABSENT, CC, CXX, HEADERS, Tool
+from cudalock.model.causes import Cause, Code, Problem, Verdict
+from cudalock.model.compilers import ABSENT, HEADERS, Tool
 from cudalock.model.cuda import Arch, Capability, CudaVersion, Kernels
-from cudalock.model.host import NO_VC_RUNTIME, Gpu, Host
+from cudalock.model.host import Gpu, Host
 from cudalock.model.needs import Needs
+from cudalock.model.problems import host as problems
 
 # Jetson's GPUs do not run their discrete siblings' machine code (DEVICE_REQUIREMENT in
 # torch/cuda/__init__.py of torch 2.16.0, which also notes that CUDA 13.2 lifts this).
@@ -38,7 +39,6 @@ JETPACK = (
 # From here on a runtime runs on any driver of its major series.
 _MINOR_VERSION_COMPATIBILITY = CudaVersion(11, 0)
 _REFUSES_EXECUTABLE_STACK = Version("2.41")
-_TOOLS = {CC: "a C compiler", CXX: "a C++ compiler", HEADERS: "Python.h"}
 
 
 def judge(
@@ -57,7 +57,7 @@ def judge(
     if host.kinds:
         return _judge_fleet(package, version, needs, host, use_gpu, refusing)
     hard: list[Cause] = []
-    described = list(_system_causes(needs, host))
+    described = list(map(Cause, _system_problems(needs, host)))
     warnings: list[Cause] = []
     if use_gpu:
         if cuda := needs.cuda or needs.runtime:
@@ -65,7 +65,7 @@ def judge(
         for gpu in dict.fromkeys(host.gpus or ()):
             beyond_toolkit = list(_toolkit_causes(needs, gpu))
             hard += beyond_toolkit
-            findings = [] if beyond_toolkit else list(_kernel_findings(needs, gpu, host))
+            findings = [] if beyond_toolkit else [*map(Cause, _kernel_problems(needs, gpu, host))]
             slow = [cause for cause in findings if cause.code is Code.LAST_RESORT]
             described += (cause for cause in findings if cause not in slow)
             if beyond_toolkit or findings != slow:
@@ -104,19 +104,14 @@ def where_to_get(soname: str, host: Host) -> str:
     return f"{wheels} has it" if wheels else how_to_install(soname, host.distro)
 
 
-def missing_library(soname: str, host: Host, *, is_sure: bool = True) -> Cause:
-    """For a soname that no package in the lock has, and that the host lacks or may lack."""
-    where = "which neither a package nor the host has" if host.libraries else "from the host"
-    cure, needs = where_to_get(soname, host), _needs(is_sure=is_sure)
-    return Cause(
-        Code.MISSING_LIBRARY,
-        f"{needs} {soname}{',' if host.libraries else ''} {where}{f' ({cure})' if cure else ''}",
-        needed=soname,
-    )
+def missing_library(soname: str, host: Host, *, is_sure: bool = True) -> Problem:
+    """Returns the problem of a soname that no locked package has, and that the host may lack."""
+    cure = where_to_get(soname, host)
+    return problems.MissingLibrary(soname, cure, bool(host.libraries), is_sure)
 
 
 def shadowed_links(package: str, version: Version, host: Host) -> Iterator[Cause]:
-    """For one of NVIDIA's wheels, whose run path to another gives way to LD_LIBRARY_PATH.
+    """Yields the old copies in LD_LIBRARY_PATH that one of NVIDIA's wheels would load.
 
     The loader's cache has only sonames, so a library with its full version is on that path.
     """
@@ -126,38 +121,24 @@ def shadowed_links(package: str, version: Version, host: Host) -> Iterator[Cause
         copies = filter(re.compile(rf"{re.escape(soname)}(\.\d+)+").fullmatch, host.libraries or ())
         for name in copies:
             if first and Version(name.partition(".so.")[2]).release[:2] < first.release[:2]:
-                yield Cause(
-                    Code.SHADOWED_LIBRARY,
-                    f"may be given the {name} in LD_LIBRARY_PATH, which lacks {symbol}"
-                    " (take its folder out of that variable)",
-                    package,
-                    str(version),
-                    found=name,
-                    needed=f"{stem} {first.major}.{first.minor} or newer",
-                    source=f"read: PyPI {package} {version}",
-                )
+                problem = problems.OldCopyOnPath(name, symbol, first)
+                yield Cause(problem, package, str(version), f"read: PyPI {package} {version}")
 
 
-def old_vc_runtime(toolset: Version | None, host: Host) -> Cause | None:
+def old_vc_runtime(toolset: Version | None, host: Host) -> Problem | None:
     """Microsoft's rule is that the runtime is at least as new as the toolset.
 
     An older one often works, and some Pythons bring their own, so this is only ever a warning.
     """
     if not (toolset and host.vc_runtime and host.vc_runtime < toolset):
         return None
-    return Cause(
-        Code.MISSING_LIBRARY,
-        f"may not load without the Visual C++ runtime {toolset} or newer"
-        " (install Microsoft's latest vc_redist.x64.exe)",
-        found="none" if host.vc_runtime == NO_VC_RUNTIME else str(host.vc_runtime),
-        needed=f"Visual C++ runtime {toolset}",
-    )
+    return problems.OldVcRuntime(toolset, host.vc_runtime)
 
 
 def missing_tool(
     tool: Tool, host: Host, *, to_build: bool = False, is_sure: bool = True
 ) -> Cause | None:
-    """Of a host that may lack it, only nvcc is worth a word, since most do."""
+    """Returns a cause if the host lacks the tool, or may lack nvcc, as most hosts do."""
     name = f"python{host.python.tag}-headers" if tool.name == HEADERS else tool.name
     facts = (fact.partition("=") for fact in host.compilers or ())
     found = [value for key, _, value in facts if key == name]
@@ -165,21 +146,16 @@ def missing_tool(
     bad = next((value for value in found if not value.startswith(good)), None)
     if not (bad or (tool.cuda and not found)):
         return None
-    what = f"nvcc {tool.cuda.major}.x" if tool.cuda else _TOOLS.get(tool.name, tool.name)
-    cure = compilers.how_to_install(tool, host.distro, host.python.series)
-    lack = "the host may lack" if not bad else "the host lacks"
-    verb = _needs(is_sure=is_sure)
-    problem = f"{verb} {what} {'to be built' if to_build else 'when it runs'}, which {lack}"
-    return Cause(
-        Code.MISSING_TOOLCHAIN,
-        f"{problem} ({cure})" if cure else problem,
-        found=f"{name} {bad}" if bad and bad != ABSENT else "",
-        needed=what,
+    problem = problems.MissingTool(
+        tool.name,
+        tool.cuda.major if tool.cuda else None,
+        compilers.how_to_install(tool, host.distro, host.python.series),
+        to_build,
+        is_sure,
+        is_host_known=bool(bad),
+        unsuitable=f"{name} {bad}" if bad and bad != ABSENT else "",
     )
-
-
-def _needs(*, is_sure: bool) -> str:
-    return "needs" if is_sure else "may need"
+    return Cause(problem)
 
 
 def _judge_fleet(
@@ -190,23 +166,23 @@ def _judge_fleet(
     use_gpu: bool,
     refusing: Collection[Refuses],
 ) -> Verdict:
-    """Each problem once, with the first kind of host to have it."""
-    causes: dict[str, Cause] = {}
-    warnings: dict[str, Cause] = {}
+    """Returns each problem once, with the first kind of host to have it."""
+    causes: dict[object, Cause] = {}
+    warnings: dict[object, Cause] = {}
     last_resort = False
     for kind in fleet.kinds:
         verdict = judge(package, version, needs, kind, use_gpu=use_gpu, refusing=refusing)
         last_resort |= verdict.last_resort
         for kept, found in ((causes, verdict.causes), (warnings, verdict.warnings)):
             for cause in found:
-                kept.setdefault(cause.problem, replace(cause, host=kind.name))
+                kept.setdefault(cause.problem.gist, replace(cause, host=kind.name))
     return Verdict(tuple(causes.values()), tuple(warnings.values()), last_resort)
 
 
 def _host_verdict(host: Host) -> Verdict:
-    """Faults that stop every CUDA build alike."""
+    """Returns the faults that stop every CUDA build alike."""
     if host.driver_problem:
-        return Verdict((Cause(Code.DRIVER_BROKEN, host.driver_problem, needed="a working driver"),))
+        return Verdict((Cause(problems.BrokenDriver(host.driver_problem)),))
     verdict = Verdict()
     # A libcuda that has answered is the proof that it knows its GPUs.
     if not host.driver or host.driver_cuda:
@@ -215,15 +191,13 @@ def _host_verdict(host: Host) -> Verdict:
         if not gpu.capability or not (known := driver_ranges().get(gpu.capability)):
             continue
         if known.first_branch and host.driver.branch < known.first_branch:
-            code, needed = Code.DRIVER_TOO_OLD, f"driver {known.first_branch} or newer"
+            code, branch = Code.DRIVER_TOO_OLD, known.first_branch
         elif known.last_branch and release_branch(host.driver) > known.last_branch:
-            code, needed = Code.GPU_UNSUPPORTED, f"driver {known.last_branch} or older"
+            code, branch = Code.GPU_UNSUPPORTED, known.last_branch
         else:
             continue
-        found, source = f"driver {host.driver}", f"recorded: {known.source}"
-        cause = Cause(code, f"{gpu} needs {needed}", found=found, needed=needed, source=source)
-        if code is Code.DRIVER_TOO_OLD:
-            cause = replace(cause, floor=f"driver {known.first_branch}")
+        problem = problems.DriverLacksGpu(code, gpu, branch, host.driver)
+        cause = Cause(problem, source=f"recorded: {known.source}")
         verdict |= Verdict(warnings=(cause,)) if known.inferred else Verdict((cause,))
     return verdict
 
@@ -243,18 +217,9 @@ def _driver_causes(cuda: CudaVersion, host: Host) -> Iterator[Cause]:
             or cuda < toolkits()[0].cuda
             or host.driver.branch > toolkits()[-1].driver_branch
         )
-    if runs:
-        return
-    series = f"CUDA {cuda.major if by_major else cuda}"
-    driver = f"driver {floor} or newer" if floor else f"a driver for {series}"
-    yield Cause(
-        Code.DRIVER_TOO_OLD,
-        f"needs {driver}",
-        found=f"driver {host.driver or 'of unknown version'}",
-        needed=f"{driver}, for {series}" if floor else driver,
-        floor=f"driver {floor.branch}" if floor else "",
-        source=f"recorded: {toolkit.source}" if toolkit else "",
-    )
+    if not runs:
+        problem = problems.OldDriver(floor or None, cuda.major if by_major else cuda, host.driver)
+        yield Cause(problem, source=f"recorded: {toolkit.source}" if toolkit else "")
 
 
 def _toolkit_causes(needs: Needs, gpu: Gpu) -> Iterator[Cause]:
@@ -265,16 +230,18 @@ def _toolkit_causes(needs: Needs, gpu: Gpu) -> Iterator[Cause]:
         return
     too_new = toolkit.cuda == needs.cuda and gpu.capability.major > toolkit.newest_gpu.major
     if too_new or gpu.capability < toolkit.oldest_gpu:
-        covered = f"{toolkit.oldest_gpu} to {toolkit.newest_gpu}, the range of CUDA {cuda}"
-        yield replace(_no_kernels(gpu, covered), source=f"recorded: {toolkit.source}")
+        problem = problems.NoKernels(
+            gpu.capability, gpu, oldest=toolkit.oldest_gpu, newest=toolkit.newest_gpu, cuda=cuda
+        )
+        yield Cause(problem, source=f"recorded: {toolkit.source}")
 
 
-def _kernel_findings(needs: Needs, gpu: Gpu, host: Host) -> Iterator[Cause]:
+def _kernel_problems(needs: Needs, gpu: Gpu, host: Host) -> Iterator[Problem]:
     capability = gpu.capability
     if capability is None:
         return
     if needs.oldest_gpu and capability < needs.oldest_gpu:
-        yield _no_kernels(gpu, f"{needs.oldest_gpu} or newer")
+        yield problems.NoKernels(capability, gpu, oldest=needs.oldest_gpu)
     built_with = needs.cuda or needs.ptx
     lacking = [
         kernels
@@ -286,38 +253,16 @@ def _kernel_findings(needs: Needs, gpu: Gpu, host: Host) -> Iterator[Cause]:
     stranded = [kernels for kernels in lacking if not _can_jit(kernels, capability, needs.cuda)]
     newest = ceiling(host)
     if stranded:
-        yield _no_kernels(gpu, ", ".join(map(str, stranded[0].sass or stranded[0].ptx)))
+        yield problems.NoKernels(capability, gpu, stranded[0].sass or stranded[0].ptx)
     elif built_with and newest and newest < built_with:
-        yield Cause(
-            Code.DRIVER_TOO_OLD,
-            f"has only PTX for {gpu}, which this driver is too old to compile",
-            found=f"a driver for CUDA {newest}",
-            needed=f"a driver for CUDA {built_with}",
-        )
+        yield problems.PtxTooNew(gpu, built_with, newest)
     else:
-        problem = f"has only PTX for {gpu}; compiling it makes first runs slow"
-        yield Cause(Code.LAST_RESORT, problem, capability=capability)
+        yield problems.OnlyPtx(gpu)
 
 
 def _fault(fault: GpuFault, needs: Needs, gpu: Gpu) -> Cause:
-    return Cause(
-        Code.GPU_UNSUPPORTED,
-        fault.says.format(capability=gpu.capability, cuda=needs.cuda),
-        found=str(gpu),
-        needed=fault.needs,
-        source=f"recorded: {fault.source}",
-        capability=gpu.capability,
-    )
-
-
-def _no_kernels(gpu: Gpu, capabilities: str) -> Cause:
-    return Cause(
-        Code.GPU_UNSUPPORTED,
-        f"has no kernels for compute capability {gpu.capability}",
-        found=str(gpu),
-        needed=f"a GPU that runs code for {capabilities}",
-        capability=gpu.capability,
-    )
+    says = fault.says.format(capability=gpu.capability, cuda=needs.cuda)
+    return Cause(problems.FailsOnGpu(says, gpu, fault.needs), source=f"recorded: {fault.source}")
 
 
 def _sass_runs(arch: Arch, gpu: Capability, cuda: CudaVersion | None) -> bool:
@@ -337,36 +282,26 @@ def _can_jit(kernels: Kernels, gpu: Capability, cuda: CudaVersion | None) -> boo
     )
 
 
-def _system_causes(needs: Needs, host: Host) -> Iterator[Cause]:
-    verb = _needs(is_sure=not needs.inferred)
+def _system_problems(needs: Needs, host: Host) -> Iterator[Problem]:
+    is_sure = not needs.inferred
     if needs.glibc and host.musl:
-        yield Cause(
-            Code.GLIBC_TOO_OLD, f"{verb} glibc", found="musl", needed=f"glibc {needs.glibc}"
-        )
-    for code, label, needed, found in (
-        (Code.GLIBC_TOO_OLD, "glibc ", needs.glibc, host.glibc),
-        (Code.LIBSTDCXX_TOO_OLD, "libstdc++ with GLIBCXX_", needs.glibcxx, host.glibcxx),
-        (Code.LIBSTDCXX_TOO_OLD, "libstdc++ with CXXABI_", needs.cxxabi, host.cxxabi),
+        yield problems.NeedsGlibc(needs.glibc, is_sure)
+    for code, what, needed, found in (
+        (Code.GLIBC_TOO_OLD, "glibc", needs.glibc, host.glibc),
+        (Code.LIBSTDCXX_TOO_OLD, "GLIBCXX", needs.glibcxx, host.glibcxx),
+        (Code.LIBSTDCXX_TOO_OLD, "CXXABI", needs.cxxabi, host.cxxabi),
     ):
         if needed and found and found < needed:
-            wanted = f"{label}{needed} or newer"
-            has, least = f"{label}{found}", f"{label}{needed}" * (code is Code.GLIBC_TOO_OLD)
-            yield Cause(code, f"{verb} {wanted}", found=has, needed=wanted, floor=least)
+            yield problems.TooOld(code, what, str(needed), str(found), is_sure=is_sure)
             if code is Code.LIBSTDCXX_TOO_OLD:  # Its two series advance together.
                 break
     for floor in needs.toolchains:
         for own in host.toolchains or ():
             if own.name == floor.name and not own.reaches(floor):
-                wanted = f"{floor.name} {floor.version} or newer"
-                has = f"{own.name} {own.version}"
-                yield Cause(Code.TOOLCHAIN_TOO_OLD, f"{verb} {wanted}", found=has, needed=wanted)
+                versions = str(floor.version), str(own.version)
+                yield problems.TooOld(Code.TOOLCHAIN_TOO_OLD, own.name, *versions, is_sure=is_sure)
     for soname in needs.libraries:
         if host.libraries and soname not in host.libraries:
-            yield missing_library(soname, host, is_sure=not needs.inferred)
+            yield missing_library(soname, host, is_sure=is_sure)
     if needs.executable_stack and host.glibc and host.glibc >= _REFUSES_EXECUTABLE_STACK:
-        yield Cause(
-            Code.EXECUTABLE_STACK,
-            f"{verb} an executable stack, which glibc {_REFUSES_EXECUTABLE_STACK} and newer refuse",
-            found=f"glibc {host.glibc}",
-            needed=f"glibc older than {_REFUSES_EXECUTABLE_STACK}",
-        )
+        yield problems.ExecutableStack(_REFUSES_EXECUTABLE_STACK, host.glibc, is_sure)

@@ -13,8 +13,9 @@ from cudalock.errors import BadInput, Incompatible
 from cudalock.install.prefix.inspection import ask
 from cudalock.install.prefix.layout import distributions_in
 from cudalock.lock.lockfile import Lock
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Cause
 from cudalock.model.host import Python
+from cudalock.model.problems.installed import BaseChanged
 from cudalock.model.request import BuiltOn
 from cudalock.sources.uv import python_in
 
@@ -69,12 +70,7 @@ def checked_base(lock: Lock) -> BaseEnvironment | None:
     base = find_base(lock.base.interpreter)
     now, then = {"Python": base.python.tag, **base.versions}, dict(lock.base.versions)
     causes = [
-        Cause(
-            Code.LOCK_OUTDATED,
-            f"the lock was built on {name} {version}",
-            found=f"{name} {now[name]}" if name in now else f"no {name}",
-            needed=f"{name} {version}",
-        )
+        Cause(BaseChanged(name, version, now.get(name)))
         for name, version in {"Python": lock.python.tag, **then}.items()
         if now.get(name) != version
     ]

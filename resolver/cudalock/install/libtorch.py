@@ -21,9 +21,10 @@ from cudalock.install.unpacking import Unusable, join_packages, unpack_archive
 from cudalock.lock.export import julia_preferences
 from cudalock.lock.lockfile import Lock
 from cudalock.model import sonames
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Cause
 from cudalock.model.ecosystems import LIBTORCH, TORCH
 from cudalock.model.libtorch import Libtorch, Origin
+from cudalock.model.problems.releases import UnusableLibtorch
 from cudalock.net.downloads import Downloads
 from cudalock.sources.registries.nuget import cached_copy
 
@@ -58,12 +59,8 @@ def install_libtorch(
         try:
             _unpack(libtorch, lock.platform, root, downloads, report)
         except Unusable as error:
-            cause = Cause(
-                Code.BROKEN_RELEASE,
-                f"from {libtorch.whence} {error}",
-                LIBTORCH,
-                str(libtorch.version),
-            )
+            problem = UnusableLibtorch(libtorch.whence, str(error))
+            cause = Cause(problem, LIBTORCH, str(libtorch.version))
             raise Incompatible(f"cannot install {lock.path}", [cause]) from error
     else:
         _gather_wheels(prefix, root, with_torch=libtorch is not None)

@@ -14,13 +14,14 @@ from cudalock.files import read_toml
 from cudalock.host import rules
 from cudalock.host.platforms import macos_misfit
 from cudalock.lock_format import check_format
-from cudalock.model.causes import Allowances, Cause, Code, Verdict
+from cudalock.model.causes import Allowances, Cause, Verdict
 from cudalock.model.compilers import Build
 from cudalock.model.conda import VARIABLE_NAME, CondaPackage
 from cudalock.model.day import Day
 from cudalock.model.host import Host, Python
 from cudalock.model.libtorch import Libtorch, Wrapper, matching
 from cudalock.model.needs import Loading, Needs
+from cudalock.model.problems.host import LockForOtherPlatform, NoGpu
 from cudalock.model.request import BuiltOn, Observation
 from cudalock.urls import filename
 
@@ -112,10 +113,7 @@ class Lock:
     def check(self, host: Host, *, gpu: bool = True) -> Verdict:
         """Whether `host` can run it; without `gpu`, whether it can load it."""
         if host.platform != self.platform:
-            problem = f"the lock is for {self.platform}"
-            return Verdict(
-                (Cause(Code.NO_BUILD, problem, found=host.platform, needed=self.platform),)
-            )
+            return Verdict((Cause(LockForOtherPlatform(self.platform, host.platform)),))
         use_gpu = gpu and self.use_gpu
         verdict = Verdict()
         for package in self.pylock.packages if host.distro and not host.is_linux else ():
@@ -125,9 +123,7 @@ class Lock:
         for entry in self.needs:
             found = rules.judge(entry.package, entry.version, entry.needs, host, use_gpu=use_gpu)
             if use_gpu and entry.needs.cuda and host.lacks_gpu:
-                problem = "needs an NVIDIA GPU and its driver"
-                lack = host.gpu_obstacle or "no GPU"
-                cause = Cause(Code.DRIVER_BROKEN, problem, entry.package, entry.version, lack)
+                cause = Cause(NoGpu(host.gpu_obstacle), entry.package, entry.version)
                 found |= Verdict((cause,))
             tools = entry.needs.compilers if use_gpu and host.compilers else ()
             lacks = (rules.missing_tool(tool, replace(host, python=self.python)) for tool in tools)

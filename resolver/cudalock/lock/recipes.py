@@ -177,7 +177,7 @@ def _base(lock: Lock) -> Distro:
         if not (found := lock.check(image, gpu=False).causes):
             return distro
         causes += found
-    raise BadInput(f"none of Docker's python images fits {lock.path}: {causes[0].message}")
+    raise BadInput(f"none of Docker's python images fits {lock.path}: {causes[0]}")
 
 
 def _hashed(package: Package, lock: Lock) -> str:

@@ -8,7 +8,7 @@ from itertools import islice
 from cudalock.facts.symptoms import Kind, Suspect, kinds
 from cudalock.host.pasted import plain_text
 from cudalock.logs.clues import Clues
-from cudalock.model.causes import Cause, Code, Fix
+from cudalock.model.causes import Cause, Code, Fix, Quoted
 from cudalock.model.host import Host
 
 _MAX_MATCHES = 200
@@ -41,17 +41,16 @@ def recognise(text: str, host: Host) -> Recognition:
             continue
         suspects = [each for each in kind.suspects if _is_possible(each, clues, log)]
         for rank, suspect in enumerate(suspects, start=1):
+            says = _filled(suspect.says, clues)
             cause = Cause(
-                suspect.code,
-                _filled(suspect.says, clues),
+                Quoted(suspect.code, says, _filled(suspect.needed, clues)),
                 found=_filled(suspect.found, clues),
-                needed=_filled(suspect.needed, clues),
                 source=f"recorded: {kind.source}",
                 file=clues.path,
                 check=_filled(suspect.check, clues) if suspects[1:] else "",
                 rank=rank,
             )
-            causes.setdefault(cause.problem, cause)
+            causes.setdefault(says, cause)
             cures.append((rank, _filled(suspect.cure, clues)))
     ordered = dict.fromkeys(cure for _, cure in sorted(cures, key=lambda pair: pair[0]) if cure)
     return Recognition(

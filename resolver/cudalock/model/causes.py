@@ -1,16 +1,19 @@
 """Why something cannot work, or deserves a warning."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from enum import StrEnum
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+from types import UnionType
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from packaging.utils import canonicalize_name
 
-from cudalock.model.cuda import Capability
 from cudalock.model.ecosystems import CONDA, LIBTORCH, TORCH
+from cudalock.model.values import Detail, Value, english
 
 _ONE_BUILD = {TORCH, LIBTORCH, f"{CONDA}pytorch", f"{CONDA}libtorch", "pytorch"}
+OBSERVED = "observed"
+"""The `source` of a cause that only loading or running has shown."""
 
 
 class Code(StrEnum):
@@ -75,50 +78,139 @@ ALLOWABLE = (
 )
 
 
-@dataclass(frozen=True)
-class Cause:
-    """One finding.
+class Why(Enum):
+    """The kind of evidence for a need."""
 
-    With a package, `problem` is what is said of it ("needs driver 580 or newer"), so that
-    releases with one problem can share a sentence. Without, it is the whole sentence.
-    """
+    ASKED = auto()
+    CONSTRAINED = auto()
+    DECLARED = auto()
+    """A package's metadata states it, or a wrapper's row in the data."""
+    FOUND = auto()
+    """A check has found it. Its rule has the details."""
+    PREFERRED = auto()
+    """It is our own policy."""
+
+
+class Demand(Value):
+    """A requirement, and who has it: some releases of a package, or the user, or we do."""
+
+    by: str | Why
+    requirement: str
+    example: str = ""
+    """If the releases differ in what they require, this is the one that has `requirement`."""
+    sake: str = ""
+    """The requested package that brings in the one that has it."""
+
+
+class Problem(Value):
+    """The base of the types in `problems`. Its `code` is given with the class, or is a field."""
+
+    def __init_subclass__(cls, code: Code | None = None) -> None:
+        super().__init_subclass__()
+        if code:
+            cls.code = code  # type: ignore[method-assign, assignment]
+
+    if TYPE_CHECKING:
+
+        @property
+        def code(self) -> Code: ...
+
+    @property
+    def wanted(self) -> str:
+        """The soname, symbol, module or requirement that is lacking, if it names just one."""
+        return ""
+
+    @property
+    def floor(self) -> str:
+        """The oldest driver branch or glibc that would do, such as `driver 580`."""
+        return ""
+
+
+class Qualified(Problem):
+    """The base of the types that add a circumstance to another problem."""
+
+    problem: Problem
+
+    @property
+    def code(self) -> Code:
+        return self.problem.code
+
+
+class Quoted(Problem):
+    """A problem that comes in words: from a row of the data, a host's description or a lock."""
 
     code: Code
-    problem: str
+    says: str
+    needed: Detail[str] = ""
+
+    @property
+    def wanted(self) -> str:
+        return self.needed
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A problem, with the release that has it and the evidence."""
+
+    problem: Problem
     package: str = ""
     version: str = ""
-    found: str = ""
-    needed: str = ""
     source: str = ""
+    found: str = ""
+    """What was seen, verbatim: a program's output, an error or a path."""
+    needed: str = ""
+    """What would cure it, where that is known apart from the problem."""
     file: str = ""
     """The wheel or library that has the need."""
+    folded: tuple["Cause", ...] = ()
+    """If `version` is a range, these are the causes that it stands for, newest first."""
+    demands: tuple[Demand, ...] = ()
+    """For a project that conda installs, these rule out conda's own choice."""
     conflicts: tuple[tuple[str, ...], ...] = ()
     """Each smallest set of requirements and host facts that brings it about."""
     check: str = ""
     """How to tell it from the other possible causes of the same message."""
     rank: int = 0
-    """Its place among those, from 1 for the likeliest."""
+    """Its place among those causes, from 1 for the likeliest."""
     host: str = ""
-    """Which of several it is about."""
-    of_python: bool = False
-    """Whether it is a lack of builds for the target's Python, on its platform."""
-    capability: Capability | None = None
-    """Of the GPU that it is about."""
-    floor: str = ""
-    """The oldest driver branch or glibc that would do, such as `driver 580`."""
+    """The name of the host in a fleet that it is about."""
+
+    def __str__(self) -> str:
+        return english(self)
 
     @property
     def message(self) -> str:
-        return " ".join(filter(None, (self.package, self.version, self.problem)))
+        return str(self)
 
-    def about(self, package: str, version: object = "", source: str = "") -> Self:
-        return replace(self, package=package, version=str(version), source=source or self.source)
+    @property
+    def code(self) -> Code:
+        return self.problem.code
+
+    @property
+    def root(self) -> Problem:
+        """The problem without the circumstances that qualify it."""
+        problem = self.problem
+        while isinstance(problem, Qualified):
+            problem = problem.problem
+        return problem
+
+    @property
+    def wanted(self) -> str:
+        return self.needed or self.root.wanted
+
+    @property
+    def floor(self) -> str:
+        return self.root.floor
+
+    def is_a(self, kind: type[Problem] | UnionType) -> bool:
+        return isinstance(self.root, kind)
 
 
 def nearest(objections: Sequence[Sequence[Cause]], kinds: Sequence[Code]) -> list[Sequence[Cause]]:
-    """Each is the causes against one build. Those with causes of `kinds` go, if others have none.
+    """Returns the objections to those builds that are nearest to the kind that is wanted.
 
-    Such a build is of another kind altogether, and the more so the earlier its code is listed.
+    Each entry has the causes against one build. A cause with a code in `kinds` shows a build of
+    another kind altogether, and the more so the earlier that code is listed.
     """
 
     def distance(causes: Sequence[Cause]) -> list[bool]:
@@ -149,7 +241,7 @@ class Fix:
 class Finding(NamedTuple):
     cause: Cause
     hard: bool
-    """Whether it may refuse. Any other steers a free choice, and warns against a pin."""
+    """Whether the cause may refuse. Any other steers a free choice, and warns against a pin."""
 
 
 @dataclass(frozen=True)
@@ -172,7 +264,7 @@ class Allowances:
         return frozenset(code for code in ALLOWABLE if self.covers(code, *packages))
 
     def covers(self, code: Code, *packages: str) -> bool:
-        """Whether it is allowed for everything, or for any of the packages."""
+        """Returns whether the code is allowed for everything, or for any of the packages."""
         if not self.entries:
             return False
         names: set[str] = set(map(canonicalize_name, packages))
@@ -189,7 +281,7 @@ class Verdict:
     causes: tuple[Cause, ...] = ()
     warnings: tuple[Cause, ...] = ()
     last_resort: bool = False
-    """Usable, but any build without this mark is preferred, however much older."""
+    """The build is usable, but any build without this mark is preferred, however old."""
 
     def __or__(self, other: "Verdict") -> "Verdict":
         if self is NO_FAULT or other is NO_FAULT:
@@ -209,4 +301,4 @@ class Verdict:
 
 
 NO_FAULT = Verdict()
-"""Cheap to combine, for the verdicts that a search asks for at every step."""
+"""This one is cheap to combine, for the verdicts that a search asks for at every step."""

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import permutations
 from typing import NamedTuple
 
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Cause
+from cudalock.model.problems.pairs import Overwrites
 from cudalock.model.sonames import is_library_file
 
 Record = Mapping[str, str]
@@ -27,25 +28,22 @@ class Overlap(NamedTuple):
     """Libraries lead."""
 
     def cause(self, name: str, version: object, other: object) -> Cause:
-        """Said of `name`, which is either of the two."""
-        more = f" and {len(self.paths) - 1} more files" if self.paths[1:] else ""
-        return Cause(
-            Code.FILE_CONFLICT,
-            f"and {other} write different content to {self.paths[0]}{more}",
-            name,
-            str(version),
-            found=str(other),
-            source="read: their RECORD files",
-        )
+        """Returns it as a problem of `name`, which is either of the two.
+
+        `other` is the release of the other one, as in `nvidia-nccl-cu12 2.21.5`.
+        """
+        rival, _, release = str(other).partition(" ")
+        problem = Overwrites(rival, release, self.paths[0], len(self.paths) - 1)
+        return Cause(problem, name, str(version), "read: their RECORD files")
 
 
 def record_hashes(record: str) -> dict[str, str]:
-    """By path. Some are empty."""
+    """Returns the hash of each path in a RECORD. Some are empty."""
     return {row[0]: "".join(row[1:2]) for row in csv.reader(record.splitlines()) if row}
 
 
 def code_hashes(record: Record) -> dict[str, str]:
-    """Of the modules and libraries in a RECORD."""
+    """Returns the hashes of the modules and libraries in a RECORD."""
     return {
         path: digest
         for path, digest in record.items()
@@ -69,7 +67,7 @@ def overlaps(records: Mapping[str, Record]) -> Iterator[Overlap]:
 
 
 def alike_names(names: Iterable[str], compiled: Iterable[str]) -> set[str]:
-    """Those that may share a project, as opencv-python and opencv-contrib-python do."""
+    """Returns the names that may share a project, as opencv-python and its variants do."""
     words = {name: _words(name) for name in names}
     counts = Counter(words.values())
     found = {name for name in words if counts[words[name]] > 1}

@@ -11,7 +11,7 @@ from typing import Any, Self
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
-from cudalock.model.causes import Allowances, Cause, Code
+from cudalock.model.causes import OBSERVED, Allowances, Cause, Code, Quoted
 from cudalock.model.conda import CondaRequirement
 from cudalock.model.corrections import Correction
 from cudalock.model.cuda import CudaVersion
@@ -20,7 +20,7 @@ from cudalock.model.earlier import Earlier
 
 EVERY_PACKAGE = ":all:"
 NO_CUTOFF = "false"
-_OBSERVED = ("code", "package", "version", "problem")
+_CAUSE_KEYS = ("code", "package", "version", "problem")
 _SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _UNITS = "w|wks?|weeks?|d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?"
 _SPAN = re.compile(rf"(\d+ ?({_UNITS}),? ?)+(ago)?|p(?=.*\d)(\d+[wd])*(t(\d+[hms])+)?")
@@ -60,7 +60,7 @@ class Observation:
     """What a failed validation has shown that one package must be."""
 
     cause: Cause
-    """It names the release that failed, if one did."""
+    """It names the release that failed, if one did. Its problem is `Quoted`, as a lock has it."""
     package: str
     versions: tuple[str, str] | None
     """The oldest and newest of a run of its releases that fail. None if it was missing."""
@@ -83,15 +83,15 @@ class Observation:
         return str(version) in self.versions
 
     def to_table(self) -> dict[str, Any]:
-        cause = {key: str(value) for key in _OBSERVED if (value := getattr(self.cause, key))}
+        cause = {key: text for key in _CAUSE_KEYS if (text := str(getattr(self.cause, key)))}
         versions = {"versions": list(self.versions)} if self.versions else {}
         return {"package": self.package, **versions, "cause": cause}
 
     @classmethod
     def from_table(cls, table: Mapping[str, Any]) -> Self:
         """Raises `KeyError`, `TypeError` or `ValueError`."""
-        code, package, version, problem = (str(table["cause"].get(key, "")) for key in _OBSERVED)
-        cause = Cause(Code(code), problem, package, version, source="observed")
+        code, package, version, problem = (str(table["cause"].get(key, "")) for key in _CAUSE_KEYS)
+        cause = Cause(Quoted(Code(code), problem), package, version, OBSERVED)
         oldest, newest = map(str, table.get("versions", ("", "")))
         return cls(cause, str(table["package"]), (oldest, newest) if oldest else None)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from cudalock.binary.demangle import MANGLED, demangle, readable
 from cudalock.model.causes import Cause
+from cudalock.report.problems import wording
 
 WIDTH = 80
 _MAX_CAUSES_SHOWN = 8
@@ -14,7 +15,7 @@ _MAX_DETAIL = 1000
 
 
 def wrapped(text: str, indent: str = "") -> list[str]:
-    """Paths and names stay whole, so that they can be copied."""
+    """Returns the text in lines. Paths and names stay whole, so that they can be copied."""
     rest = indent + "  "
     return [
         line
@@ -37,7 +38,7 @@ def cause_lines(causes: Sequence[Cause]) -> Iterator[str]:
             yield from wrapped(f"conflict: {_either(conflicts)}")
         for cause in group:
             odds = "less likely: " if cause.rank > 1 else ""
-            yield from wrapped(readable(f"{odds}{cause.message} [{cause.code}]"), "  ")
+            yield from wrapped(readable(f"{odds}{cause} [{cause.code}]"), "  ")
             for detail in _details(cause, shown):
                 yield from wrapped(detail, "    ")
     if more := causes[_MAX_CAUSES_SHOWN:]:
@@ -45,18 +46,19 @@ def cause_lines(causes: Sequence[Cause]) -> Iterator[str]:
 
 
 def _either(conflicts: Sequence[Sequence[str]]) -> str:
-    """With the members that all have said once: `(a or b) + driver 535`."""
+    """Returns the conflicts with their common members said once: `(a or b) + driver 535`."""
     common = [member for member in conflicts[0] if all(member in each for each in conflicts)]
     rests = [" + ".join(member for member in each if member not in common) for each in conflicts]
     return " + ".join([f"({' or '.join(rests)})", *common] if conflicts[1:] else common)
 
 
 def _details(cause: Cause, shown: set[str]) -> Iterator[str]:
-    """Whatever has not been said already."""
-    said = " ".join([cause.message, *chain(*cause.conflicts)])
+    """Yields the details that neither its message nor an earlier cause has given."""
+    message, found, needed, _ = wording(cause)
+    said = " ".join([message, *chain(*cause.conflicts)])
     facts = [
         readable(f"{label}: {text[:_MAX_DETAIL]}")
-        for label, text in (("found", cause.found), ("needed", cause.needed))
+        for label, text in (("found", found), ("needed", needed))
         if text not in said
     ]
     yield from ["; ".join(facts)] if len("; ".join(facts)) <= WIDTH - 4 else facts
@@ -66,7 +68,7 @@ def _details(cause: Cause, shown: set[str]) -> Iterator[str]:
         yield f"this one if: {cause.check}"
     # Shipped facts may have been read from the same release's wheel for another Python.
     release = "-".join(cause.file.split("-")[:2]) if cause.file.endswith(".whl") else cause.file
-    by = f"by: {cause.file}" if release not in cause.source + cause.found + said else ""
+    by = f"by: {cause.file}" if release not in cause.source + found + said else ""
     for line in (by, cause.source.partition(" | ")[0] if ":" in cause.source else ""):
         if (value := line.partition(": ")[2]) not in shown:
             shown.add(value)
@@ -74,23 +76,19 @@ def _details(cause: Cause, shown: set[str]) -> Iterator[str]:
 
 
 def warning_text(warning: Cause, indent: str = "") -> str:
-    found = "" if warning.found in warning.message else f"\n{indent}found: {warning.found}"
-    return readable(f"{warning.message} [{warning.code}]{found}")
+    message, found, *_ = wording(warning)
+    detail = "" if found in message else f"\n{indent}found: {found}"
+    return readable(f"{message} [{warning.code}]{detail}")
 
 
 def cause_json(cause: Cause, host: str) -> dict[str, Any]:
-    always = {
-        "code": cause.code,
-        "package": cause.package,
-        "host": cause.host or host,
-        "message": cause.message,
-    }
-    always |= {"found": cause.found, "needed": cause.needed, "source": cause.source}
+    texts = wording(cause)
+    always = {"code": cause.code, "package": cause.package, "host": cause.host or host}
     optional = {
         "file": cause.file,
         "conflicts": list(map(list, cause.conflicts)),
-        "symbols": list(map(demangle, MANGLED.findall(f"{cause.found} {cause.needed}"))),
+        "symbols": list(map(demangle, MANGLED.findall(f"{texts.found} {texts.needed}"))),
         "rank": cause.rank,
         "check": cause.check,
     }
-    return always | {key: value for key, value in optional.items() if value}
+    return always | texts._asdict() | {key: value for key, value in optional.items() if value}

@@ -5,6 +5,7 @@ from typing import Any
 
 from cudalock.model.compilers import Build
 from cudalock.model.request import Observation
+from cudalock.report.problems import held_back_line
 from cudalock.solve.pins import Resolution
 
 
@@ -27,11 +28,11 @@ def stack_lines(resolution: Resolution) -> list[str]:
         lines += (f"  {each} is added" for each in resolution.implied)
     if resolution.undeclared:
         added = resolution.undeclared
-        lines += ["Added", *(f"  {resolution.by_name[name]}: {why.message}" for name, why in added)]
+        lines += ["Added", *(f"  {resolution.by_name[name]}: {why}" for name, why in added)]
     if resolution.builds:
         lines += ["Compiled at install, against this torch", *map(_build_line, resolution.builds)]
-    moved = [f"  {each.message}" for each in resolution.held_back if each.is_dated]
-    held = [f"  {each.message}" for each in resolution.held_back if not each.is_dated]
+    moved = [f"  {held_back_line(each)}" for each in resolution.held_back if each.is_dated]
+    held = [f"  {held_back_line(each)}" for each in resolution.held_back if not each.is_dated]
     lines += _day_lines(resolution)
     lines += ["Moved from that day", *moved] if moved else ()
     lines += ["Held back", *held] if held else ()
@@ -48,7 +49,12 @@ def _day_lines(resolution: Resolution) -> list[str]:
 
 def _held_json(resolution: Resolution, other: str, *, is_dated: bool) -> list[dict[str, str]]:
     return [
-        {"package": each.name, "version": each.version, other: each.newest, "message": each.message}
+        {
+            "package": each.name,
+            "version": each.version,
+            other: each.newest,
+            "message": held_back_line(each),
+        }
         for each in resolution.held_back
         if each.is_dated == is_dated
     ]
@@ -76,7 +82,7 @@ def stack_json(resolution: Resolution) -> dict[str, Any]:
         "stand_ins": {pin.name: str(pin) for pin in resolution.stand_ins},
         "added": list(resolution.implied),
         "undeclared": [
-            {"package": name, "message": why.message} for name, why in resolution.undeclared
+            {"package": name, "message": str(why)} for name, why in resolution.undeclared
         ],
         "builds": [build.to_table() for build in resolution.builds],
         "download_size": download_size(resolution),
@@ -98,6 +104,6 @@ def stack_json(resolution: Resolution) -> dict[str, Any]:
 
 def repair_reasons(resolution: Resolution, observed: Iterable[Observation]) -> dict[str, str]:
     """Returns why each package is at its release, for those that a repair may have moved."""
-    reasons = {each.name: each.reason for each in resolution.held_back}
-    reasons |= {name: cause.message for name, cause in resolution.undeclared}
-    return reasons | {seen.package: seen.cause.message for seen in observed}
+    reasons = {each.name: str(each.reason) for each in resolution.held_back}
+    reasons |= {name: str(cause) for name, cause in resolution.undeclared}
+    return reasons | {seen.package: str(seen.cause) for seen in observed}

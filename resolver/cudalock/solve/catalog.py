@@ -14,7 +14,6 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from cudalock import problems
 from cudalock.errors import BadInput
 from cudalock.facts.frameworks import leaders
 from cudalock.facts.modules import is_well_known
@@ -25,6 +24,7 @@ from cudalock.model.causes import Cause, Verdict
 from cudalock.model.ecosystems import LIBTORCH, TORCH, is_foreign, key_name
 from cudalock.model.host import Host
 from cudalock.model.metadata import BadMetadata, Metadata
+from cudalock.model.problems.releases import OtherPython, OverCondas, UnusableMetadata
 from cudalock.model.request import Cutoffs, Request
 from cudalock.net.cache import Once
 from cudalock.net.simple import DistFile, version_text
@@ -299,7 +299,7 @@ class Catalog:
         if isinstance(release, Provided):
             return release.verdict
         if release.direct and self.is_provided(release.name):
-            return Verdict((release.has(problems.OVER_CONDAS),))
+            return Verdict((release.has(OverCondas()),))
         return release.verdict | self.gpu.verdict(release)
 
     def named(self, name: str, needs: Sequence[Need]) -> Iterator[Offer]:
@@ -376,9 +376,9 @@ class Catalog:
             sourced = partial(self._sources.sourced, *candidate)
             declared = self._declarations.active(metadata, candidate.extra, sourced)
         except (BadMetadata, *MARKER_ERRORS) as error:
-            return [unusable(release, release.has(problems.bad_metadata(error)))]
+            return [unusable(release, release.has(UnusableMetadata(str(error))))]
         if not self.interpreter.satisfies(metadata.requires_python):
-            problem = problems.other_python(self.host.python, str(metadata.requires_python))
+            problem = OtherPython(self.host.python, str(metadata.requires_python))
             return [unusable(release, release.has(problem))]
         self._lookahead.anticipate(declared)
         return [part for each in declared for part in self._split(each, *candidate)]

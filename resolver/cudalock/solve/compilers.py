@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 
-from cudalock import problems
 from cudalock.facts import compilers as facts
 from cudalock.facts.compilers import Provider
 from cudalock.facts.packages import library_roles
@@ -23,6 +22,7 @@ from cudalock.model.compilers import (
 from cudalock.model.cuda import Capability, CudaVersion
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.needs import Needs
+from cudalock.model.problems.host import PtxasTooNew
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
@@ -91,14 +91,15 @@ class Tooling:
     def warnings(self) -> Iterator[Cause]:
         for want in self._of_host():
             if want.tool.name == PTXAS:
-                cause: Cause | None = problems.ptxas_too_new(want.variable, want.tool)
+                cause: Cause | None = Cause(PtxasTooNew(want.variable, want.tool.cuda))
             else:
                 cause = rules.missing_tool(
                     want.tool, self._host, to_build=want.is_to_build, is_sure=want.is_sure
                 )
             if cause:
                 release = self._releases.get(want.package)
-                yield cause.about(want.package, release.version if release else "", want.source)
+                version = str(release.version) if release else ""
+                yield Cause(cause.problem, want.package, version, want.source)
 
     def _of_host(self) -> list[_Want]:
         return [want for want in self._wants if not self._locked_provider(want)]

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
-from cudalock import problems
 from cudalock.facts.torch import family
 from cudalock.facts.wheels import shipped_contents
 from cudalock.host import rules
@@ -15,6 +14,13 @@ from cudalock.model.contents import Contents
 from cudalock.model.cuda import bulk
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.needs import Needs
+from cudalock.model.problems.releases import (
+    OnlyInPart,
+    OnUse,
+    OperatorsForCpu,
+    OtherCuda,
+    UnreadableLibrary,
+)
 from cudalock.model.request import CudaChoice
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.offers.footprint import Footprint
@@ -58,7 +64,7 @@ class Evidence:
                 fault = self.first_faults.get(release.name)
                 raise SearchLimit(
                     f"gave up after reading {MAX_READS} unsuitable releases of {release.name}",
-                    hints=[fault.message] if fault else [],
+                    hints=[str(fault)] if fault else [],
                 )
 
         def read(release: Release) -> tuple[Contents, bool]:
@@ -125,10 +131,10 @@ class Evidence:
     def _judge(self, release: Release, footprint: Footprint) -> Verdict:
         verdict = Verdict()
         if paths := footprint.contents.unreadable:
-            verdict |= Verdict(warnings=(release.has(problems.unreadable(paths[0])),))
+            verdict |= Verdict(warnings=(release.has(UnreadableLibrary(paths[0])),))
         elif self._use_gpu and _lacks_its_kernels(release, footprint.contents):
             # What merely depends on torchvision may use only its models and transforms.
-            cause = release.has(problems.OPERATORS_FOR_CPU, f"read: {release.filename}")
+            cause = release.has(OperatorsForCpu(), f"read: {release.filename}")
             is_asked = release.name in self._requested
             verdict |= Verdict((cause,)) if is_asked else Verdict(warnings=(cause,))
         found = self._host_verdict(release, footprint)
@@ -148,7 +154,7 @@ class Evidence:
         verdict = replace(found, last_resort=False)
         choice, runtime = self._choice, footprint.runtime
         if choice and runtime and choice.major not in (None, runtime.major):
-            problem = problems.other_cuda(CudaChoice(choice.major), f"CUDA {runtime.major}")
+            problem = OtherCuda(CudaChoice(choice.major), f"CUDA {runtime.major}")
             verdict |= Verdict((release.has(problem, needs.source),))
         return verdict
 
@@ -158,10 +164,9 @@ class Evidence:
             general = {k: n for k, n in library.containers.items() if not k.is_specialised}
             needs = replace(footprint.needs, kernels=bulk(general))
             found = rules.judge(release.name, "", needs, self._host, use_gpu=self._use_gpu)
-            source = footprint.source([library.path])
-            yield from (
-                release.has(problems.in_part(library.name, c), source) for c in found.causes
-            )
+            for cause in found.causes:
+                problem = OnlyInPart(cause.code, library.name, cause.problem)
+                yield release.has(problem, footprint.source([library.path]))
 
     def _uncompiled_ptx(self, release: Release, footprint: Footprint) -> Iterator[Cause]:
         """A back end with PTX for the GPU will be picked on it, as vllm's FlashAttention 2 is.
@@ -172,14 +177,11 @@ class Evidence:
             if part.kernels and footprint.runtime in (None, part.runtime):
                 needs = Needs(kernels=(part.kernels,), ptx=part.ptx)
                 found = rules.judge(release.name, "", needs, self._host, use_gpu=self._use_gpu)
-                yield from (
-                    release.has(
-                        problems.on_use(part.libraries[0].name, cause),
-                        footprint.source([part.path]),
-                    )
-                    for cause in found.causes
-                    if cause.code is Code.DRIVER_TOO_OLD
-                )
+                for cause in found.causes:
+                    if cause.code is Code.DRIVER_TOO_OLD:
+                        problem = OnUse(cause.problem, part.libraries[0].name)
+                        source = footprint.source([part.path])
+                        yield release.inherits(replace(cause, problem=problem, source=source))
 
 
 def _lacks_its_kernels(release: Release, contents: Contents) -> bool:

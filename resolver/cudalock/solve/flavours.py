@@ -6,7 +6,6 @@ A flavour is for one CUDA major, so each major that the host runs is solved for 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
-from cudalock import problems
 from cudalock.facts.flavours import Flavour, flavours
 from cudalock.host import rules
 from cudalock.model.causes import Cause, Verdict
@@ -14,6 +13,8 @@ from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import key_name
 from cudalock.model.host import Host
 from cudalock.model.needs import Needs
+from cudalock.model.problems.pairs import NoExtraFits
+from cudalock.model.problems.releases import NoFlavour
 from cudalock.model.request import Request
 from cudalock.solve.attempt import Attempt
 from cudalock.solve.catalog import Catalog, Picks
@@ -155,10 +156,9 @@ class _Search:
         assert flavour.cuda
         name, platform = flavour.package, self._host.platform
         if not flavour.is_for(platform):
-            return Verdict((problems.no_flavour_on(platform).about(name, source=flavour.source),))
+            return Verdict((Cause(NoFlavour(platform), name, source=flavour.source),))
         if self._major not in (None, flavour.cuda):
-            problem = problems.no_flavour_for_cuda(self._major)
-            return Verdict((problem.about(name, source=flavour.source),))
+            return Verdict((Cause(NoFlavour(major=self._major), name, source=flavour.source),))
         needs = Needs(runtime=CudaVersion(flavour.cuda, 0), source=flavour.source)
         verdict = rules.judge(name, "", needs, self._host, use_gpu=True)
         return verdict.allowing(self._request.allow, name)
@@ -168,5 +168,5 @@ class _Search:
         if not why and (causes := self._verdict(oldest).causes):
             return causes[0]
         obstacle = why if why and why.package != name else None
-        problem = problems.no_extra_fits(str(oldest.gpu), obstacle)
+        problem = NoExtraFits(str(oldest.gpu), obstacle)
         return solution.releases[name].has(problem, oldest.source)

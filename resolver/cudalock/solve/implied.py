@@ -5,13 +5,13 @@ from fnmatch import fnmatchcase
 
 from cudalock.facts.frameworks import Row, rows
 from cudalock.model.causes import Cause, Code
+from cudalock.model.problems.pairs import ProjectImports, TakenForGranted
 from cudalock.project.code.imported import ProjectCode, Role, read_project
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.draft import draft
 
 _LAST_WITH_SETUPTOOLS = 11
 """A venv had it up to Python 3.11: https://docs.python.org/3/whatsnew/3.12.html#ensurepip"""
-_SETUPTOOLS = Cause(Code.API_MISMATCH, "every environment of that day had it")
 
 
 def add_implied(catalog: Catalog) -> None:
@@ -22,11 +22,10 @@ def add_implied(catalog: Catalog) -> None:
         for row, file in lacking:
             others = (row["package"], *row.get("instead", ()))
             if not any(fnmatchcase(name, other) for name in present for other in others):
-                problem = f"{file} imports {row['module']}"
-                reasons[row["package"]] = Cause(Code.API_MISMATCH, problem)
+                reasons[row["package"]] = Cause(ProjectImports(row["module"], file))
     had_setuptools = catalog.host.python.minor <= _LAST_WITH_SETUPTOOLS and not catalog.base
     if catalog.request.moment and had_setuptools:
-        reasons["setuptools"] = _SETUPTOOLS
+        reasons["setuptools"] = Cause(TakenForGranted())
     for name, reason in reasons.items():
         if name not in catalog.requested and catalog.may_add(name) and catalog.project(name):
             catalog.imply(name, reason)

@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol
 
 from packaging.specifiers import SpecifierSet
 
-from cudalock.model.causes import Cause, Code, Finding
+from cudalock.model.causes import Cause, Code, Demand, Finding
+from cudalock.model.causes import Why as Why
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.offers.releases import Release
 
@@ -30,19 +31,6 @@ class Candidate(NamedTuple):
 
 NOTHING = Key("<nothing>")
 """It has no releases, so whatever needs it is unusable."""
-
-
-class Why(Enum):
-    """The kind of evidence for a need."""
-
-    ASKED = auto()
-    CONSTRAINED = auto()
-    DECLARED = auto()
-    """By a package's metadata, or for a wrapper by its row in the data."""
-    FOUND = auto()
-    """By a check. Its rule has the details."""
-    PREFERRED = auto()
-    """It is our own policy."""
 
 
 class Aim(Enum):
@@ -105,12 +93,11 @@ class Need:
     """What it means to have a release that this does not name."""
 
     @property
-    def asker(self) -> str:
-        return (
-            f"{self.by.name}{f'[{self.through}]' * bool(self.through)} {self.by.version}"
-            if self.by
-            else ""
-        )
+    def demand(self) -> Demand:
+        if not self.by:
+            return Demand(self.why, str(self))
+        extra = f"[{self.through}]" if self.through else ""
+        return Demand(f"{self.by.name}{extra} {self.by.version}", str(self))
 
     @cached_property
     def narrows(self) -> bool:

@@ -14,10 +14,10 @@ from cudalock.model.conda import CondaPackage, CondaRequirement
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.day import Day
 from cudalock.model.ecosystems import CONDA
+from cudalock.model.held_back import HeldBack
 from cudalock.model.host import Host, Python
 from cudalock.model.needs import Helped, Loading, Needs
 from cudalock.net.simple import DistFile
-from cudalock.solve.result.held_back import HeldBack
 from cudalock.solve.wrappers.pins import Foreign, ForeignPin
 
 

@@ -14,6 +14,7 @@ from cudalock.model.ecosystems import is_foreign
 from cudalock.model.host import Host, Python
 from cudalock.model.listing import some
 from cudalock.model.metadata import BadMetadata
+from cudalock.model.problems.releases import PythonMisfit
 from cudalock.model.request import Request
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.draft import draft
@@ -125,5 +126,5 @@ def _has_wheel(wanted: _Wanted, policy: FilePolicy, source: Source) -> bool:
 
 def _installs_quickly(release: Offer) -> bool:
     if release.verdict.causes:
-        return not any(cause.of_python for cause in release.verdict.causes)
+        return not any(cause.is_a(PythonMisfit) for cause in release.verdict.causes)
     return not release.must_compile

@@ -14,6 +14,8 @@ from cudalock.model.causes import Cause, Code
 from cudalock.model.ecosystems import LIBTORCH, TORCH, key_name
 from cudalock.model.host import Host
 from cudalock.model.listing import some
+from cudalock.model.problems.host import MixedPlatforms
+from cudalock.model.problems.releases import TorchIndexOff
 from cudalock.model.request import Request
 from cudalock.solve.attempt import Attempt, attempt
 from cudalock.solve.catalog import Base, Catalog, Picks
@@ -94,10 +96,7 @@ def _solved(
     request: Request, host: Host, repository: Repository, deadline: float, *, best: bool
 ) -> tuple[Attempt, Solution, "Joint | None"]:
     if len(platforms := {kind.platform: kind.name for kind in host.kinds}) > 1:
-        listed = ", ".join(f"{name} is {platform}" for platform, name in platforms.items())
-        raise Unresolvable(
-            request, [Cause(Code.NO_BUILD, f"a lock is for one platform: {listed}")], ()
-        )
+        raise Unresolvable(request, [Cause(MixedPlatforms(tuple(platforms.items())))], ())
 
     def solve_wheels(request: Request, host: Host, base: Base | None) -> Attempt:
         def solve(picks: Picks) -> Attempt:
@@ -176,8 +175,7 @@ def _refusal(
     warnings += source_warnings(repository.indexes, {*proof.asked, *(e.key.name for e in ends)})
     warnings += catalog.wrappers.libtorches.tables.warnings()
     if lacks_cuda and not (repository.settings.torch_index or catalog.is_provided(TORCH)):
-        problem = "PyTorch's index is off (CUDALOCK_TORCH_INDEX), and it may have a CUDA build"
-        warnings.append(Cause(Code.INDEX_UNREACHABLE, problem))
+        warnings.append(Cause(TorchIndexOff()))
     return Unresolvable(
         request,
         causes,

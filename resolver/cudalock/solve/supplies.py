@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from cudalock import problems
 from cudalock.facts import nvidia
 from cudalock.facts.nvidia import Provider
 from cudalock.host import rules
 from cudalock.model import sonames
 from cudalock.model.causes import Cause, Finding
 from cudalock.model.ecosystems import TORCH
+from cudalock.model.problems.pairs import LacksSoname
+from cudalock.model.problems.releases import NoBackEnd
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.evidence import Evidence
 from cudalock.solve.need import Candidate, Key, Need
@@ -32,7 +33,8 @@ class HasSoname:
     def finding(self, offered: Offer) -> Finding | None:
         if offered.version in self.provider.releases:
             return None
-        problem = problems.lacks_soname(self.provider, str(offered))
+        having = f"{self.provider.package}{self.provider.releases}"
+        problem = LacksSoname(self.provider.soname, having, str(offered))
         return Finding(self.release.has(problem, f"read: {self.release.filename}"), hard=True)
 
 
@@ -101,9 +103,8 @@ class Supplies:
             absent = (s for s in wanted if s not in known and not self.is_in(s, solution))
             if not (soname := next(absent, None)):
                 return []
-            found = [
-                problems.no_back_end(self.lack(release, soname, footprint.source([part.path])))
-            ]
+            problem = NoBackEnd(rules.missing_library(soname, self._host))
+            found = [release.has(problem, footprint.source([part.path]))]
         return found
 
     def read(self, solution: Solution) -> list[tuple[Release, Footprint]]:

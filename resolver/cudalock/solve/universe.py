@@ -60,7 +60,7 @@ class Universe:
                 causes.append(cause)
         # A wheel's tag and its symbols may both show that glibc is too old.
         causes[:0] = self.verdict(release).causes
-        return causes and list({(each.code, each.problem): each for each in causes}.values())
+        return causes and list({each.problem.gist: each for each in causes}.values())
 
     def matches(self, key: Key, needs: Sequence[Need]) -> Iterator[Candidate]:
         """Usable candidates that meet all the needs, best first.

@@ -15,8 +15,14 @@ from cudalock.host.system import bare_host
 from cudalock.install.libtorch import cuda_libraries, link_flags
 from cudalock.logs.recognise import recognise
 from cudalock.model import sonames
-from cudalock.model.causes import Cause, Code, Fix
-from cudalock.model.listing import some
+from cudalock.model.causes import Cause, Fix
+from cudalock.model.problems.installed import (
+    CannotFind,
+    CudaNotLinked,
+    DoesNotLoad,
+    NoRunPath,
+    OtherFolder,
+)
 
 _ENTRY = re.compile(r"^\s*(\S+) => (?:not found|(.+) \(0x[0-9a-f]+\))$", re.MULTILINE)
 _PRELOADED = re.compile(r"^\s*(/.+) \(0x[0-9a-f]+\)$", re.MULTILINE)
@@ -43,8 +49,7 @@ def check_program(program: Path, locked: Path | None, *, use_gpu: bool, limit: f
         before = {soname for soname, path in found.items() if not path}
         found, printed = _trace(program, locked, limit)
         if cured := sorted(soname for soname in before if found.get(soname)):
-            problem = f"finds {cured[0]} only under `cudalock run`, since it has no run path to it"
-            warnings.append(Cause(Code.MISSING_LIBRARY, f"{program} {problem}", source=_SOURCE))
+            warnings.append(Cause(NoRunPath(program, cured[0]), source=_SOURCE))
     if not any(map(sonames.is_torchs, found)):
         raise BadInput(
             f"{program} is not linked against libtorch",
@@ -57,13 +62,13 @@ def check_program(program: Path, locked: Path | None, *, use_gpu: bool, limit: f
     for soname in [
         name for name, path in found.items() if not path and not sonames.is_drivers(name)
     ][:1]:
-        cause = Cause(Code.MISSING_LIBRARY, f"{program} cannot find {soname}", needed=soname)
+        cause = Cause(CannotFind(program, soname))
         faults.append((cause, Fix("Start it with `cudalock run`, or build it there")))
     if main and use_gpu:
         faults += _dropped(program, libraries, folder or Path(main).parent)
     if not faults and None not in found.values() and (complaint := _COMPLAINT.search(printed)):
         known = recognise(complaint[0], bare_host()).causes[:1]
-        cause = Cause(Code.VALIDATION_FAILED, f"{program} does not load", found=complaint[0])
+        cause = Cause(DoesNotLoad(program), found=complaint[0])
         faults.append(((*known, cause)[0], Fix("Build it again under `cudalock run`")))
     fixes = tuple(dict.fromkeys(fix for _, fix in faults))
     return Linkage(libraries, tuple(cause for cause, _ in faults), tuple(warnings), fixes)
@@ -115,18 +120,13 @@ def _shadows(found: dict[str, str | None], folder: Path) -> Iterator[tuple[Cause
         if path and is_bound and not (own.exists() and own.samefile(path)):
             foreign.setdefault(os.path.normpath(os.path.dirname(path)), []).append(soname)
     for other, names in foreign.items():
-        problem = f"the loader takes {some(names, 1)} from {other}, not from {folder}"
-        cause = Cause(Code.SHADOWED_LIBRARY, problem, found=found[names[0]] or "", source=_SOURCE)
+        problem = OtherFolder(tuple(names), other, folder)
+        cause = Cause(problem, found=found[names[0]] or "", source=_SOURCE)
         yield cause, Fix(f"Build and start it with `cudalock run`, or take {other} off the path")
 
 
 def _dropped(program: Path, libraries: dict[str, str], folder: Path) -> Iterator[tuple[Cause, Fix]]:
     if lost := [name for name in cuda_libraries(folder) if name not in libraries]:
-        cause = Cause(
-            Code.CUDA_NOT_LINKED,
-            f"{program} does not load {' or '.join(lost)}, so it will see no GPU",
-            needed=lost[0],
-            source=_SOURCE,
-        )
+        cause = Cause(CudaNotLinked(program, tuple(lost)), source=_SOURCE)
         flags = shlex.join(link_flags(folder))
         yield cause, Fix(f"Build it under `cudalock run`, or link it with {flags}")

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from cudalock.facts.symptoms import shows_busy_gpu
 from cudalock.host.pasted import plain_text
 from cudalock.host.system import bare_host
 from cudalock.logs.recognise import recognise
+from cudalock.validate.probes.tracing import Missing, missing_in
 
 _PROBES = Path(__file__).with_name("probes")
 _OUTPUT_TAIL = 64 << 10
@@ -57,11 +59,16 @@ class CheckResult:
     mentions: tuple[str, ...] = ()
     """The packages whose names the failing line uses."""
 
+    @cached_property
+    def missing(self) -> list[Missing]:
+        """The modules and names that its failure says are not there."""
+        return missing_in(self.failure or "")
+
     @property
     def is_absent(self) -> bool:
         """Whether the project imports a module that no package in the environment has."""
         is_lacking = self.module == self.name.partition(".")[0] and not self.provider
-        return bool(self.file) and is_lacking and "No module named" in str(self.failure)
+        return bool(self.file) and is_lacking and any(m.kind == "module" for m in self.missing)
 
     @property
     def importer(self) -> str:
@@ -130,10 +137,10 @@ def _explained(check: CheckResult, printed: str) -> CheckResult:
     if not check.failure or shows_busy_gpu(check.failure):
         return check
     host = bare_host()
-    alone = [cause.problem for cause in recognise(check.failure, host).causes[:1]]
+    alone = [cause.problem.gist for cause in recognise(check.failure, host).causes[:1]]
     for line in dict.fromkeys(printed.splitlines()[-_LINES_SEARCHED:]):
         failure = f"{check.failure}{PRINTED}{plain_text(line).strip()[-_LONGEST_LINE:]}"
-        problems = [cause.problem for cause in recognise(failure, host).causes]
+        problems = [cause.problem.gist for cause in recognise(failure, host).causes]
         # The line counts if it gives a cause where there was none, or displaces a vague one.
         if shows_busy_gpu(line) or (problems and not any(each in problems for each in alone)):
             return replace(check, failure=failure)

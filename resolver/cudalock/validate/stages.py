@@ -18,8 +18,9 @@ from cudalock.host.nvidia import BUSY, slurm_obstacle
 from cudalock.host.system import bare_host, library_path
 from cudalock.install.prefix.installed import Installed
 from cudalock.logs.recognise import recognise
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import OBSERVED, Cause, Code
 from cudalock.model.host import Host, Python
+from cudalock.model.problems.installed import AbsentModule, FailedCheck
 from cudalock.model.sonames import is_drivers
 from cudalock.project.code.imported import Import, Role
 from cudalock.validate.free_gpus import FreeGpus
@@ -81,27 +82,28 @@ class Run:
     def _failures(self, *, optional: bool) -> list[Cause]:
         """One for each distinct failure: a library that fails to link fails to import too."""
         causes: dict[str, Cause] = {}
-        setting = f" with your {' and '.join(self.variables)}" if self.variables else ""
         for stage in self.stages:
             for check in stage.checks:
                 if check.failure and check.optional == optional:
-                    cause = _cause(stage.name, check, setting)
+                    cause = _cause(stage.name, check, self.variables)
                     causes.setdefault(gist(cause), cause)
         return list(causes.values())
 
 
-def _cause(stage: str, check: CheckResult, setting: str) -> Cause:
+def _cause(stage: str, check: CheckResult, variables: tuple[str, ...]) -> Cause:
     found = str(check.failure)
     if check.is_absent:
-        problem = f"is in no locked package, and {check.file} imports it"
-        return Cause(Code.API_MISMATCH, problem, check.module, found=found, source="observed")
-    failed = f"failed the {stage} stage" if check.package else f"the {stage} stage failed"
-    problem = f"{failed}{setting} at {check.name}"
-    if check.file:
-        problem += f", which {check.file} imports"
-    elif check.optional:
-        problem = f"was not asked for, and {problem}"
-    return Cause(_code(stage, check), problem, check.package, found=found, source="observed")
+        return Cause(AbsentModule(check.file), check.module, found=found, source=OBSERVED)
+    problem = FailedCheck(
+        _code(stage, check),
+        stage,
+        check.name,
+        bool(check.package),
+        variables,
+        check.file,
+        check.optional,
+    )
+    return Cause(problem, check.package, found=found, source=OBSERVED)
 
 
 def _placed(check: CheckResult, own: Import | None) -> CheckResult:

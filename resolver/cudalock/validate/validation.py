@@ -15,6 +15,7 @@ from cudalock.install.prefix.installed import Installed
 from cudalock.install.prefix.layout import read_receipt
 from cudalock.model.causes import Allowances, Cause
 from cudalock.model.host import Host
+from cudalock.model.problems.installed import OnlyWithVariables
 from cudalock.sources.uv import python_in
 from cudalock.validate.last_proof import INFLUENTIAL
 from cudalock.validate.local_code import with_project
@@ -78,7 +79,7 @@ class Validation:
     def with_warnings_of_reading(self, read: Iterable[Cause]) -> list[Cause]:
         """Returns both lists of warnings, less reading's about modules whose import was tried."""
         tried = {name.partition(".")[0] for name in self.tried}
-        return [*(w for w in read if w.package or w.needed not in tried), *self.warnings]
+        return [*(w for w in read if w.package or w.wanted not in tried), *self.warnings]
 
     def failing_on(self, checks: Iterable[CheckResult]) -> Self:
         """Returns it with the warnings about those checks as causes."""
@@ -145,10 +146,11 @@ def _judged(runs: list[Run], not_exercised: tuple[str, ...], unread: tuple[str, 
         final, runs = clean, [clean]
     failed = {check.name for check in final.failures}
     cured = {check.failure for check in clean.failures if check.name not in failed}
-    depends = f", and works only with your {' and '.join(final.variables)}"
     warnings = final.warnings()
     warnings += (
-        replace(c, problem=c.problem + depends) for c in clean.causes() if c.found in cured
+        replace(c, problem=OnlyWithVariables(c.problem, final.variables))
+        for c in clean.causes()
+        if c.found in cured
     )
     plain = {gist(cause): cause for cause in clean.causes()}
     causes = tuple(plain.get(gist(cause), cause) for cause in final.causes())

@@ -16,8 +16,10 @@ from cudalock.install.prefix.layout import read_receipt
 from cudalock.model.causes import Cause, Code, Finding, Fix
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
+from cudalock.model.problems.installed import ReplacedCondas, UnmetRequirement
 from cudalock.model.request import CudaChoice, Request
 from cudalock.validate.plan import top_level
+from cudalock.validate.probes.tracing import missing_in
 from cudalock.validate.stages import Run
 from cudalock.validate.validation import Outcome
 
@@ -109,7 +111,7 @@ def examine(
         tuple(requested),
         (*reading.compiled, *reading.importers),
         loaded.run,
-        (*(c.message for c in rest if c.code is Code.NOT_CHECKED), *loaded.not_exercised),
+        (*(str(c) for c in rest if c.code is Code.NOT_CHECKED), *loaded.not_exercised),
     )
 
 
@@ -124,9 +126,9 @@ def _replaced(environment: Environment, projects: Sequence[str]) -> Iterator[Fin
     for name in projects:
         linked, package = environment.from_conda.get(name), environment.packages.get(name)
         if linked and package and not environment.is_condas(name):
-            problem = f"was installed over conda's {linked.name} {linked.version}"
-            version, source = str(package.metadata.version), "read: conda-meta"
-            yield Finding(Cause(Code.FILE_CONFLICT, problem, name, version, source=source), False)
+            problem = ReplacedCondas(f"{linked.name} {linked.version}")
+            version = str(package.metadata.version)
+            yield Finding(Cause(problem, name, version, "read: conda-meta"), False)
 
 
 def _weighed(predicted: list[Finding], loaded: Loaded, *, same_system: bool) -> Iterator[Finding]:
@@ -154,11 +156,11 @@ def _weighed(predicted: list[Finding], loaded: Loaded, *, same_system: bool) -> 
 
 def _explains(cause: Cause, failure: Cause) -> bool:
     """Whether reading has named the cause of a failure, which it does more exactly."""
-    if cause.code in _ABOUT_A_SONAME and cause.needed and cause.needed in failure.found:
+    if cause.code in _ABOUT_A_SONAME and cause.wanted and cause.wanted in failure.found:
         return True
-    if cause.code is Code.VERSION_CONFLICT and cause.found.startswith("no "):
-        module = cause.found.removeprefix("no ").replace("-", "_")
-        if f"No module named '{module}'" in failure.found:
+    if isinstance(problem := cause.problem, UnmetRequirement) and not problem.installed:
+        absent = (each.module for each in missing_in(failure.found) if each.kind == "module")
+        if problem.name.replace("-", "_") in absent:
             return True
     if cause.code is failure.code:
         return cause.package in (failure.package, TORCH, "") or not failure.package

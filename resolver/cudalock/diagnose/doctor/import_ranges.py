@@ -32,7 +32,7 @@ def with_ranges(
             with suppress(CudalockError):
                 read = next(_read(check, environment, found.request, host, repository), None)
         if read:
-            actions.append(Fix(f"Install '{read.needed}'"))
+            actions.append(Fix(f"Install '{read.wanted}'"))
         causes.append(replace(read, found=cause.found) if read else cause)
     return replace(found, causes=tuple(causes), actions=tuple(dict.fromkeys(actions)))
 
@@ -53,7 +53,7 @@ def _read(
     importer = check.importer
     own = [each for each in mismatches(resolution) if each.package in (importer, check.package)]
     about = (check.provider, *check.mentions)
-    yield from (each for each in own if Requirement(each.needed).name in about)
+    yield from (each for each in own if Requirement(each.wanted).name in about)
     for name, cause in resolution.undeclared if not check.provider else ():
         if cause.package == importer and name not in environment.packages:
             is_held = any(each.name == name for each in resolution.held_back)

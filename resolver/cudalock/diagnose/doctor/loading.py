@@ -14,9 +14,10 @@ from cudalock.host.nvidia import STUB
 from cudalock.host.system import visible_libraries
 from cudalock.install.prefix.installed import Chain
 from cudalock.logs.recognise import recognise
-from cudalock.model.causes import Cause, Code, Fix
+from cudalock.model.causes import OBSERVED, Cause, Code, Fix, Quoted
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
+from cudalock.model.problems.installed import BrokenByVariables, FailedImport, Recognised
 from cudalock.validate.plan import Plan, plan_for
 from cudalock.validate.probing import CheckResult
 from cudalock.validate.stages import FROM_ELSEWHERE, Run, Runner, driver_alone, gist
@@ -113,15 +114,13 @@ def _stub(runner: Runner, run: Run, variables: dict[str, str]) -> tuple[Cause, F
         "CUDA error 34" in answer or "undefined symbol: cuInit" in answer for answer in answers
     ):
         return None
-    cause = Cause(Code.DRIVER_BROKEN, STUB, found=str(path), source="observed: cuInit")
+    cause = Cause(Quoted(Code.DRIVER_BROKEN, STUB), found=str(path), source="observed: cuInit")
     return cause, Fix(f"Take {path.parent} off the loader's path: a stub is only for linking")
 
 
 def _blame_variables(names: list[str], failure: Cause) -> tuple[Cause, Fix]:
-    setting = " and ".join(names)
-    problem = f"your {setting} brings in a library that breaks the environment"
-    cause = Cause(Code.SHADOWED_LIBRARY, problem, found=failure.found, source="observed")
-    return cause, Fix(f"Unset {setting}: everything loads without")
+    cause = Cause(BrokenByVariables(tuple(names)), found=failure.found, source=OBSERVED)
+    return cause, Fix(f"Unset {' and '.join(names)}: everything loads without")
 
 
 def _mismatch(
@@ -132,9 +131,9 @@ def _mismatch(
         return None
     if not (own := environment.packages.get(check.importer)):
         return None
-    problem = f"imports {check.module}, which no installed package has"
-    if other := environment.packages.get(check.provider):
-        problem = f"uses what {check.provider} {other.metadata.version} does not have"
+    other = environment.packages.get(check.provider)
+    provider = f"{check.provider} {other.metadata.version}" if other else ""
+    problem = FailedImport(check.module, provider)
     version = str(own.metadata.version)
     return replace(failure, package=check.importer, version=version, problem=problem), None
 
@@ -146,6 +145,7 @@ def _recognised(failure: Cause, environment: Environment, here: Host) -> tuple[C
     if not found.causes or FROM_ELSEWHERE in failure.found:
         return failure, None
     likeliest = found.causes[0]
-    problem = f"fails: {likeliest.problem}" if failure.package else likeliest.problem
-    cause = replace(failure, problem=problem, needed=likeliest.needed, file=likeliest.file)
+    assert isinstance(likeliest.problem, Quoted)
+    problem = Recognised(failure.code, likeliest.problem, bool(failure.package))
+    cause = replace(failure, problem=problem, file=likeliest.file)
     return cause, next(iter(found.fixes), None)

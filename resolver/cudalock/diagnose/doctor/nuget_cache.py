@@ -8,7 +8,8 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Cause, Problem
+from cudalock.model.problems.installed import HalfJoined, Scattered, Unjoined
 from cudalock.sources.registries.nuget import NATIVE_FILE
 
 _PART = re.compile(r"(libtorch-[\w.-]+?)(-part\d+(-primary|-fragment\d+)?)?", re.IGNORECASE)
@@ -51,25 +52,20 @@ def faults(package: Cached) -> Iterator[tuple[Cause, bool]]:
                 else:
                     whole[match["file"]] = path
 
-    def cause(problem: str, found: Path) -> Cause:
+    def cause(problem: Problem, found: Path) -> Cause:
         name, version = f"nuget:{package.name}", str(package.version)
-        return Cause(
-            Code.SPLIT_PACKAGE, problem, name, version, str(found), source="read: the cache"
-        )
+        return Cause(problem, name, version, "read: the cache", str(found))
 
     # MSBuild deletes the fragments once it has joined them, and leaves no other sign.
     for file in sorted({*fragments, *(name[:-4] for name in whole if name.endswith(".sha"))}):
         if _is_intact(whole.get(file), whole.get(f"{file}.sha")):
             continue
         if pieces := fragments.get(file):
-            count = len(pieces) + (file in whole)
-            yield cause(f"has {file} in {count} pieces that no build has joined", pieces[0]), True
+            yield cause(Unjoined(file, len(pieces) + (file in whole)), pieces[0]), True
         else:
-            problem = f"has only part of {file}: it fails its checksum, and its fragments are gone"
-            yield cause(problem, whole[f"{file}.sha"].with_suffix("")), True
+            yield cause(HalfJoined(file), whole[f"{file}.sha"].with_suffix("")), True
     if len(holders := sorted({path.parent for path in whole.values()})) > 1 and package.folders[1:]:
-        problem = f"is spread over {len(holders)} folders, in which a script cannot load it"
-        yield cause(problem, holders[0]), False
+        yield cause(Scattered(len(holders)), holders[0]), False
 
 
 def _is_intact(file: Path | None, checksum: Path | None) -> bool:

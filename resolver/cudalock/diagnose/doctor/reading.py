@@ -12,10 +12,11 @@ from cudalock.facts import nvidia
 from cudalock.facts.torch import family
 from cudalock.install.installed_index import InstalledSource
 from cudalock.install.prefix.overlaps import overwritten
-from cudalock.model.causes import Cause, Code, Finding
+from cudalock.model.causes import Cause, Finding
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
 from cudalock.model.needs import Loading
+from cudalock.model.problems.installed import DamagedLibrary, LostLibraries, UnmetRequirement
 from cudalock.model.request import Request
 from cudalock.model.sonames import is_vendored
 from cudalock.solve.catalog import Catalog
@@ -102,7 +103,7 @@ class Reading:
         found += (Finding(each, False) for each in self._lacking_tools())
         for cause in self._universe.supplies.warnings(solution):
             certain = self._universe.supplies.from_host(self._releases[cause.package], solution)
-            found.append(Finding(cause, elsewhere and cause.needed in certain))
+            found.append(Finding(cause, elsewhere and cause.wanted in certain))
         return [Finding(_versionless(cause), hard) for cause, hard in dict.fromkeys(found)]
 
     def _lacking_tools(self) -> Iterator[Cause]:
@@ -126,10 +127,8 @@ class Reading:
             if release := self._releases.get(TORCH):
                 self._catalog.builds.build(release)
         except MalformedBinary as error:
-            cause = self._releases.pop(TORCH).cause(
-                Code.MISSING_LIBRARY, "has a library that is damaged or cut short", found=str(error)
-            )
-            self._damage.append(Finding(cause, True))
+            cause = self._releases.pop(TORCH).has(DamagedLibrary())
+            self._damage.append(Finding(replace(cause, found=str(error)), True))
 
     def _as_solution(self) -> Solution:
         pins = {Key(name): Candidate(release) for name, release in self._releases.items()}
@@ -160,14 +159,8 @@ class Reading:
                 self._packages[each] for each in (parent.name, name) if each in self._packages
             )
             if is_about_stack and is_unmet and not any(each.is_foreign for each in packages):
-                cause = parent.cause(
-                    Code.VERSION_CONFLICT,
-                    f"requires {need}",
-                    found=str(release or f"no {name}"),
-                    needed=str(need),
-                    source=f"declared: {parent.filename}",
-                )
-                yield Finding(cause, True)
+                problem = UnmetRequirement(str(need), name, str(release or ""))
+                yield Finding(parent.has(problem, f"declared: {parent.filename}"), True)
 
     def _lost_files(self) -> Iterator[Finding]:
         """Uninstalling one of two wheels that share paths, as NVIDIA's do, deletes the other's."""
@@ -175,13 +168,7 @@ class Reading:
             package = self._packages[name]
             gone = [file for file, path in package.libraries.items() if not os.path.exists(path)]
             if gone and not package.is_foreign:
-                more = f" and {len(gone) - 1} more libraries" if gone[1:] else ""
-                cause = self._releases[name].cause(
-                    Code.MISSING_LIBRARY,
-                    f"has lost {gone[0]}{more}",
-                    needed=os.path.basename(gone[0]),
-                    source="declared: its RECORD",
-                )
+                cause = self._releases[name].has(LostLibraries(tuple(gone)), "declared: its RECORD")
                 yield Finding(cause, True)
 
 

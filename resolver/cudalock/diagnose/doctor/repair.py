@@ -13,7 +13,7 @@ from cudalock.extras import has_conda
 from cudalock.facts.torch import family
 from cudalock.install.prefix.conda_meta import Linked
 from cudalock.install.prefix.inspection import Package
-from cudalock.model.causes import Code, Fix
+from cudalock.model.causes import OBSERVED, Code, Fix
 from cudalock.model.conda import CondaRequirement
 from cudalock.model.host import Host
 from cudalock.model.listing import some
@@ -46,7 +46,7 @@ def repair(
     hints = []
     if "cuda" in flags and host.lacks_gpu:
         hints.append("the fixes are for this machine, which has no GPU; host flags change that")
-    if any(c.source == "observed" and c.code is not Code.MISSING_LIBRARY for c in found.causes):
+    if any(c.source == OBSERVED and c.code is not Code.MISSING_LIBRARY for c in found.causes):
         hints.append("only loading shows that fault, so add --validate to `cudalock resolve`")
     unsolved = f"`cudalock resolve {' '.join(names)}` picks releases that work together"
     try:

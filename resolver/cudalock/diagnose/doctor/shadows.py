@@ -11,7 +11,8 @@ from pathlib import Path
 from cudalock.diagnose.doctor.installed import Environment
 from cudalock.host.system import library_path
 from cudalock.model import sonames
-from cudalock.model.causes import Cause, Code, Fix
+from cudalock.model.causes import Cause, Fix
+from cudalock.model.problems.installed import Shadowed
 
 _STEP = re.compile(r"trying file=(.+)|file=([^\s/]+) \[\d+\];  generating link map")
 # Any recent copy of these serves, and every toolchain has its own.
@@ -60,21 +61,11 @@ def shadows(
         if soname in owners and is_bound and not is_ours and not _INTERCHANGEABLE.match(soname):
             folders.setdefault(os.path.normpath(os.path.dirname(file)), {})[soname] = file
     for folder, foreign in folders.items():
-        first, *rest = foreign
+        first = next(iter(foreign))
         package, path = owners[first]
         by_variable = folder in map(os.path.abspath, library_path())
-        way = "LD_LIBRARY_PATH" if by_variable else "the system's search path"
-        more = f" and {len(rest)} more" if rest else ""
-        cause = Cause(
-            Code.SHADOWED_LIBRARY,
-            f"has {first}{more}, but {way} puts another copy first"
-            if package
-            else f"{way} puts another {first}{more} ahead of the environment's",
-            package,
-            found=foreign[first],
-            needed=str(path),
-            source="observed: the loader's trace",
-        )
+        problem = Shadowed(tuple(foreign), by_variable, bool(package), path)
+        cause = Cause(problem, package, source="observed: the loader's trace", found=foreign[first])
         if by_variable:
             yield cause, Fix(f"Take {folder} out of LD_LIBRARY_PATH")
         else:

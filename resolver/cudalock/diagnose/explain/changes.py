@@ -22,6 +22,8 @@ from cudalock.model.causes import Cause, Code, Fix
 from cudalock.model.conda import CondaRequirement, is_pinned
 from cudalock.model.ecosystems import LIBTORCH, TORCH
 from cudalock.model.host import Host, Python
+from cudalock.model.problems.host import OnlyPtx
+from cudalock.model.problems.pairs import BrokenUse, OutsideBound
 from cudalock.model.request import CudaChoice
 from cudalock.solve.offers.gpu import cuda_choice
 from cudalock.solve.pins import AnyPin, CondaPin, Resolution
@@ -92,8 +94,9 @@ def nearer(problem: Variations, changes: Collection[Change], solver: Solver) -> 
 
 
 def mismatches(resolution: Resolution) -> list[Cause]:
-    """The warnings that name a provider's release, and the range that is `needed` in its place."""
-    return [each for each in resolution.warnings if each.code is Code.API_MISMATCH and each.found]
+    """Returns the warnings about an import, whose `wanted` is a range of its provider."""
+    of_imports = (each for each in resolution.warnings if each.code is Code.API_MISMATCH)
+    return [each for each in of_imports if each.is_a(BrokenUse | OutsideBound)]
 
 
 class _Draft:
@@ -252,7 +255,7 @@ class _Draft:
             self._is_action = True
         if Fact.LIBRARIES in self._open and host.libraries:
             self._open.remove(Fact.LIBRARIES)
-            sonames = sorted({c.needed for c in causes if c.code is Code.MISSING_LIBRARY})
+            sonames = sorted({c.wanted for c in causes if c.code is Code.MISSING_LIBRARY})
             libraries = (*host.libraries, *sonames)
             self._host = mapped(host, lambda each: replace(each, libraries=libraries))
             for soname in sonames:
@@ -310,7 +313,7 @@ class _Draft:
             moved -= {TORCH, LIBTORCH}
         # One that has only PTX for the GPU has been judged, and runs.
         unjudged = (
-            w for w in resolution.warnings if w.code is Code.LAST_RESORT and not w.capability
+            w for w in resolution.warnings if w.code is Code.LAST_RESORT and not w.is_a(OnlyPtx)
         )
         return any(warning.package in moved for warning in unjudged)
 
@@ -320,7 +323,7 @@ class _Draft:
         doubts = [warning for warning in resolution.warnings if warning.code in _DOUBTS]
         of_host = (w for w in resolution.warnings if w.code in Fact.DRIVER.value and not w.package)
         unmet = mismatches(resolution)
-        caveats = [f"but {each.message} [{each.code}]" for each in (*doubts, *of_host, *unmet)]
+        caveats = [f"but {each} [{each.code}]" for each in (*doubts, *of_host, *unmet)]
         fix = Fix.saying("; ".join([", and ".join(steps), *caveats[:1]]))
         stayed = [a for a in self._loose if self._requirements[a] == self._original(a)]
         if not self._is_action:

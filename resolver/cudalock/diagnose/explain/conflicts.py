@@ -112,4 +112,4 @@ class Conflicts:
 
 
 def _sonames(refusal: Unresolvable) -> set[str]:
-    return {cause.needed for cause in refusal.causes if cause.code is Code.MISSING_LIBRARY}
+    return {cause.wanted for cause in refusal.causes if cause.code is Code.MISSING_LIBRARY}

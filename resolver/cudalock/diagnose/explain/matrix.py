@@ -13,6 +13,7 @@ from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
 from cudalock.model.needs import Needs
+from cudalock.model.problems.releases import UnreadKernels
 from cudalock.model.request import Request
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.offers.offer import Offer
@@ -55,7 +56,7 @@ def _listed(release: Offer, catalog: Catalog, host: Host) -> Cell | None:
     if catalog.builds.is_known(release) and (build := catalog.builds.build(release)):
         verdict = _judged(build.needs, catalog, host) | verdict
     elif stamp.cuda:
-        unread = Cause(Code.NOT_CHECKED, "has kernels that were not read")
+        unread = Cause(UnreadKernels())
         verdict = _judged(Needs(stamp.cuda), catalog, host) | verdict | Verdict(warnings=(unread,))
     return Cell(Version(release.version.public), stamp.cuda, verdict, True)
 

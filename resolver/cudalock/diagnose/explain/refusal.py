@@ -19,6 +19,7 @@ from cudalock.host import rules
 from cudalock.model.causes import Cause, Code, Fix
 from cudalock.model.earlier import Earlier
 from cudalock.model.host import Host
+from cudalock.model.problems.releases import PythonMisfit
 from cudalock.model.request import Request
 from cudalock.solve.pins import Resolution
 from cudalock.solve.resolve import Unresolvable, resolve
@@ -131,8 +132,8 @@ def _is_same_fault(first: Conflict, second: Conflict) -> bool:
     def facts(conflict: Conflict) -> list[Member]:
         return [member for member in conflict.members if not isinstance(member, Asked)]
 
-    def problems(conflict: Conflict) -> set[tuple[str, str]]:
-        return {(cause.package, cause.problem) for cause in _telling(conflict)}
+    def problems(conflict: Conflict) -> set[tuple[str, object]]:
+        return {(cause.package, cause.problem.gist) for cause in _telling(conflict)}
 
     return facts(first) == facts(second) and problems(first) <= problems(second)
 
@@ -142,4 +143,4 @@ def _telling(conflict: Conflict) -> Sequence[Cause]:
     causes = [cause for cause in conflict.causes if not cause.package] or conflict.causes
     if Fact.PYTHON in conflict.members:
         return causes
-    return [cause for cause in causes if not cause.of_python] or causes
+    return [cause for cause in causes if not cause.is_a(PythonMisfit)] or causes

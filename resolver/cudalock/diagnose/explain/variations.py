@@ -16,6 +16,8 @@ from cudalock.model.conda import is_pinned
 from cudalock.model.ecosystems import key_name
 from cudalock.model.host import Gpu, Host
 from cudalock.model.metadata import Metadata
+from cudalock.model.problems.host import TooOld
+from cudalock.model.problems.releases import PythonMisfit
 from cudalock.model.request import Request
 from cudalock.solve.offers.gpu import cuda_choice
 from cudalock.solve.pins import Pin, Resolution
@@ -174,9 +176,10 @@ class Variations:
             if isinstance(member, Asked):
                 return member.name in refusal.asked
             if member is Fact.PYTHON:
-                return any(cause.of_python for cause in refusal.causes)
+                return any(cause.is_a(PythonMisfit) for cause in refusal.causes)
             if member is Fact.SYSTEM and not self.host.is_linux:
-                return any(cause.needed.startswith("macOS") for cause in refusal.causes)
+                roots = (cause.root for cause in refusal.causes)
+                return any(isinstance(each, TooOld) and each.what == "macOS" for each in roots)
             own = Fact.DRIVER.value if isinstance(member, Gpu) else member.value
             return not codes.isdisjoint(own)
 
@@ -220,7 +223,7 @@ class Solver:
         """The problem on the nearest Python that solves it, or a refusal that holds for all."""
         if not (first := self.refusal(problem)):
             return problem
-        if not any(cause.of_python for cause in first.causes):
+        if not any(cause.is_a(PythonMisfit) for cause in first.causes):
             return first
         # One solve with every Python's builds on offer usually saves one for each.
         mixed = Variations(problem.request.varied(any_python=True), problem.host)

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from cudalock import problems
 from cudalock.facts import nvidia, torch
 from cudalock.facts.frameworks import leaders
-from cudalock.model.causes import Finding
+from cudalock.model.causes import Finding, Problem
 from cudalock.model.cuda import is_variant
 from cudalock.model.ecosystems import TORCH
+from cudalock.model.problems.pairs import LacksFunction, OtherVariant, TwoMajors, UnknownFunction
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.checks.pairs import PairCheck
 from cudalock.solve.evidence import Evidence
@@ -45,7 +45,7 @@ class SameVariant:
             fits = bool(own.cuda and theirs.cuda and own.cuda.major == theirs.cuda.major)
         if fits:
             return None
-        problem = problems.other_variant(str(member), own, theirs)
+        problem = OtherVariant(str(member), str(own), str(theirs))
         return Finding(framework.has(problem, f"read: {member.filename}"), hard=True)
 
 
@@ -61,7 +61,7 @@ class SameMajor:
             return None
         footprint = self.evidence.footprints[self.release]
         source = footprint.source(part.path for part in footprint.required or footprint.back_ends)
-        problem = problems.two_majors(own, str(other), theirs)
+        problem = TwoMajors(frozenset(own), str(other), frozenset(theirs))
         return Finding(self.release.has(problem, source), hard=False)
 
 
@@ -80,7 +80,11 @@ class HasFunctions:
         if not (lacked := [s for s in self.wanted if exports and s in table and s not in exports]):
             return None
         having = table.having(lacked)
-        problem = problems.lacks_function(lacked[0], other.name, other.version, having)
+        problem: Problem = UnknownFunction(other.name, lacked[0], other.version)
+        if having:
+            nearest = next((each for each in having if each > other.version), having[-1])
+            is_newer = nearest > other.version
+            problem = LacksFunction(other.name, nearest, is_newer, lacked[0], other.version)
         return Finding(self.release.has(problem, self.source), hard=True)
 
 

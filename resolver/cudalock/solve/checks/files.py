@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from itertools import islice
 
-from cudalock import problems
 from cudalock.facts.frameworks import leaders
 from cudalock.model.causes import Cause, Code, Finding
 from cudalock.model.overlaps import Overlap, alike_names, overlaps
+from cudalock.model.problems.releases import PassedOver
 from cudalock.net.http import CONNECTIONS
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.need import Aim, Always, Need, Preference, soft_need
@@ -21,7 +21,7 @@ from cudalock.solve.universe import Universe
 # How far a package may go back to lose a dependency.
 _MAX_OLDER = 20
 _MAX_AGE = timedelta(days=730)
-_TOO_OLD = Finding(problems.TOO_FAR_BACK, hard=True)
+_TOO_OLD = Finding(Cause(PassedOver(Code.FILE_CONFLICT, "too old")), hard=True)
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 
-from cudalock import problems
-from cudalock.model.causes import Finding
+from cudalock.model.causes import Cause, Code, Finding
+from cudalock.model.problems.releases import PassedOver
 from cudalock.solve.need import Need, Preference, soft_need
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.offers.timeline import Timeline
 
-_NO_WHEEL = Finding(problems.NOT_A_WHEEL, hard=True)
-_NO_BETTER = Finding(problems.NO_BETTER, hard=True)
+_NO_WHEEL = Finding(Cause(PassedOver(Code.NOT_CHECKED, "not a wheel")), hard=True)
+_NO_BETTER = Finding(Cause(PassedOver(Code.VERSION_CONFLICT, "no better")), hard=True)
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import compress
-from typing import Any
 
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 
-from cudalock.model.causes import Cause, Code, Finding
+from cudalock.model.causes import Cause, Code, Finding, Problem
+from cudalock.model.problems.pairs import BrokenUse, UndeclaredImport, UnprovidedImport
+from cudalock.model.problems.releases import PassedOver
 from cudalock.net.http import CONNECTIONS
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.misses import Lack, MissFinder, Usage
@@ -29,21 +29,7 @@ from cudalock.solve.universe import Universe
 
 _MAX_UNPROVIDED = 10
 _MAX_BEFORE = timedelta(days=730)
-_TOO_OLD = Finding(Cause(Code.API_MISMATCH, "is too old to be worth it"), hard=True)
-# For a provider that is too new, and for one that is too old.
-_WORDS = {
-    Lack.NAME: ("imports {name}, which {bad} removed", "imports {name}, which came with {good}"),
-    Lack.UNLOADED: ("uses {name}, which {bad} no longer loads", "uses {name}, which {good} loads"),
-    Lack.SIGNATURE: (
-        "calls {name} with arguments that {bad} no longer takes",
-        "calls {name} with arguments that came with {good}",
-    ),
-    Lack.REFUSED: ("calls {name}, which {bad} refuses",) * 2,
-    Lack.VERSION: (
-        "does not import beside {bad} or newer",
-        "imports only beside {good} or newer",
-    ),
-}
+_TOO_OLD = Finding(Cause(PassedOver(Code.API_MISMATCH, "too old")), hard=True)
 
 
 @dataclass(frozen=True)
@@ -114,8 +100,7 @@ class Imports:
             found = [self._importable(fault).cause for fault in self._faults(solution)]
             lacking = sorted(self._usages.unprovided(solution).items())
         for module, path in lacking[:_MAX_UNPROVIDED]:
-            problem = f"{path} imports {module}, which no locked package has"
-            found.append(Cause(Code.API_MISMATCH, problem, needed=module))
+            found.append(Cause(UnprovidedImport(module, path)))
         return found
 
     def _faults(self, solution: Solution) -> list[Usage]:
@@ -200,29 +185,31 @@ class Imports:
         tested, provider = fault.tested, fault.provider
         if not provider:
             use, path = next(iter(fault.uses.items()))
-            what = "it" if canonicalize_name(use.top) == tested.name else tested.name
-            problem = f"imports {use.top}, and does not declare {what}"
-            return Importable(SpecifierSet(), _cause(fault, problem, path, needed=tested.name))
+            undeclared = UndeclaredImport(use.top, tested.name, "" if fault.importer else path)
+            return Importable(SpecifierSet(), _cause(fault, undeclared, path))
         steps = between(self._catalog.with_files(tested.name), tested, provider)
         place = bisect_left(steps, True, key=lambda each: bool(self._judge.misses(fault, each)))
         good, bad = [tested, *steps][place : place + 2]
         miss = self._judge.misses(fault, bad)[0]
         is_old = provider.version < tested.version
         works = SpecifierSet(f">={good.version.public}" if is_old else f"<{bad.version.public}")
-        problem = _WORDS[miss.lack][is_old].format(name=miss.name, good=good, bad=bad)
-        details = {"found": str(provider), "needed": f"{provider.name}{works}"}
-        details |= {"source": miss.source} if miss.source else {}
-        return Importable(works, _cause(fault, problem, fault.uses[miss.use], **details))
+        path = fault.uses[miss.use]
+        problem = BrokenUse(
+            miss.lack.name.lower(),
+            miss.name,
+            str(good if is_old and miss.lack is not Lack.REFUSED else bad),
+            is_old,
+            "" if fault.importer else path,
+            str(provider),
+            f"{provider.name}{works}",
+        )
+        return Importable(works, _cause(fault, problem, path, miss.source))
 
 
-def _cause(fault: Usage, problem: str, path: str, **details: Any) -> Cause:
-    importer = fault.importer
-    details.setdefault(
-        "source", f"read: {path}" + (f" in {importer.sample.name}" if importer else "")
-    )
-    if importer:
-        return importer.cause(Code.API_MISMATCH, problem, **details)
-    return Cause(Code.API_MISMATCH, f"{path} {problem}", **details)
+def _cause(fault: Usage, problem: Problem, path: str, source: str = "") -> Cause:
+    if importer := fault.importer:
+        return importer.has(problem, source or f"read: {path} in {importer.sample.name}")
+    return Cause(problem, source=source or f"read: {path}")
 
 
 def _guards(fault: Usage, preference: Preference, solution: Solution) -> Iterator[Need]:

@@ -9,18 +9,18 @@ from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 
-from cudalock import problems
 from cudalock.facts.frameworks import leaders
-from cudalock.model.causes import Finding
+from cudalock.model.causes import Cause, Code, Finding
 from cudalock.model.earlier import Earlier
 from cudalock.model.ecosystems import LIBTORCH, is_foreign, key_name
+from cudalock.model.problems.releases import OutOfReach, PassedOver
 from cudalock.model.request import Request
 from cudalock.solve.need import Aim, Need, Preference, soft_need
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.offers.provided import Provided
 from cudalock.solve.wrappers.libtorch import LibtorchBuild
 
-_MOVED = Finding(problems.NOT_AS_LOCKED, hard=True)
+_MOVED = Finding(Cause(PassedOver(Code.VERSION_CONFLICT, "not as locked")), hard=True)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class CanBeLocked:
     def finding(self, build: Offer) -> Finding | None:
         if not (isinstance(build, LibtorchBuild) and build.obstacle):
             return None
-        return Finding(build.has(problems.out_of_reach(build.obstacle)), hard=True)
+        return Finding(build.has(OutOfReach(build.obstacle)), hard=True)
 
 
 def first_preferences(request: Request) -> Iterator[Need]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cudalock import problems
 from cudalock.model.causes import Finding
 from cudalock.model.ecosystems import TORCH, key_name
+from cudalock.model.problems.pairs import NumPy1
 from cudalock.solve.checks.pairs import PairCheck
 from cudalock.solve.need import Need
 from cudalock.solve.offers.footprint import Footprint
@@ -22,7 +22,7 @@ class BelowTwo:
     def finding(self, numpy: Offer) -> Finding | None:
         if numpy.version.major < 2:
             return None
-        return Finding(self.release.has(problems.NUMPY_1, self.source), self.hard)
+        return Finding(self.release.has(NumPy1(), self.source), self.hard)
 
 
 class NumPy(PairCheck):

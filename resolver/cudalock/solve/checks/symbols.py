@@ -6,12 +6,12 @@ from enum import StrEnum, auto
 
 from packaging.specifiers import SpecifierSet
 
-from cudalock import problems
 from cudalock.facts.frameworks import frameworks
 from cudalock.facts.packages import library_roles
 from cudalock.facts.publishers import Label
-from cudalock.model.causes import Cause, Code, Finding
+from cudalock.model.causes import Code, Finding, Problem
 from cudalock.model.ecosystems import TORCH
+from cudalock.model.problems.pairs import OtherSeries, OtherStrings, OtherTorchCuda, OutsideBound
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.checks.pairs import PairCheck
 from cudalock.solve.need import Need
@@ -58,7 +58,7 @@ class WithinBound:
         if self.bound.contains(framework.version, prereleases=True):
             return None
         bound = f"{framework.name}{self.bound}"
-        problem = problems.outside_bound(self.code, bound, str(framework), hard=self.hard)
+        problem = OutsideBound(self.code, bound, self.hard, str(framework))
         return Finding(self.release.has(problem, self.source), self.hard)
 
 
@@ -77,18 +77,19 @@ class AsLabelled:
         cause = self.release.has(problem, f"declared: {self.release.filename}")
         return Finding(cause, hard=self.release.file.is_published)
 
-    def _mismatch(self, torch: Offer) -> Cause | None:
+    def _mismatch(self, torch: Offer) -> Problem | None:
         label, builds = self.label, self.catalog.builds
         if label.torch and torch.version.release[:2] != label.torch:
-            return problems.other_series(label.torch, str(torch))
+            return OtherSeries(label.torch, str(torch))
         if label.cuda and (stamp := builds.stamp(torch)):
             wanted = label.cuda if label.is_exact else label.cuda.major
             if wanted != (stamp.cuda if label.is_exact else stamp.cuda and stamp.cuda.major):
-                return problems.other_torch_cuda(str(wanted), str(torch), stamp)
+                code = Code.CUDA_MISMATCH if stamp.cuda else Code.CPU_BUILD
+                return OtherTorchCuda(code, str(wanted), str(torch), str(stamp))
         if label.cxx11 is not None and not torch.verdict.causes:
             build = builds.build(torch)
             if build and build.cxx11 is (not label.cxx11):
-                return problems.other_strings(str(torch), wants_cxx11=label.cxx11)
+                return OtherStrings(label.cxx11, str(torch))
         return None
 
 

@@ -10,7 +10,6 @@ from functools import cache, cached_property, partial
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from cudalock import problems
 from cudalock.binary.torch_wheel import Stamp
 from cudalock.facts import conda as facts
 from cudalock.facts.conda import Role
@@ -23,6 +22,13 @@ from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
 from cudalock.model.metadata import BadMetadata, Metadata
 from cudalock.model.needs import Needs, TorchBuild
+from cudalock.model.problems.requirements import (
+    FromConda,
+    NotTogether,
+    RuledOut,
+    UnfitForPython,
+    UnfitForTheRest,
+)
 from cudalock.net.http import CONNECTIONS
 from cudalock.solve.conda.judge import python_of
 from cudalock.solve.conda.problem import CondaProblem
@@ -58,7 +64,7 @@ class NoClash:
     def finding(self, other: Offer) -> Finding | None:
         if not self.clash.has(other, 1):
             return None
-        return Finding(self.release.has(problems.not_together(str(other))), hard=True)
+        return Finding(self.release.has(NotTogether(str(other))), hard=True)
 
 
 class CondaBase:
@@ -162,19 +168,22 @@ class CondaBase:
         torch = self._torch_facts(first, version) if role_of(first) is Role.TORCH else None
         release = Provided(name, version, urls, cache(partial(self._metadata, name, first)), torch)
         if self.owner(name).url not in urls:
-            causes = map(problems.from_conda, self._objections(release, group))
-            release.verdict = Verdict(tuple(map(release.has, causes)))
+            causes = (
+                replace(c, problem=FromConda(c.problem)) for c in self._objections(release, group)
+            )
+            release.verdict = Verdict(tuple(map(release.inherits, causes)))
         return release
 
     def _objections(self, release: Provided, group: Sequence[Record]) -> Sequence[Cause]:
         problem = self.problem
         for requirement in problem.asked.get(name_of(group[0]), ()):
             if not (group := problem.matching(requirement, group)):
-                return [problems.ruled_out_by(str(requirement))]
+                return [Cause(RuledOut(str(requirement)))]
         if causes := min((problem.judge.verdict(record).causes for record in group), key=len):
             return causes
-        clashes = any(not clash.parts[1:] and clash.has(release, 0) for clash in self._clashes)
-        return [problems.not_with_the_rest(problem.python)] if clashes else []
+        if any(not clash.parts[1:] and clash.has(release, 0) for clash in self._clashes):
+            return [Cause(UnfitForPython(problem.python) if problem.python else UnfitForTheRest())]
+        return []
 
     def _metadata(self, name: str, record: Record) -> Metadata:
         for path in self._packages.paths(as_file(record)):

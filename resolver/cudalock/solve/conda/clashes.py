@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from cudalock import problems
 from cudalock.facts.conda import Dropped, dropped_symbols
 from cudalock.model.causes import Cause
 from cudalock.model.conda import as_pep440, spec_name
+from cudalock.model.problems.pairs import DroppedSymbol
 from cudalock.sources.conda.channels import Record
 from cudalock.sources.conda.records import Chosen, channel_of, has
 
@@ -27,4 +27,5 @@ def lacks_symbol(record: Record, row: Dropped) -> bool:
 def clash_warnings(chosen: Chosen) -> Iterator[Cause]:
     for row in clashes(chosen):
         other = f"{row.other} {chosen[row.other].version}"
-        yield has(chosen[row.package], problems.dropped_symbol(row, other), row.source)
+        problem = DroppedSymbol(row.symbol, f"{row.other}{row.releases}", other)
+        yield has(chosen[row.package], problem, row.source)

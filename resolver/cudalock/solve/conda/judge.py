@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from cudalock import problems
 from cudalock.facts import conda as facts
 from cudalock.facts.conda import FRAMEWORKS, Role
 from cudalock.facts.packages import has_library_needs, library_needs
@@ -17,6 +16,7 @@ from cudalock.model.conda import as_pep440
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Gpu, Host, Python
 from cudalock.model.needs import Needs
+from cudalock.model.problems.releases import OtherCuda, WithoutCuda
 from cudalock.model.request import Request
 from cudalock.solve.conda.virtual import CODES, Virtual
 from cudalock.solve.offers.gpu import cuda_choice
@@ -110,15 +110,12 @@ class Judge:
         if not (role and self.has_gpu):
             return
         if role in FRAMEWORKS and not records.is_for_gpus(record):
-            yield has(record, problems.WITHOUT_CUDA)
+            yield has(record, WithoutCuda())
         elif choice and (cuda := cuda_of(record)):
             # A runtime may be a later minor release than the one that a pinned build names.
             is_exact = role is Role.TORCH or (role is Role.RUNTIME and self._request.cuda)
             if not (choice if is_exact else replace(choice, minor=None)).admits(cuda):
-                is_runtime = role is Role.RUNTIME
-                yield has(
-                    record, problems.other_cuda(choice, f"CUDA {cuda}", is_runtime=is_runtime)
-                )
+                yield has(record, OtherCuda(choice, f"CUDA {cuda}", role is Role.RUNTIME))
 
 
 def python_of(record: Record) -> Python | None:

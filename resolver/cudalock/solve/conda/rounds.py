@@ -14,7 +14,9 @@ from cudalock.errors import NoAnswer
 from cudalock.facts.conda import FRAMEWORKS
 from cudalock.model.causes import Cause, Code
 from cudalock.model.ecosystems import CONDA, LIBTORCH, TORCH, ForeignRequirement, is_conda
+from cudalock.model.held_back import NoWheelForPython, Reason, WheelsNeedIt
 from cudalock.model.host import Host
+from cudalock.model.problems.releases import PythonMisfit
 from cudalock.model.request import Request
 from cudalock.solve.attempt import Attempt
 from cudalock.solve.catalog import Base, Catalog
@@ -26,7 +28,7 @@ from cudalock.solve.need import Key
 from cudalock.solve.offers.gpu import require_target
 from cudalock.solve.offers.provided import BARE_LIBTORCH, Provided
 from cudalock.solve.result.conda_refusal import refusal
-from cudalock.solve.result.refusal import causes_of, demand
+from cudalock.solve.result.refusal import causes_of
 from cudalock.solve.solution import Proof, SearchLimit, Solution
 from cudalock.sources.conda.packages import CondaPackages
 from cudalock.sources.conda.records import Chosen, name_of, role_of
@@ -51,7 +53,7 @@ class Joint:
     wheels: Attempt
     headline: list[str]
     """conda's."""
-    demands: dict[str, str]
+    demands: dict[str, Reason]
     """For the conda packages that the wheels have limited, what does that."""
 
 
@@ -69,7 +71,7 @@ class Rounds:
         judge = Judge(request, host, self._packages)
         self.problem = CondaProblem(request, host, repository.channels, judge, deadline)
         self.search = Search(self.problem, improve=improve)
-        self._demands: dict[str, str] = {}
+        self._demands: dict[str, Reason] = {}
         self._improve = improve
         self._limits: Limits = {}
         self._clashes: list[Clash] = []
@@ -113,7 +115,9 @@ class Rounds:
                 )
                 if not (is_free and _is_held_by_python(catalog, outcome)):
                     break
-            elif not any(cause.of_python for cause in causes_of(outcome.dead_ends, joint.wheels)):
+            elif not any(
+                cause.is_a(PythonMisfit) for cause in causes_of(outcome.dead_ends, joint.wheels)
+            ):
                 return joint
             self.problem.shunned.add(joint.base.host().python.tag)
             chosen = self.search.best({})
@@ -124,7 +128,7 @@ class Rounds:
 
     def _agreed(self, chosen: Chosen, request: Request, solve_wheels: SolveWheels) -> Joint:
         self._limits = {}
-        self._demands = {"python": "some wheel has no build for it"} if self.problem.shunned else {}
+        self._demands = {"python": NoWheelForPython()} if self.problem.shunned else {}
         for _ in range(MAX_ROUNDS):
             self._check_target(chosen)
             base = CondaBase(chosen, self.problem, self._packages, tuple(self._clashes))
@@ -176,10 +180,8 @@ class Rounds:
                 asking = (r for r in solution.needs[Key(name)] if r.by is not used[name])
                 needs = [r for r in asking if not r.accepts(base.releases(name)[0])]
                 objections = (r.objection(base.releases(name)[0]) for r in needs)
-                reasons = [*(c.message for c in objections if c), *map(demand, needs)]
-                self._demands[name_of(base.owner(name))] = next(
-                    iter(reasons), "the wheels need that"
-                )
+                reasons: list[Reason] = [*filter(None, objections), *(r.demand for r in needs)]
+                self._demands[name_of(base.owner(name))] = next(iter(reasons), WheelsNeedIt())
             return chosen
         self._learn(accepted, moved, base)
         return base.chosen
@@ -253,7 +255,7 @@ def _is_held_by_python(catalog: Catalog, solution: Solution) -> bool:
         asked = [root for root in catalog.roots if root.on == Key(name)]
         finals = (r for r in catalog.named(name, asked) if not r.version.is_prerelease)
         newest = next((release for release in finals if not release.on_request), None)
-        if newest and any(cause.of_python for cause in newest.verdict.causes):
+        if newest and any(cause.is_a(PythonMisfit) for cause in newest.verdict.causes):
             return True
     return False
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 import rattler
 from packaging.version import Version
 
-from cudalock import problems
 from cudalock.facts.toolkits import toolkits
 from cudalock.host import rules
 from cudalock.host.platforms import ASSUMED_GLIBC, macos_version
@@ -16,6 +15,7 @@ from cudalock.model.conda import spec_name
 from cudalock.model.cuda import Capability, CudaVersion
 from cudalock.model.host import Host
 from cudalock.model.needs import Needs
+from cudalock.model.problems.host import NeedsGlibc, NeedsGpu, TooOld, UnmetVirtual
 from cudalock.sources.conda.channels import Record
 from cudalock.sources.conda.records import has
 
@@ -70,10 +70,12 @@ class Virtual:
                 floor = _floor(bound)
                 is_floor = bool(floor and Version(own) < floor)
                 needed = str(floor) if is_floor else bound
-                problem = problems.unmet_virtual(CODES[name], needed, own, is_floor=is_floor)
-                yield has(record, problem)
+                if is_floor and name == "__glibc":
+                    yield has(record, TooOld(CODES[name], "glibc", needed, own))
+                else:
+                    yield has(record, UnmetVirtual(CODES[name], needed, is_floor, own))
             elif is_needed and not own:
-                yield has(record, problems.NEEDS_GLIBC if name == "__glibc" else problems.NEEDS_GPU)
+                yield has(record, NeedsGlibc() if name == "__glibc" else NeedsGpu())
 
 
 def declared_needs(record: Record) -> Needs:

@@ -7,7 +7,6 @@ from urllib.parse import unquote
 
 from packaging.requirements import Requirement
 
-from cudalock import problems
 from cudalock.binary.torch_wheel import Stamp
 from cudalock.errors import BadInput
 from cudalock.facts import conda, torch, wrappers
@@ -22,6 +21,7 @@ from cudalock.model.cuda import CudaVersion, is_variant, other_accelerator
 from cudalock.model.ecosystems import LIBTORCH, TORCH, is_foreign, key_name
 from cudalock.model.host import Host
 from cudalock.model.needs import Needs
+from cudalock.model.problems import releases as problems
 from cudalock.model.request import CudaChoice, Request
 from cudalock.solve.offers.builds import Builds
 from cudalock.solve.offers.offer import Offer
@@ -199,10 +199,10 @@ class GpuConstraints:
         if release.version.local:
             is_named |= (release.name, f"=={release.version}") in self._pins
         if self.use_gpu and (release.name in torch.family() or not is_named):
-            return Verdict((release.has(problems.accelerator_for_cuda(accelerator)),))
+            return Verdict((release.has(problems.OtherAccelerator(accelerator, wants_cuda=True)),))
         if not is_named:
-            return Verdict((release.has(problems.accelerator_unasked(accelerator)),))
-        return Verdict(warnings=(release.has(problems.accelerator_unchecked(accelerator)),))
+            return Verdict((release.has(problems.OtherAccelerator(accelerator, wants_cuda=False)),))
+        return Verdict(warnings=(release.has(problems.UncheckedAccelerator(accelerator)),))
 
     def _label_verdict(self, release: Release, label: Label) -> Verdict:
         if not (self.use_gpu and release.file.is_published):
@@ -236,7 +236,7 @@ class GpuConstraints:
         self.require_target(TORCH)
         stamp = self._builds.stamp(release)
         if stamp is None:
-            return Verdict(warnings=(release.has(problems.UNKNOWN_CUDA),))
+            return Verdict(warnings=(release.has(problems.UnknownCuda()),))
         wanted = self.choice_verdict(release, stamp).allowing(self._allow, TORCH)
         if not self._builds.is_known(release):
             # Reading costs most of the wheel, so first see whether its CUDA version rules it out.
@@ -248,7 +248,7 @@ class GpuConstraints:
         assert build
         verdict = wanted | self._judge(release, build.needs)
         if self.use_gpu and stamp.cuda and not build.needs.kernels:
-            verdict |= Verdict(warnings=(release.has(problems.UNKNOWN_KERNELS),))
+            verdict |= Verdict(warnings=(release.has(problems.UnknownKernels()),))
         return verdict
 
     def require_target(self, what: str) -> None:
@@ -258,9 +258,9 @@ class GpuConstraints:
         if stamp.accelerator:
             return self._accelerator_verdict(release, stamp.accelerator)
         if not self.use_gpu:
-            return Verdict(warnings=(release.has(problems.NEEDLESS_CUDA),) if stamp.cuda else ())
+            return Verdict(warnings=(release.has(problems.NeedlessCuda()),) if stamp.cuda else ())
         if stamp.cuda is None:
-            return Verdict((release.has(problems.WITHOUT_CUDA),))
+            return Verdict((release.has(problems.WithoutCuda()),))
         if not self.choice or self.choice.admits(stamp.cuda):
             return Verdict()
-        return Verdict((release.has(problems.other_cuda(self.choice, str(stamp))),))
+        return Verdict((release.has(problems.OtherCuda(self.choice, str(stamp))),))

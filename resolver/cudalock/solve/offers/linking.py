@@ -7,10 +7,11 @@ from datetime import timedelta
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock import problems
 from cudalock.facts import nvidia, torch
 from cudalock.model import names, sonames, symbols
-from cudalock.model.causes import Cause, Finding
+from cudalock.model.causes import Finding, Problem
+from cudalock.model.problems.pairs import LacksSymbols, LacksTorchName, LinksCuda, OtherStrings
+from cudalock.model.problems.releases import InOptionalCode
 from cudalock.model.ranges import version_ranges
 from cudalock.solve.offers.builds import Builds
 from cudalock.solve.offers.footprint import Footprint, Part
@@ -39,7 +40,7 @@ class Linking:
         part = self._failing(_cuda_sonames) if self.is_hard else None
         if not (part and self._is_for_cpu(framework)):
             return None
-        return self._finding(problems.links_cuda(_cuda_sonames(part)[0], str(framework)), part)
+        return self._finding(LinksCuda(_cuda_sonames(part)[0], str(framework)), part)
 
     def symbols(self, framework: Offer) -> Finding | None:
         if not (part := self._failing(lambda part: self._missing(part, framework))):
@@ -57,7 +58,7 @@ class Linking:
             if (max(older) if older else min(alike, default=None)) in linkable:
                 return None
         fits = version_ranges(set(linkable), torch.exports().releases) if linkable else ""
-        finding = self._finding(problems.lacks_symbols(lacked, str(framework), fits), part)
+        finding = self._finding(LacksSymbols(fits, tuple(lacked), str(framework)), part)
         # A variant's list is that of PyPI's build, so it may be this variant's own extension.
         is_proved = bool(linkable) or not self._builds.borrows_exports(framework)
         return finding._replace(hard=finding.hard and is_proved)
@@ -66,7 +67,7 @@ class Linking:
         if not (part := self._failing(lambda part: self._has_other_strings(part, framework))):
             return None
         own = bool(symbols.string_abi(part.torch_symbols))
-        return self._finding(problems.other_strings(str(framework), wants_cxx11=own), part)
+        return self._finding(OtherStrings(own, str(framework)), part)
 
     def python_names(self, framework: Offer) -> Finding | None:
         if (entries := self._builds.python_names(framework)) is None:
@@ -85,7 +86,7 @@ class Linking:
         absence, path = max(absent, key=lambda pair: pair[0].hard)
         having = set(table.having([absence.entry]))
         fits = version_ranges(having, table.releases) if having else ""
-        problem = problems.lacks_name(absence.name, str(framework), fits)
+        problem = LacksTorchName(absence.name, fits, str(framework))
         return Finding(self._release.has(problem, self._footprint.source([path])), absence.hard)
 
     def built_for(self, declared: SpecifierSet) -> SpecifierSet | None:
@@ -156,9 +157,10 @@ class Linking:
         build = self._builds.build(framework) if own is not None else None
         return build is not None and build.cxx11 is (not own)
 
-    def _finding(self, problem: Cause, part: Part) -> Finding:
+    def _finding(self, problem: Problem, part: Part) -> Finding:
+        problem = problem if self.is_hard else InOptionalCode(problem)
         cause = self._release.has(problem, self._footprint.source([part.path]))
-        return Finding(cause if self.is_hard else problems.of_optional_code(cause), self.is_hard)
+        return Finding(cause, self.is_hard)
 
 
 def _cuda_sonames(part: Part) -> list[str]:

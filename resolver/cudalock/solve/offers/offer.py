@@ -1,13 +1,13 @@
 """What a search chooses between: a `Release` has files, and one that is `Recorded` has none."""
 
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any
 
 from packaging.version import Version
 
 from cudalock.facts.publishers import Label
-from cudalock.model.causes import NO_FAULT, Cause, Code, Verdict
+from cudalock.model.causes import NO_FAULT, Cause, Problem, Verdict
 
 
 class Offer:
@@ -62,9 +62,10 @@ class Offer:
         """For messages. Empty if it has no file."""
         return ""
 
-    def cause(self, code: Code, problem: str, **details: Any) -> Cause:
-        return Cause(code, problem, self.name, str(self.version), **details)
+    def has(self, problem: Problem, source: str = "") -> Cause:
+        """Returns the cause in which this release has the problem."""
+        return Cause(problem, self.name, str(self.version), source)
 
-    def has(self, problem: Cause, source: str = "") -> Cause:
-        """One of `problems`, as said of this."""
-        return problem.about(self.name, self.version, source)
+    def inherits(self, cause: Cause) -> Cause:
+        """Returns a cause of something that this release stands for, as its own."""
+        return replace(cause, package=self.name, version=str(self.version))

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache, cached_property, partial
 from typing import Any
@@ -14,7 +14,6 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from cudalock import problems
 from cudalock.facts.publishers import Label, label_of
 from cudalock.facts.torch import family, unlabelled_variant
 from cudalock.host.platforms import (
@@ -24,9 +23,11 @@ from cudalock.host.platforms import (
     macos_floor,
     macos_misfit,
 )
-from cudalock.model.causes import NO_FAULT, Cause, Verdict
+from cudalock.model.causes import NO_FAULT, Cause, Code, Problem, Verdict
 from cudalock.model.host import Host
 from cudalock.model.metadata import python_specifier
+from cudalock.model.problems import releases as problems
+from cudalock.model.problems.host import TooOld
 from cudalock.model.request import Request
 from cudalock.model.wheel_names import wheel_name
 from cudalock.net.simple import DistFile, upload_moment
@@ -131,22 +132,22 @@ class Release(Offer):
     def verdict(self) -> Verdict:
         """What the index page alone shows."""
         if not self._fits(self.file):
-            return Verdict((self.has(self._lack(self._misfit())),))
-        file, policy, doubts = self.file, self._policy, []
+            cause = self._misfit()
+            return Verdict((replace(cause, problem=self._lack(cause.problem)),))
+        file, policy = self.file, self._policy
+        doubts: list[Problem] = []
         if file.yanked is not None:
-            doubts.append(problems.yanked(file.yanked))
+            doubts.append(problems.Yanked(file.yanked))
         if file.is_fallback:
-            doubts.append(problems.from_later_index(file.index))
+            doubts.append(problems.FromLaterIndex(file.index))
         requires_python = python_specifier(file.requires_python)
         if not policy.interpreter.surely_satisfies(requires_python):
-            doubts.append(problems.needs_patch_number(requires_python))
+            doubts.append(problems.NeedsPatchNumber(str(requires_python)))
         if self.must_compile:
             request = policy.request
             if request.variation.no_compile and not request.earlier.has(self.name, self.version):
-                return Verdict(
-                    (self.has(self._lack(problems.no_wheel(python=policy.host.python))),)
-                )
-            doubts.append(self._lack(problems.MUST_COMPILE))
+                return Verdict((self.has(self._lack(problems.NoWheel(python=policy.host.python))),))
+            doubts.append(self._lack(problems.MustCompile()))
         if not doubts:
             return NO_FAULT
         return Verdict(warnings=tuple(map(self.has, doubts)), last_resort=True)
@@ -178,11 +179,11 @@ class Release(Offer):
         interpreter = self._policy.interpreter
         return any(file.is_wheel and interpreter.is_for_platform(file.name) for file in self._files)
 
-    def _lack(self, problem: Cause) -> Cause:
+    def _lack(self, problem: Problem) -> Problem:
         """Returns the problem, naming the cutoff if that hides a wheel which would do."""
         file = next((each for each in self._later() if each.is_wheel and self._fits(each)), None)
         cutoffs = self._policy.request.cutoffs
-        return problems.cut_off(problem, cutoffs.label(self.name, file.index)) if file else problem
+        return problems.CutOff(problem, cutoffs.label(self.name, file.index)) if file else problem
 
     def _fits(self, file: DistFile) -> bool:
         return self._suits(file) and self._policy.has_hash(self.name, self.version, file.sha256)
@@ -219,22 +220,22 @@ class Release(Offer):
         host, interpreter, file = self._policy.host, self._policy.interpreter, self.file
         rules = self._policy.request.files
         if suiting := next(filter(self._suits, self._files), None):
-            return problems.other_hashes(suiting.name, suiting.sha256)
+            return self.has(problems.OtherHashes(suiting.name, suiting.sha256))
         if not rules.takes_wheels(self.name):
-            return problems.NO_SDIST
+            return self.has(problems.NoSdist())
         requires_python = python_specifier(file.requires_python)
         if not interpreter.satisfies(requires_python):
-            return problems.other_python(host.python, str(requires_python))
+            return self.has(problems.OtherPython(host.python, str(requires_python)))
         if not (file.is_wheel and interpreter.is_for_platform(file.name)):
             if rules.may_build(self.name) or all(other.is_wheel for other in self._files):
                 is_pure = any(other.name.endswith("-any.whl") for other in self._files)
-                return problems.no_wheel(host.platform, host.python if is_pure else None)
-            return problems.sdist_barred(by_no_build=rules.no_build)
+                return self.has(problems.NoWheel(host.platform, host.python if is_pure else None))
+            return self.has(problems.SdistBarred(rules.no_build))
         if interpreter.is_for_python(file.name) and (newer := macos_misfit(file.name, host)):
-            return newer
+            return self.inherits(newer)
         if (floor := glibc_floor(file.name)) and interpreter.is_for_python(file.name):
             own = host.glibc or ASSUMED_GLIBC
-            problem = problems.newer_glibc(floor, own, is_assumed=not host.glibc)
+            problem = TooOld(Code.GLIBC_TOO_OLD, "glibc", str(floor), str(own), not host.glibc)
             return self.has(problem, f"declared: {self.filename}")
         minors = sorted(
             {
@@ -245,7 +246,8 @@ class Release(Offer):
                 if (match := re.fullmatch(r"cp3(\d+)", tag.interpreter))
             }
         )
-        return problems.other_python(host.python, ", ".join(f"3.{minor}" for minor in minors))
+        offered = ", ".join(f"3.{minor}" for minor in minors)
+        return self.has(problems.OtherPython(host.python, offered))
 
 
 class _NewestFirst(list[Release]):

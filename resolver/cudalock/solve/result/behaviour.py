@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from cudalock.facts.behaviour import changes
 from cudalock.model.causes import Cause, Code
-from cudalock.model.listing import counted
+from cudalock.model.problems.pairs import ChangedBehaviour
 from cudalock.model.request import Request
 from cudalock.project.code.references import references
 
@@ -28,9 +28,7 @@ def behaviour_warnings(request: Request, move_of: Callable[[str], Move | None]) 
         used = references(request.folder, {name for each in changes() for name in each.names})
         if met := [each for each in used if row.is_met_by(each.name, each.keywords)]:
             first, others = met[0], len({each.place for each in met}) - 1
-            where = first.place + f" and {counted(others, 'other place')}" * bool(others)
-            problem = (
-                f"differs from that day's {then.public} in {first.name}, used at {where}."
-                f" Since {row.release}, {row.change}. {row.cure}"
+            problem = ChangedBehaviour(
+                then.public, first.name, first.place, others, row.release, row.change, row.cure
             )
-            yield Cause(Code.API_MISMATCH, problem, package, str(now), source=row.source)
+            yield Cause(problem, package, str(now), row.source)

@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from cudalock import problems
 from cudalock.model.causes import Cause, Code, nearest
 from cudalock.model.conda import CondaRequirement
 from cudalock.model.ecosystems import CONDA
-from cudalock.model.listing import some
+from cudalock.model.problems import requirements as problems
+from cudalock.model.problems.releases import CutOff
 from cudalock.solve.conda.judge import python_of
 from cudalock.solve.conda.problem import CondaProblem, Heed
 from cudalock.sources.conda.channels import Record
-from cudalock.sources.conda.records import Chosen, cause, is_for_gpus, name_of, role_of
+from cudalock.sources.conda.records import Chosen, has, is_for_gpus, name_of, role_of
 
 _MAX_CAUSES = 3
 _OTHER_KINDS = (Code.CPU_BUILD, Code.CUDA_MISMATCH)
@@ -33,35 +33,10 @@ def refusal(problem: CondaProblem) -> tuple[list[Cause], set[str]]:
         elif causes := _broken_by(outcome, problem):
             return [_why_cpu(each, account, problem) for each in causes], set(problem.asked)
     named = {name for name in problem.asked if re.search(rf"\s{re.escape(name)}\s", f" {account}")}
-    about = some([str(each) for each in problem.request.conda if each.package in named])
+    specs = tuple(str(each) for each in problem.request.conda if each.package in named)
     cutoffs = problem.request.cutoffs
-    conflict = Cause(
-        Code.VERSION_CONFLICT,
-        f"conda cannot install {about or 'Python'}"
-        + f" from what {cutoffs.label()} allows" * bool(cutoffs.moment),
-        found=first_dead_end(account),
-        source="declared: the channels' records",
-    )
-    return [conflict], named
-
-
-def first_dead_end(account: str) -> str:
-    """One chain of needs out of the solver's tree, which has one for every build."""
-    chain: list[tuple[int, str]] = []
-    for line in account.splitlines():
-        text = line.lstrip("│├└─ ")
-        depth = len(line) - len(text)
-        chain = [*((d, step) for d, step in chain if d < depth), (depth, text)]
-        if depth and re.search("conflicts with|no candidates were found|is excluded", text):
-            break
-    else:
-        return account
-    needs = " ".join(
-        step for depth, step in chain if depth and "viable options" not in step.partition(",")[0]
-    )
-    needs = re.sub(r",? which cannot be installed because there are no viable options:", ":", needs)
-    needs = re.sub(r"(\S+ \S+)(?: \S*[a-z_]\S*)?(?: \| \S+)+ would", r"\1 would", needs)
-    return "for one, " + re.sub(r" ?\([A-Z]\)", "", needs).rstrip(".")
+    conflict = problems.CondaConflict(specs, cutoffs.label() if cutoffs.moment else "", account)
+    return [Cause(conflict, source="declared: the channels' records")], named
 
 
 def _why_cpu(found: Cause, account: str, problem: CondaProblem) -> Cause:
@@ -69,9 +44,7 @@ def _why_cpu(found: Cause, account: str, problem: CondaProblem) -> Cause:
     has_others = any(map(is_for_gpus, problem.named(found.package.removeprefix(CONDA) or "python")))
     if found.code is not Code.CPU_BUILD or not has_others:
         return found
-    return replace(
-        found, problem="fits the rest only as a CPU build", found=first_dead_end(account)
-    )
+    return replace(found, problem=problems.FitsOnlyForCpu(account))
 
 
 def objections(problem: CondaProblem, records: Sequence[Record]) -> list[Cause]:
@@ -94,28 +67,24 @@ def _of_one_package(problem: CondaProblem, name: str) -> list[Cause]:
     named = problem.named(name)
     if name == "python" and problem.python and named and not problem.usable(name):
         if not (causes := objections(problem, named)):
-            asked = ", ".join(map(str, problem.asked[name]))
-            causes = [
-                Cause(Code.NO_BUILD, f"{asked} is not Python {problem.python}", of_python=True)
-            ]
+            specs = tuple(map(str, problem.asked[name]))
+            causes = [Cause(problems.NotThatPython(specs, problem.python))]
         return causes
     return objections(problem, named)
 
 
 def _or_cut_off(lack: Cause, later: Sequence[Record], problem: CondaProblem) -> Cause:
-    return problems.cut_off(lack, problem.request.cutoffs.label()) if later else lack
+    cutoff = problem.request.cutoffs.label()
+    return replace(lack, problem=CutOff(lack.problem, cutoff)) if later else lack
 
 
 def _nothing_published(
     requirement: CondaRequirement, found: Sequence[Record], subdir: str
 ) -> Cause:
-    name = requirement.package
-    versions = list(dict.fromkeys(map(str, sorted((r.version for r in found), reverse=True))))
+    versions = tuple(dict.fromkeys(map(str, sorted((r.version for r in found), reverse=True))))
+    spec = str(requirement).removeprefix(CONDA)
     return Cause(
-        Code.NO_BUILD,
-        f"has no build for {subdir} that matches {str(requirement).removeprefix(CONDA)}",
-        requirement.name,
-        found=f"{name} {some(versions, 5)}" if versions else f"no release of {name}",
+        problems.NoCondaMatch(spec, subdir, requirement.package, versions), requirement.name
     )
 
 
@@ -135,20 +104,12 @@ def _broken_by(chosen: Chosen, problem: CondaProblem) -> list[Cause]:
     if problem.python and not problem.is_usable(chosen["python"], Heed(host=False)):
         tied = (r for r in chosen.values() if any(d.startswith("python") for d in r.depends))
         culprit = min((r for r in tied if name_of(r) in problem.asked), key=rank, default=None)
-        wanted = f"Python {problem.python}"
-        details = {
-            "found": wanted,
-            "needed": f"another Python, such as {python and python.tag}",
-            "of_python": True,
-        }
         if culprit and problem.usable("python"):
             compiled = (r for r in sorted(chosen.values(), key=rank) if _lacks_python(r, problem))
-            problem_text = f"has no build for {wanted} that fits the rest"
             name = name_of(culprit := next(compiled, culprit))
-            lack = cause(culprit, Code.NO_BUILD, problem_text, **details)
+            lack = has(culprit, problems.NoCondaPython(problem.python, False, python))
         else:
-            name = "python"
-            lack = Cause(Code.NO_BUILD, f"the channels have no {wanted}", **details)  # type: ignore[arg-type]
+            name, lack = "python", Cause(problems.NoCondaPython(problem.python, True, python))
         own = f"python_abi {problem.python.series}."
         later = [
             record
@@ -171,9 +132,9 @@ def _lacks_python(record: Record, problem: CondaProblem) -> bool:
 
 
 def _folded(newest_first: Iterable[Cause]) -> list[Cause]:
-    groups: dict[tuple[Code, str], list[Cause]] = {}
+    groups: dict[object, list[Cause]] = {}
     for each in newest_first:
-        groups.setdefault((each.code, each.problem), []).append(each)
+        groups.setdefault(each.problem.gist, []).append(each)
     return [
         replace(first, version=f"{rest[-1].version} to {first.version}")
         if rest and rest[-1].version != first.version

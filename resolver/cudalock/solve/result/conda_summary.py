@@ -4,14 +4,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from cudalock import problems
 from cudalock.facts.conda import FRAMEWORKS, Role, conda_name
 from cudalock.facts.toolkits import toolkit_for
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Cause
 from cudalock.model.conda import CondaPackage, CondaRequirement, as_pep440
 from cudalock.model.ecosystems import CONDA
+from cudalock.model.held_back import DependenciesUnfit, Faults, HeldBack
 from cudalock.model.libtorch import Download
 from cudalock.model.needs import Needs
+from cudalock.model.problems.host import PredatesGpu
+from cudalock.model.problems.releases import NeedlessCuda, UnknownKernels
+from cudalock.model.problems.requirements import HasCudaBuild
 from cudalock.solve.conda.clashes import clash_warnings
 from cudalock.solve.conda.judge import python_of
 from cudalock.solve.conda.problem import CondaProblem
@@ -20,13 +23,11 @@ from cudalock.solve.conda.virtual import declared_needs
 from cudalock.solve.pins import CondaPart, CondaPin, Resolution
 from cudalock.solve.result.behaviour import Move, behaviour_warnings
 from cudalock.solve.result.conda_refusal import objections
-from cudalock.solve.result.held_back import HeldBack, summary
 from cudalock.solve.result.warnings import unknown_gpu_facts
 from cudalock.sources.conda import records as records
 from cudalock.sources.conda.channels import Record
 from cudalock.sources.conda.records import (
     Chosen,
-    cause,
     cuda_of,
     has,
     is_for_gpus,
@@ -144,9 +145,9 @@ def _held_back(chosen: Record, joint: Joint) -> Iterator[HeldBack]:
     if not best or best.version == chosen.version:
         return
     causes = objections(problem, [r for r in same_channel if r.version == best.version])
-    reason = summary(causes) if causes else joint.demands.get(name)
+    reason = Faults(tuple(causes)) if causes else joint.demands.get(name)
     if reason or not problem.timeline.had_come_out(chosen):  # Otherwise the author had it too.
-        reason = reason or "its dependencies do not fit with the rest"
+        reason = reason or DependenciesUnfit()
         versions = str(chosen.version), str(best.version)
         yield HeldBack(CONDA + name, *versions, reason, is_dated=is_dated)
 
@@ -172,12 +173,12 @@ def _warnings(chosen: Chosen, problem: CondaProblem) -> Iterator[Cause]:
         role, needs = role_of(record), judge.needs(record)
         if not judge.use_gpu:
             if role in FRAMEWORKS and is_for_gpus(record):
-                yield has(record, problems.NEEDLESS_CUDA)
+                yield has(record, NeedlessCuda())
         elif role is Role.RUNTIME:
             yield from unknown_gpu_facts(host)
             yield from _older_than_gpu(record, problem)
         elif role is Role.TORCH and is_for_gpus(record) and not (needs and needs.kernels):
-            yield from list(unknown_gpu_facts(host)) or [has(record, problems.UNKNOWN_KERNELS)]
+            yield from list(unknown_gpu_facts(host)) or [has(record, UnknownKernels())]
         elif judge.has_gpu and name in problem.asked and role not in FRAMEWORKS:
             yield from _cpu_build(record, problem)
 
@@ -186,7 +187,7 @@ def _older_than_gpu(runtime: Record, problem: CondaProblem) -> Iterator[Cause]:
     toolkit = toolkit_for(cuda) if (cuda := cuda_of(runtime)) else None
     if toolkit:
         for gpu in problem.judge.newer_gpus(runtime):
-            yield has(runtime, problems.predates(gpu), f"recorded: {toolkit.source}")
+            yield has(runtime, PredatesGpu(gpu), f"recorded: {toolkit.source}")
 
 
 def _cpu_build(record: Record, problem: CondaProblem) -> Iterator[Cause]:
@@ -197,5 +198,4 @@ def _cpu_build(record: Record, problem: CondaProblem) -> Iterator[Cause]:
         each for each in problem.records(name) if "cuda" in str(each.build) and is_for_gpus(each)
     ]
     if others and not (has_build or is_for_gpus(record)):
-        text = f"is built without CUDA; '{CONDA}{name}=*=*cuda*' asks for a build with it"
-        yield cause(record, Code.CPU_BUILD, text)
+        yield has(record, HasCudaBuild(name))

@@ -1,13 +1,13 @@
 """Why a package is older than its newest release, from the needs on it or the proof about it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 
 from packaging.version import Version
 
-from cudalock.model.causes import OF_THE_SYSTEM, Cause, Code
+from cudalock.model.causes import OF_THE_SYSTEM, Code, Demand
 from cudalock.model.ecosystems import LIBTORCH, is_foreign
+from cudalock.model.held_back import DependenciesUnfit, Faults, HeldBack, Nor, Reason, Requires
 from cudalock.solve.attempt import Attempt
 from cudalock.solve.checks.imported_names import Importable, import_needs
 from cudalock.solve.checks.newest import newer_than
@@ -16,24 +16,8 @@ from cudalock.solve.checks.observed import NotAsSeen
 from cudalock.solve.need import Candidate, Key, Need, Why
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.offers.timeline import Timeline
-from cudalock.solve.result.refusal import causes_of, demand, disagreeing
+from cudalock.solve.result.refusal import causes_of, disagreeing
 from cudalock.solve.solution import DeadEnd, Link, Solution
-
-
-@dataclass(frozen=True)
-class HeldBack:
-    name: str
-    version: str
-    newest: str
-    reason: str
-    is_of_system: bool = False
-    """Whether the host's glibc or libstdc++ is the reason."""
-    is_dated: bool = False
-    """Whether `newest` is the release of the package's day, which may be the older one."""
-
-    @property
-    def message(self) -> str:
-        return f"{self.name} {self.version}, not {self.newest}: {self.reason}"
 
 
 def held_back(attempt: Attempt, solution: Solution) -> Iterator[HeldBack]:
@@ -104,18 +88,18 @@ class _Reasons:
         given_up = self._universe.needs.given_up.get(newer_than(chosen))
         self._dead_ends = given_up.proof.dead_ends if given_up else {}
 
-    def against(self, versions: Sequence[Sequence[Offer]]) -> str:
+    def against(self, versions: Sequence[Sequence[Offer]]) -> Reason:
         """Where the host rules out the newest, something else may rule out one that it runs."""
         for need in self._incoming:  # Any other bound may only follow from such a one.
             is_of_code = isinstance(need.rule, Importable | NotAsSeen | BelowTwo)
             if is_of_code and (cause := need.objection(versions[-1][0])):
-                return cause.message
+                return cause
         reason, is_the_host = self._of_version(versions[0])
         runnable = (each for each in versions[1:] if any(map(self._may_run, each)))
         if is_the_host and (variants := next(runnable, None)):
             other, is_the_host = self._of_version(variants)
             if not is_the_host:
-                return f"{reason}. Nor {variants[0].version.public}: {other}"
+                return Nor(reason, variants[0].version.public, other)
         return reason
 
     def _may_run(self, release: Offer) -> bool:
@@ -124,7 +108,7 @@ class _Reasons:
         verdict = self._universe.verdict(release) if is_known else release.verdict
         return not (verdict.causes or verdict.last_resort)
 
-    def _of_version(self, variants: Sequence[Offer]) -> tuple[str, bool]:
+    def _of_version(self, variants: Sequence[Offer]) -> tuple[Reason, bool]:
         """The reason, and whether it is the host."""
         catalog, name = self._catalog, variants[0].name
         variants = catalog.gpu.best_first(variants)
@@ -134,15 +118,15 @@ class _Reasons:
         release = self._least_faulty(variants)
         verdict = self._universe.verdict(release)
         if verdict.causes or verdict.last_resort:
-            return summary(verdict.causes or verdict.warnings), True
+            return Faults(verdict.causes or verdict.warnings), True
         # What pins torch beside a publisher's wheel has mostly followed that wheel.
         objectors = [n for n in self._incoming if not excluding or (n.by and n.by.label)]
         if objection := next((c for need in objectors if (c := need.objection(release))), None):
-            return objection.message, False
+            return objection, False
         if excluding:
             return self._demand(excluding), False
         reason = self._proved(release) or self._unmet_need(release)
-        return reason or "its dependencies do not fit with the rest", False
+        return reason or DependenciesUnfit(), False
 
     def _least_faulty(self, variants: Sequence[Offer]) -> Offer:
         def faults(variant: Offer) -> tuple[bool, int]:
@@ -151,7 +135,7 @@ class _Reasons:
 
         return min(variants, key=faults)
 
-    def _proved(self, release: Offer) -> str | None:
+    def _proved(self, release: Offer) -> Reason | None:
         """From the first dead end that the release led to when it was tried."""
         for end in sorted(self._dead_ends, key=lambda end: end.clash):
             for link in end.links:
@@ -159,37 +143,36 @@ class _Reasons:
                     return reason
         return None
 
-    def _stuck(self, path: Sequence[Need], end: DeadEnd) -> str | None:
+    def _stuck(self, path: Sequence[Need], end: DeadEnd) -> Reason | None:
         """`path` goes from the release to the package that is stuck."""
         last = path[-1]
-        steps = [f"requires {need}" for need in path if need.brings_in and not need.rule]
-        start = f"that {', which '.join(steps)}" if steps else ""
+        chain = tuple(str(need) for need in path if need.brings_in and not need.rule)
         if not (causes := causes_of([end], self._attempt)):
             return None
         if last.faults or (any(self._catalog.named(end.key.name, end.needs)) and not end.clash):
             cause = causes[0]
             if last.by and cause.package == last.by.name and not path[1:]:
-                return f"that {cause.problem}"
-            if last.faults:
-                start = start.rpartition(", which ")[0]
-            return f"{start}, and {cause.message}" if start else cause.message
+                return Faults((cause,))
+            chain = chain[:-1] if last.faults else chain
+            return Requires(chain, cause) if chain else cause
         involved = disagreeing(end, self._catalog)
         if last not in involved or last.rule:
             return None
         others = [need for need in involved if need is not last and not need.preference]
-        return f"{start}, but {self._demand(others[0])}" if others else start
+        rival = self._demand(others[0]) if others else None
+        return Requires(chain, rival=rival) if chain or rival else None
 
-    def _demand(self, need: Need) -> str:
+    def _demand(self, need: Need) -> Demand:
         """With the requested package for whose sake it is there."""
         graph, requested = self._solution.dependency_names, self._catalog.requested
         above = [need.by.name] if need.by else []
         for name in above:
             if name in requested:
-                return demand(need) + f" (for {name})" * (name != above[0])
+                return Demand(need.demand.by, str(need), sake="" if name == above[0] else name)
             above += (each for each in sorted(graph) if name in graph[each] and each not in above)
-        return demand(need)
+        return need.demand
 
-    def _unmet_need(self, release: Offer) -> str | None:
+    def _unmet_need(self, release: Offer) -> Reason | None:
         """For a package that the search had no reason to raise, which leaves no proof."""
         if not (release.is_wheel or is_foreign(release.name)):
             return None  # An sdist is not built merely to say why it was passed over.
@@ -198,17 +181,16 @@ class _Reasons:
         for need in sorted(needs, key=lambda need: need.on.name not in headline):
             chosen = self._solution.pins.get(need.on)
             if need.faults:
-                return summary(need.faults)
+                return Faults(need.faults)
             if chosen and need.brings_in and not need.names(chosen.release):
                 named = list(self._catalog.named(need.on.name, [need]))
                 is_cheap = named and is_foreign(need.on.name)
                 causes = (
                     self._universe.verdict(self._least_faulty(named)).causes if is_cheap else ()
                 )
-                return f"that requires {need}" + (f", and {summary(causes)}" if causes else "")
+                return Requires((str(need),), Faults(causes) if causes else None)
             if chosen and (objection := need.objection(chosen.release)):
-                is_own = release.name == objection.package
-                return f"that {objection.problem}" if is_own else objection.message
+                return Faults((objection,)) if release.name == objection.package else objection
         return None
 
 
@@ -217,10 +199,3 @@ def _path(release: Offer, link: Link) -> list[Need]:
     upwards = list(link.chain())
     own = [place for place, need in enumerate(upwards) if need.by is release]
     return upwards[own[0] :: -1] if own else []
-
-
-def summary(causes: Sequence[Cause]) -> str:
-    problems = {cause.code: cause.problem for cause in causes if cause.package}
-    if Code.GLIBC_TOO_OLD in problems:  # The same old distro, said twice.
-        problems.pop(Code.LIBSTDCXX_TOO_OLD, None)
-    return f"that {'; '.join(problems.values())}" if problems else causes[0].message

@@ -6,12 +6,14 @@ from itertools import combinations
 
 from packaging.version import Version
 
-from cudalock.model.causes import Cause, Code, nearest
+from cudalock.model.causes import Cause, Code, Demand, nearest
 from cudalock.model.ecosystems import is_foreign
+from cudalock.model.problems import requirements as problems
+from cudalock.model.problems.releases import YankedUnpinned
 from cudalock.model.ranges import version_ranges
 from cudalock.solve.attempt import Attempt
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.need import Candidate, Need, Why
+from cudalock.solve.need import Candidate, Need
 from cudalock.solve.offers.provided import Provided
 from cudalock.solve.offers.recorded import Recorded
 from cudalock.solve.offers.releases import Release
@@ -24,12 +26,6 @@ _OTHER_KINDS = (
     Code.CUDA_MISMATCH,
     Code.NO_BUILD,
 )
-_ASKERS = {
-    Why.ASKED: "you asked for",
-    Why.CONSTRAINED: "you constrained it to",
-    Why.FOUND: "your code needs",
-    Why.PREFERRED: "the rest keeps",
-}
 
 
 def causes_of(dead_ends: Collection[DeadEnd], attempt: Attempt) -> list[Cause]:
@@ -51,11 +47,6 @@ def causes_of(dead_ends: Collection[DeadEnd], attempt: Attempt) -> list[Cause]:
     return [*dict.fromkeys(folded), *_fold(causes, catalog)]
 
 
-def demand(need: Need) -> str:
-    """Who asks for what, such as `torchvision 0.19.1 requires torch==2.4.1`."""
-    return f"{need.asker} requires {need}" if need.by else f"{_ASKERS[need.why]} {need}"
-
-
 def _causes(end: DeadEnd, attempt: Attempt) -> list[Cause]:
     """Nothing, where declared requirements merely disagree."""
     name, needs, catalog, universe = end.key.name, end.needs, attempt.catalog, attempt.universe
@@ -75,10 +66,10 @@ def _causes(end: DeadEnd, attempt: Attempt) -> list[Cause]:
         found = [universe.objections(release, every) for release in possible or finals or offered]
         closest = nearest(found, _OTHER_KINDS) if is_foreign(name) or is_provided else found
         # Otherwise nothing would say why conda's own choice was not good enough.
-        why = " and ".join(demand(r) for r in needs if r.narrows) if is_provided else ""
-        return [replace(c, needed=c.needed or why) for causes in closest for c in causes]
+        demands = tuple(need.demand for need in needs if need.narrows and is_provided)
+        return [replace(cause, demands=demands) for causes in closest for cause in causes]
     if named and not end.clash:
-        return [r.cause(Code.NO_BUILD, "was yanked; only a pin with == selects it") for r in named]
+        return [release.has(YankedUnpinned()) for release in named]
     for need in needs:
         if need.brings_in and not catalog.named_by(need):
             return [_nothing_published(need, catalog)]
@@ -94,56 +85,42 @@ def disagreeing(end: DeadEnd, catalog: Catalog) -> Sequence[Need]:
 def _version_conflict(group: Sequence[Sequence[Need]], catalog: Catalog) -> Cause:
     """Each entry of `group` has requirements from the same packages, in the same order."""
     sides = zip(*group, strict=True)
-    demands = list(dict.fromkeys(_folded_demand(side, catalog) for side in sides))
+    demands = tuple(dict.fromkeys(_folded_demand(side, catalog) for side in sides))
     files = [r.by.filename for r in group[0] if r.by and r.by.filename]
     source = f"declared: {files[-1] if files else 'your request'}"
     rows = (r.by.source for r in group[0] if isinstance(r.by, Recorded))
     codes = (r.code for r in group[0] if r.code is not Code.VERSION_CONFLICT)
     return Cause(
-        next(codes, Code.VERSION_CONFLICT),
-        f"cannot meet every requirement: {', but '.join(demands)}",
+        problems.Disagreement(next(codes, Code.VERSION_CONFLICT), demands),
         package=group[0][0].on.name,
-        found=demands[0],
-        needed=demands[-1],
         source=next(filter(None, rows), source),
         file=files[-1] if files else "",
     )
 
 
-def _folded_demand(side: Sequence[Need], catalog: Catalog) -> str:
+def _folded_demand(side: Sequence[Need], catalog: Catalog) -> Demand:
     asked = {r.by.version: str(r) for r in side if r.by}
     if not (parent := side[0].by) or len(asked) == 1:
-        return demand(side[0])
+        return side[0].demand
     published = [release.version for release in catalog.releases(parent.name)]
     newest = max(asked)
-    is_one = len(set(asked.values())) == 1
-    what = asked[newest] if is_one else f"others, such as {asked[newest]} in {newest}"
-    return f"{parent.name} {version_ranges(set(asked), published)} requires {what}"
+    example = "" if len(set(asked.values())) == 1 else str(newest)
+    return Demand(f"{parent.name} {version_ranges(set(asked), published)}", asked[newest], example)
 
 
 def _nothing_published(need: Need, catalog: Catalog) -> Cause:
     name, releases = need.on.name, catalog.releases(need.on.name)
     versions = sorted(release.version for release in releases)
-    span = " to ".join(dict.fromkeys(each.public for each in (*versions[:1], *versions[-1:])))
-    found = f"{name} {span}" if span else f"no release of {name}"
+    span = dict.fromkeys(each.public for each in (*versions[:1], *versions[-1:]))
+    published = problems.Published(name, tuple(span))
     if releases and isinstance(releases[0], Provided):
-        problem = f"is installed by conda, whose channels have no {need}"
-        if (cutoffs := catalog.request.cutoffs).moment:
-            problem += f" that {cutoffs.label()} allows"
-        return Cause(Code.NO_BUILD, problem, name, found=found, needed=demand(need))
+        cutoff = cutoffs.label() if (cutoffs := catalog.request.cutoffs).moment else ""
+        return Cause(problems.NotInChannels(str(need), cutoff, need.demand, published), name)
     if releases and isinstance(releases[0], Release) and releases[0].file.is_installed:
-        problem = f"{demand(need)}, but the base has {found}"
-        return Cause(Code.VERSION_CONFLICT, problem, found=found, needed=str(need))
-    if cutoff := catalog.cutoff_hiding(name, [need]):
-        found += " before the cutoff"
-    if parent := need.by:
-        why = f"{cutoff} leaves out" if cutoff else "no index has"
-        problem = f"requires {need}, which {why}"
-        return parent.cause(Code.NO_BUILD, problem, found=found, needed=str(need))
-    problem = f"has no release that matches {need}"
-    if cutoff:
-        problem = f"has a release that matches {need}, but {cutoff} leaves it out"
-    return Cause(Code.NO_BUILD, problem, name, found=found, needed=str(need))
+        return Cause(problems.NotInBase(need.demand, published))
+    cutoff = catalog.cutoff_hiding(name, [need])
+    problem = problems.NoMatch(str(need), bool(need.by), cutoff, published)
+    return need.by.has(problem) if need.by else Cause(problem, name)
 
 
 def _fold(causes: Sequence[Cause], catalog: Catalog) -> list[Cause]:
@@ -151,9 +128,9 @@ def _fold(causes: Sequence[Cause], catalog: Catalog) -> list[Cause]:
 
     The host's own faults come first, and releases that were never built for it last.
     """
-    groups: dict[tuple[Code, str, str], list[Cause]] = {}
+    groups: dict[tuple[object, str], list[Cause]] = {}
     for cause in causes:
-        groups.setdefault((cause.code, cause.package, cause.problem), []).append(cause)
+        groups.setdefault((cause.problem.gist, cause.package), []).append(cause)
     covers = {
         key: {Version(c.version) for c in group if c.version} for key, group in groups.items()
     }
@@ -169,11 +146,7 @@ def _fold(causes: Sequence[Cause], catalog: Catalog) -> list[Cause]:
             first = replace(first, file=next(files, ""))
         if len(versions) > 1:
             published = [release.version for release in releases]
-            same = all(cause.needed == first.needed for cause in rest)
-            first = replace(
-                first,
-                version=version_ranges(versions, published),
-                needed=first.needed if same else f"{first.needed} (for {first.version})",
-            )
+            span = version_ranges(versions, published)
+            first = replace(first, version=span, folded=(first, *rest))
         folded.append(first)
     return sorted(folded, key=lambda cause: (bool(cause.package), cause.code is Code.NO_BUILD))

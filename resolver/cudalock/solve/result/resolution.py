@@ -8,10 +8,11 @@ from datetime import date
 from itertools import islice
 
 from cudalock.errors import NoAnswer
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Cause
 from cudalock.model.ecosystems import LIBTORCH, TORCH, is_foreign
 from cudalock.model.host import Host
 from cudalock.model.needs import Loading, Needs
+from cudalock.model.problems.releases import TorchWheelsFailed
 from cudalock.model.request import Request
 from cudalock.net.http import CONNECTIONS
 from cudalock.solve.attempt import Attempt
@@ -25,7 +26,6 @@ from cudalock.solve.offers.provided import Provided
 from cudalock.solve.offers.releases import Release
 from cudalock.solve.pins import Pin, Resolution
 from cudalock.solve.result.held_back import held_back
-from cudalock.solve.result.refusal import demand
 from cudalock.solve.result.warnings import index_warnings, solution_warnings, source_warnings
 from cudalock.solve.solution import Solution
 from cudalock.solve.universe import Universe
@@ -49,9 +49,7 @@ def resolution_of(
         warnings += index_warnings(repository.indexes)
     warnings += source_warnings(repository.indexes, solution.releases)
     if failure := catalog.wrappers.libtorches.index_failure:
-        warnings.append(
-            Cause(Code.INDEX_UNREACHABLE, "torch's wheels were not used", found=failure)
-        )
+        warnings.append(Cause(TorchWheelsFailed(), found=failure))
     return Resolution(
         pins,
         tuple(catalog.headline(solution)),
@@ -85,7 +83,7 @@ def resolution_of(
         dated_by=tuple(_dated_by(solution, catalog)),
         builds=tuple(tooling.builds),
         demands=tuple(
-            demand(each)
+            str(each.demand)
             for name in request.variation.watched
             for each in solution.needs.get(Key(name), ())
             if not each.preference and (each.narrows or (each.brings_in and not each.rule))

@@ -8,10 +8,11 @@ from cudalock.facts.packages import GPU_NAME
 from cudalock.facts.torch import family
 from cudalock.host import rules
 from cudalock.host.platforms import ASSUMED_GLIBC
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Cause
 from cudalock.model.ecosystems import CUDA_RUNTIME, LIBTORCH, TORCH
 from cudalock.model.host import Host
-from cudalock.model.listing import some
+from cudalock.model.problems import releases as problems
+from cudalock.model.problems.host import UnknownDriver, UnknownGlibc, UnknownGpu
 from cudalock.model.request import Request
 from cudalock.solve.attempt import Attempt
 from cudalock.solve.catalog import Catalog
@@ -28,19 +29,16 @@ from cudalock.urls import local_path
 def index_warnings(indexes: Indexes) -> list[Cause]:
     if not (failures := dict(indexes.torch_index_failures)):
         return []
-    problem = "PyTorch's index was not used, and a better variant of torch may exist there"
-    return [Cause(Code.INDEX_UNREACHABLE, problem, found=failures[min(failures)])]
+    return [Cause(problems.TorchIndexFailed(), found=failures[min(failures)])]
 
 
 def source_warnings(indexes: Indexes, names: Collection[str]) -> Iterator[Cause]:
     """Places that were not used for some of the packages."""
     for name in sorted(names):
         if why := indexes.publisher_failures.get(name):
-            problem = "may have a better wheel at its publisher, whose list could not be fetched"
-            yield Cause(Code.INDEX_UNREACHABLE, problem, name, found=why)
+            yield Cause(problems.PublisherFailed(), name, found=why)
         if other := indexes.passed_over.get(name):
-            problem = f"is kept where the lock has it from, though {other} has one of that name"
-            yield Cause(Code.INDEX_KEPT, f"{problem}; {indexes.homes.how_to_move(name)}", name)
+            yield Cause(problems.IndexKept(other, indexes.homes.how_to_move(name)), name)
 
 
 def solution_warnings(
@@ -62,8 +60,7 @@ def solution_warnings(
         *_old_vc_runtime(solution, host, universe),
     ]
     if host.is_linux and not host.glibc and not host.musl:
-        problem = f"glibc is unknown, so {ASSUMED_GLIBC} was assumed; give --distro or --glibc"
-        warnings.append(Cause(Code.NOT_CHECKED, problem))
+        warnings.append(Cause(UnknownGlibc(ASSUMED_GLIBC)))
     undated = [
         name
         for name, release in solution.with_files.items()
@@ -71,8 +68,7 @@ def solution_warnings(
         if not release.file.is_installed
     ]
     if request.cutoffs.moment and undated:
-        problem = f"--exclude-newer had no effect on {some(undated)}: no upload times are given"
-        warnings.append(Cause(Code.NOT_CHECKED, problem))
+        warnings.append(Cause(problems.Unchecked("upload times", tuple(undated))))
     return list(dict.fromkeys(warnings))
 
 
@@ -107,25 +103,18 @@ def _unread(solution: Solution, host: Host, universe: Universe) -> Iterator[Caus
         or any(map(GPU_NAME.search, (release.name, *graph[release.name])))
     ]
     if names := [release.name for release in unread if not release.is_wheel]:
-        problem = f"{some(names)} will be built from source, so any GPU code was not checked"
-        yield Cause(Code.NOT_CHECKED, problem)
+        yield Cause(problems.Unchecked("sdists", tuple(names)))
     if host.platform.startswith("macos") and (names := [r.name for r in unread if r.is_wheel]):
-        problem = f"the binaries of {some(names)} were not checked: macOS's cannot be read"
-        yield Cause(Code.NOT_CHECKED, problem)
-    if (
-        not host.is_linux
-        and TORCH in solution.releases
-        and (
-            names := [
-                release.name
-                for release, footprint in universe.supplies.read(solution)
-                if release.name not in family()
-                if any(part.links_torch for part in (*footprint.required, *footprint.back_ends))
-            ]
-        )
-    ):
-        problem = f"{some(names)} may be built for another torch: on Windows that is not checked"
-        yield Cause(Code.NOT_CHECKED, problem)
+        yield Cause(problems.Unchecked("macos binaries", tuple(names)))
+    if not host.is_linux and TORCH in solution.releases:
+        names = [
+            release.name
+            for release, footprint in universe.supplies.read(solution)
+            if release.name not in family()
+            if any(part.links_torch for part in (*footprint.required, *footprint.back_ends))
+        ]
+        if names:
+            yield Cause(problems.Unchecked("windows symbols", tuple(names)))
 
 
 def _old_vc_runtime(solution: Solution, host: Host, universe: Universe) -> Iterator[Cause]:
@@ -136,8 +125,8 @@ def _old_vc_runtime(solution: Solution, host: Host, universe: Universe) -> Itera
         # It is small, and built with the rest.
         toolsets[torch] = universe.catalog.readings.vc_runtime(torch.file, "torch/lib/c10.dll")
     for release, toolset in toolsets.items():
-        if cause := rules.old_vc_runtime(toolset, host):
-            yield release.has(cause, f"read: {release.file.name}")
+        if problem := rules.old_vc_runtime(toolset, host):
+            yield release.has(problem, f"read: {release.file.name}")
 
 
 def _escapes(solution: Solution, universe: Universe) -> Iterator[Cause]:
@@ -152,20 +141,19 @@ def _escapes(solution: Solution, universe: Universe) -> Iterator[Cause]:
                 if other.name == name and other.version > release.version
             ]
             if compiled:
-                problem = f"predates the compiled code of {max(compiled)}, and may differ greatly"
-                yield release.cause(Code.LAST_RESORT, problem)
+                yield release.has(problems.PredatesCompiledCode(max(compiled)))
 
 
 def _release_warnings(solution: Solution, universe: Universe) -> Iterator[Cause]:
     catalog = universe.catalog
     for key, (release, extra) in sorted(solution.pins.items()):
         if extra and extra not in catalog.metadata(release).extras:
-            yield release.cause(Code.UNKNOWN_EXTRA, f"has no extra named {extra}")
+            yield release.has(problems.UnknownExtra(extra))
         yield from universe.verdict(release).warnings
         asked = release.direct or catalog.request.takes_prereleases(key.name)
         asked = asked or any(r.specifier.prereleases for r in solution.needs[key])
         if release.version.is_prerelease and not (asked or extra or catalog.is_provided(key.name)):
-            yield release.cause(Code.LAST_RESORT, "is a pre-release; no final release fits")
+            yield release.has(problems.Prerelease())
 
 
 def _unknown_facts(solution: Solution, host: Host, universe: Universe) -> Iterator[Cause]:
@@ -178,9 +166,6 @@ def _unknown_facts(solution: Solution, host: Host, universe: Universe) -> Iterat
 
 def unknown_gpu_facts(host: Host) -> Iterator[Cause]:
     if not host.driver and not host.driver_cuda:
-        problem = "the driver is unknown, so it was not checked; give --driver"
-        if rules.has_jetson(host):
-            problem += f". If it is too old: {rules.JETPACK}"
-        yield Cause(Code.NOT_CHECKED, problem)
+        yield Cause(UnknownDriver(rules.JETPACK if rules.has_jetson(host) else ""))
     if not host.gpus or not all(gpu.capability for gpu in host.gpus):
-        yield Cause(Code.NOT_CHECKED, "the GPU is unknown, so kernels were not checked; give --gpu")
+        yield Cause(UnknownGpu())

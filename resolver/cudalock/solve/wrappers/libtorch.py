@@ -7,7 +7,6 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock import problems
 from cudalock.binary.torch_wheel import Stamp
 from cudalock.errors import NoAnswer
 from cudalock.facts import archives, torch, wrappers
@@ -17,6 +16,8 @@ from cudalock.model.ecosystems import LIBTORCH, TORCH, is_foreign, key_name
 from cudalock.model.host import Host
 from cudalock.model.libtorch import Libtorch, Origin
 from cudalock.model.needs import Needs, TorchBuild
+from cudalock.model.problems.pairs import SecondLibtorch
+from cudalock.model.problems.releases import OtherPython
 from cudalock.model.request import Request
 from cudalock.solve.need import Key, Need
 from cudalock.solve.offers.builds import Builds
@@ -45,7 +46,7 @@ class NoSecondCopy:
     build: LibtorchBuild
 
     def finding(self, framework: Offer) -> Finding:
-        problem = problems.second_copy(self.build.libtorch, str(framework))
+        problem = SecondLibtorch(self.build.libtorch.whence, str(framework))
         return Finding(self.build.has(problem), hard=True)
 
 
@@ -197,7 +198,7 @@ class Libtorches:
             # The same glibc floor may be in both its symbols and its tag.
             said = {cause.code for cause in verdict.causes}
             causes = (cause for cause in build.wheel.verdict.causes if cause.code not in said)
-            verdict |= Verdict(tuple(map(build.has, causes)))
+            verdict |= Verdict(tuple(map(build.inherits, causes)))
         elif build.libtorch.origin is Origin.WHEEL:
             verdict |= Verdict(tuple(self._other_python(build)))
         verdict = verdict.allowing(self._request.allow, LIBTORCH)
@@ -207,7 +208,7 @@ class Libtorches:
         pythons = torch.pypi_builds()[Version(build.version.public)].pythons
         python = self._host.python
         if not self._request.variation.any_python and python.tag not in pythons:
-            yield build.has(problems.other_python(python, ", ".join(pythons)))
+            yield build.has(OtherPython(python, ", ".join(pythons)))
 
 
 def _of_wheel(version: Version, facts: TorchBuild) -> Libtorch:

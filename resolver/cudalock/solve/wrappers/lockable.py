@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from cudalock.errors import NoAnswer
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Cause
 from cudalock.model.host import Host
+from cudalock.model.problems.releases import LibtorchSourceFailed, UnlockableLibtorch
 from cudalock.model.request import Request
 from cudalock.solve.pins import Resolution
 from cudalock.solve.resolve import resolve
@@ -19,15 +20,15 @@ def lockable(
     foreign = resolution.foreign
     if (libtorch := foreign.libtorch) and foreign.obstacle:
         raise NoAnswer(
-            unlockable(foreign),
+            str(unlockable_warning(foreign)),
             hints=["the versions do fit, which `cudalock explain` shows without any index"],
         )
     if libtorch and libtorch.origin.is_download:
         try:
             files = repository.libtorch_files(libtorch)
         except NoAnswer as error:
-            problem = f"{libtorch.whence} was not used for libtorch {libtorch.version}"
-            warning = Cause(Code.INDEX_UNREACHABLE, problem, found=str(error))
+            problem = LibtorchSourceFailed(libtorch.version, libtorch.whence)
+            warning = Cause(problem, found=str(error))
             # The repository now counts that source as closed, so this ends.
             other = lockable(resolve(request, host, repository), request, host, repository)
             return replace(other, warnings=(*other.warnings, warning))
@@ -38,11 +39,7 @@ def lockable(
     return replace(resolution, foreign=foreign)
 
 
-def unlockable(foreign: Foreign) -> str:
-    assert foreign.libtorch
-    version, whence = foreign.libtorch.version, foreign.libtorch.whence
-    return f"libtorch {version} from {whence} cannot be locked: {foreign.obstacle}"
-
-
 def unlockable_warning(foreign: Foreign) -> Cause:
-    return Cause(Code.INDEX_UNREACHABLE, unlockable(foreign))
+    libtorch = foreign.libtorch
+    assert libtorch
+    return Cause(UnlockableLibtorch(libtorch.version, libtorch.whence, foreign.obstacle))

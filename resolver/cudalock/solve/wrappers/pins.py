@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from cudalock import problems
 from cudalock.facts.wrappers import Row, traits
-from cudalock.model.causes import Cause
+from cudalock.model.causes import Cause, Quoted
 from cudalock.model.ecosystems import LIBTORCH
 from cudalock.model.host import Host
 from cudalock.model.libtorch import Libtorch, Wrapper
 from cudalock.model.needs import Needs
+from cudalock.model.problems.releases import InParts
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.need import Key
 from cudalock.solve.solution import Solution
@@ -75,10 +75,10 @@ def foreign_warnings(solution: Solution, catalog: Catalog) -> Iterator[Cause]:
         if isinstance(build, LibtorchBuild) and row.partner == LIBTORCH:
             yield from (finding.cause for finding in catalog.wrappers.misfits(package, build))
         if (parts := int(row["parts"] or 0)) > 1:
-            yield package.has(problems.in_parts(parts), row.source)
+            yield package.has(InParts(parts), row.source)
         for caution in known.cautions:
             if package.version in caution.releases and (catalog.gpu.use_gpu or not caution.gpu):
-                yield package.cause(caution.code, caution.says, source=known.source)
+                yield package.has(Quoted(caution.code, caution.says), known.source)
 
 
 def _row(package: Package, solution: Solution) -> Row:

@@ -2,24 +2,25 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock import problems
 from cudalock.binary.torch_wheel import Stamp
 from cudalock.facts import wrappers
 from cudalock.facts.toolkits import toolkits
 from cudalock.facts.wrappers import Row
 from cudalock.host import rules
-from cudalock.model.causes import Cause, Code, Finding, Verdict
+from cudalock.model.causes import Cause, Code, Finding, Problem, Quoted, Verdict
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import CUDA_RUNTIME, LIBTORCH, TORCH, is_foreign, key_name
 from cudalock.model.host import Host
 from cudalock.model.libtorch import Libtorch
 from cudalock.model.needs import Needs
+from cudalock.model.problems.pairs import NoShim, OtherLibtorch, OtherLibtorchStrings
+from cudalock.model.problems.releases import OtherPlatform, OtherToolkit
 from cudalock.model.request import Request
 from cudalock.solve.need import Key, Need
 from cudalock.solve.offers.gpu import GpuConstraints
@@ -74,11 +75,11 @@ class Wrappers:
         needs = row.needs(is_linux=self._host.is_linux)
         verdict = package.judged(needs, self._host, use_gpu=self._gpu.use_gpu)
         if row["broken"]:
-            cause = package.cause(Code.BROKEN_RELEASE, row["broken"], source=row.source)
+            cause = package.has(Quoted(Code.BROKEN_RELEASE, row["broken"]), row.source)
             verdict |= Verdict((cause,))
         if row["doubt"]:
-            code, _, problem = row["doubt"].partition(": ")
-            doubt = package.cause(Code(code), problem, source=row.source)
+            code, _, says = row["doubt"].partition(": ")
+            doubt = package.has(Quoted(Code(code), says), row.source)
             verdict |= Verdict(warnings=(doubt,), last_resort=True)
         if row["cuda"] == "cpu" and self._gpu.use_gpu:
             verdict |= self._gpu.choice_verdict(package, Stamp(None))
@@ -91,20 +92,20 @@ class Wrappers:
     def misfits(self, package: Package, build: LibtorchBuild) -> Iterator[Finding]:
         """How a libtorch differs from the one that a wrapper is for."""
         row, libtorch = package.row_for(build), self.libtorches.described(build)
+        found = libtorch.version, libtorch.whence
 
-        def finding(problem: Cause, *, hard: bool) -> Finding:
-            found = f"libtorch {libtorch.version} from {libtorch.whence}"
-            return Finding(package.has(replace(problem, found=found), row.source), hard)
+        def finding(problem: Problem, *, hard: bool) -> Finding:
+            return Finding(package.has(problem, row.source), hard)
 
         if not row.is_for(build.version):
             meant = (each["libtorch"].removeprefix("==") for each in package.rows)
-            yield finding(problems.other_libtorch(meant), hard=False)
+            yield finding(OtherLibtorch(tuple(meant), *found), hard=False)
         if None not in (row.cxx11, libtorch.cxx11) and row.cxx11 != libtorch.cxx11:
-            problem = problems.other_libtorch_strings(wants_cxx11=bool(row.cxx11))
+            problem = OtherLibtorchStrings(bool(row.cxx11), *found)
             yield finding(problem, hard="?" not in row["abi"])
         if row["shims"] and not self.shim(row, libtorch):
             offered = (shim for shim in row["shims"].split() if "-" not in shim)
-            yield finding(problems.no_shim(offered), hard=True)
+            yield finding(NoShim(tuple(offered), *found), hard=True)
 
     def shim(self, row: Row, libtorch: Libtorch) -> str:
         """The wrapper's prebuilt library for the same string ABI and CUDA major, if any."""
@@ -134,7 +135,7 @@ class Wrappers:
         fitting = [row for row in rows if platform in (row["platforms"] or platform).split()]
         package = Package(name, fitting or rows)
         if not fitting:
-            cause = package.has(problems.other_platform(platform), package.source)
+            cause = package.has(OtherPlatform(platform), package.source)
             package.verdict = Verdict((cause,))
         elif not fitting[1:]:
             package.verdict = self.row_verdict(package, fitting[0])
@@ -151,7 +152,7 @@ class Wrappers:
         if not is_allowed and not any(row.is_for(cuda) for row in rows for cuda in chosen):
             ranges = " or ".join(each for row in rows for each in row["cuda"].split())
             needed = re.sub(r"[=>]=", "", ranges.replace(",<=", " to "))
-            yield package.has(problems.other_toolkit(choice, needed), package.source)
+            yield package.has(OtherToolkit(choice, needed), package.source)
 
     def _runtimes(self) -> Iterator[Runtime]:
         self._gpu.require_target("a Julia GPU package")

@@ -9,9 +9,10 @@ from packaging.version import Version
 from cudalock.errors import NoAnswer
 from cudalock.facts.torch import pypi_builds
 from cudalock.facts.wrappers import Newer, Row, by_release, recorded, traits
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Cause
 from cudalock.model.ecosystems import key_name
 from cudalock.model.listing import some
+from cudalock.model.problems.releases import RegistryFailed
 from cudalock.model.request import Request
 
 
@@ -46,8 +47,7 @@ class WrapperTables:
     def warnings(self) -> Iterator[Cause]:
         for name, newer in self._newer.items():
             if newer.has_failed:
-                problem = f"may have a release after {max(recorded()[name])}"
-                yield Cause(Code.INDEX_UNREACHABLE, problem, name, found=newer.unasked)
+                yield Cause(RegistryFailed(max(recorded()[name])), name, found=newer.unasked)
 
     def check_reach(self) -> None:
         """Unknown is not incompatible: only a whole list shows that a release does not exist."""

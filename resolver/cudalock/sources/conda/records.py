@@ -2,10 +2,9 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Any
 
 from cudalock.facts.conda import Role, roles
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Cause, Problem
 from cudalock.model.conda import cuda_in_build, spec_name
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import CONDA
@@ -40,15 +39,10 @@ def as_file(record: Record) -> DistFile:
     return DistFile(record.file_name, record.url, (record.sha256 or b"").hex() or None, record.size)
 
 
-def cause(record: Record, code: Code, problem: str, **details: Any) -> Cause:
-    details.setdefault("source", f"declared: {record.file_name}")
-    return Cause(code, problem, CONDA + name_of(record), str(record.version), **details)
-
-
-def has(record: Record, problem: Cause, source: str = "") -> Cause:
-    """One of `problems`, as said of the record."""
-    name = CONDA + name_of(record)
-    return problem.about(name, record.version, source or f"declared: {record.file_name}")
+def has(record: Record, problem: Problem, source: str = "") -> Cause:
+    """Returns the cause in which the record has the problem."""
+    source = source or f"declared: {record.file_name}"
+    return Cause(problem, CONDA + name_of(record), str(record.version), source)
 
 
 def cuda_of(record: Record) -> CudaVersion | None:

@@ -6,25 +6,51 @@ import linecache
 import re
 import traceback
 import types
-from typing import Any
+from typing import Any, NamedTuple
 
 _MAX_CHAIN = 10
 _LACKS = re.compile(
-    r"(?:No module named|cannot import name '\w+' from) '([\w.]+)'"
-    r"|module '([\w.]+)' has no attribute"
+    r"No module named '(?P<absent>[\w.]+)'"
+    r"|cannot import name '(?P<name>\w+)'(?: from '(?P<source>[\w.]+)')?"
+    r"|(?:module '(?P<owner>[\w.]+)' )?has no attribute(?: '(?P<attribute>\w+)')?"
 )
 
 
+class Missing(NamedTuple):
+    """What one of Python's errors says is not there."""
+
+    kind: str
+    """It is `module` for one that is absent, `import` for a name in one, or `attribute`."""
+    module: str
+    """It is empty where the error names none, as for an attribute of an object."""
+    name: str
+    before: str
+    """The text that precedes those words."""
+
+
+def missing_in(text: str) -> list[Missing]:
+    """Returns each module or name that an error's text says is lacking, in order."""
+    return [
+        Missing(
+            "module" if said["absent"] else "import" if said["name"] else "attribute",
+            said["absent"] or said["source"] or said["owner"] or "",
+            said["name"] or said["attribute"] or "",
+            text[: said.start()],
+        )
+        for said in _LACKS.finditer(text)
+    ]
+
+
 def trace(error: BaseException) -> dict[str, Any]:
-    """Its frames' files, the module that lacks something, and those that its last line uses."""
+    """Returns its frames' files, the module at fault, and the modules that its last line uses."""
     chain = [error]
     while chain[-1].__cause__ and len(chain) < _MAX_CHAIN:  # A lazy module wraps what it meets.
         chain.append(chain[-1].__cause__)
     frames = [pair for each in chain for pair in traceback.walk_tb(each.__traceback__)]
-    said = _LACKS.search(str(chain[-1]))
+    modules = (each.module for each in missing_in(str(chain[-1])))
     return {
         "files": [frame.f_code.co_filename for frame, _ in frames],
-        "module": (said[1] or said[2]) if said else "",
+        "module": next(filter(None, modules), ""),
         "mentions": _mentions(*frames[-1]) if frames else [],
     }
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import importlib
 import os
-import re
 import sys
 import traceback
 
-_MODULE = re.compile(r"(?:^module|^No module named|^cannot import name \S+ from) '(\w+)")
+from .tracing import missing_in
+
 # What a module's `__getattr__` is called; JAX's has the second name.
 _LOOKUPS = ("__getattr__", "getattr")
 
@@ -18,7 +18,7 @@ class Unsupported(Exception):
 
 
 def why_unsupported(error: BaseException) -> str:
-    """Empty for a failure."""
+    """Returns why the check does not apply, or nothing if the error is a failure."""
     if isinstance(error, Unsupported):
         return str(error)
     if _is_of_the_interface(error) and _is_the_probes_own(error):
@@ -29,11 +29,11 @@ def why_unsupported(error: BaseException) -> str:
 def _is_of_the_interface(error: BaseException) -> bool:
     if not (isinstance(error, (AttributeError, ImportError, TypeError)) and str(error)):
         return False
-    named = _MODULE.match(str(error))
+    named = [each.module for each in missing_in(str(error)) if each.module and not each.before]
     if not named:
         return not isinstance(error, ImportError)  # That is a library which does not load.
     # A package that is absent, or that an uninstall has left as an empty folder, is broken.
-    return bool(getattr(sys.modules.get(named.group(1)), "__file__", None))
+    return bool(getattr(sys.modules.get(named[0].partition(".")[0]), "__file__", None))
 
 
 def _is_the_probes_own(error: BaseException) -> bool:

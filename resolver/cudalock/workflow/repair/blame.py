@@ -1,6 +1,5 @@
 """From a failed check to the changes that might mend it, likeliest first."""
 
-import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -11,8 +10,10 @@ from packaging.version import Version
 
 from cudalock.facts.frameworks import leaders
 from cudalock.facts.modules import known_provider
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Cause, Problem, Quoted
 from cudalock.model.ecosystems import TORCH
+from cudalock.model.problems.installed import Beside, Without
+from cudalock.model.problems.pairs import ProjectImports
 from cudalock.model.request import Observation
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader, is_plain, series_of
@@ -22,7 +23,6 @@ from cudalock.solve.pins import Resolution
 from cudalock.solve.wrappers.pins import ForeignPin
 from cudalock.validate.probing import CheckResult
 
-_MISSED = re.compile(r"(?:has no attribute|cannot import name) '(\w+)'")
 _MAX_SERIES_BACK = 32
 _MAX_YEARS_BACK = timedelta(days=730)
 
@@ -61,9 +61,9 @@ class Leads:
             yield replace(lead, likeliest=self._where_it_returns(lead, check))
         elif name := self._missing(importer, check.module):
             if importer in self._versions:
-                cause = self._of(importer, failure, f"{failure.problem} without {name}")
+                cause = self._of(importer, failure, Without(failure.problem, name))
             else:
-                cause = Cause(Code.API_MISMATCH, f"the project imports {check.module}")
+                cause = Cause(_as_stored(ProjectImports(check.module)))
             yield Lead([Observation(cause, name, None)])
         if check.module:  # If its provider cannot give it, only the importer can do without.
             yield self._move(failure, importer, "")
@@ -86,7 +86,8 @@ class Leads:
 
     def _where_it_returns(self, lead: Lead, check: CheckResult) -> int | None:
         """Reading a release takes a moment, and trying one may take a minute."""
-        name = ".".join([check.module, *_MISSED.findall(check.failure or "")[:1]])
+        missed = [each.name for each in check.missing if each.name]
+        name = ".".join([check.module, *missed[:1]])
         plain = list(filter(is_plain, self._catalog.releases(check.provider)))
 
         def has_it(release: Release | None) -> bool:
@@ -131,7 +132,7 @@ class Leads:
 
         def step(oldest: str, newest: str = version) -> Observation:
             if beside in self._versions:
-                cause = self._of(beside, failure, f"{failure.problem} beside {name} {version}")
+                cause = self._of(beside, failure, Beside(failure.problem, f"{name} {version}"))
             else:
                 cause = self._of(name, failure, failure.problem)
             return Observation(cause, name, (oldest, newest))
@@ -162,9 +163,15 @@ class Leads:
         floors = dict.fromkeys([current.version.public, *oldest.values()])
         return list(floors)[: None if tested or is_named else _MAX_SERIES_BACK]
 
-    def _of(self, name: str, failure: Cause, problem: str) -> Cause:
-        return replace(failure, package=name, version=self._versions[name], problem=problem)
+    def _of(self, name: str, failure: Cause, problem: Problem) -> Cause:
+        version = self._versions[name]
+        return replace(failure, package=name, version=version, problem=_as_stored(problem))
 
     def _release(self, name: str) -> Release | None:
         releases = self._catalog.with_files(name) if (pin := self._pins.get(name)) else ()
         return next((each for each in releases if pin and each.version == pin.version), None)
+
+
+def _as_stored(problem: Problem) -> Quoted:
+    """Returns it as a lock stores it, so that it equals the same problem read from one."""
+    return Quoted(problem.code, str(problem))

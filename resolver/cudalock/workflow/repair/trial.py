@@ -33,12 +33,12 @@ from cudalock.solve.solution import SearchLimit
 from cudalock.solve.wrappers.lockable import lockable
 from cudalock.sources.repository import Repository
 from cudalock.sources.uv import Uv, UvFailed
+from cudalock.validate.probes.tracing import missing_in
 from cudalock.validate.probing import CheckResult
 from cudalock.validate.stages import OF_THE_TOOLS, lacked_libraries
 from cudalock.validate.validation import Validation, validate
 from cudalock.workflow.repair.blame import Lead, Leads
 
-_LACKS_A_NAME = re.compile(r"(?:AttributeError: module|cannot import name '\w+' from) '(\w+)")
 MAX_ENVIRONMENTS = 16
 MAX_LEADS = 4
 """That are followed for one failure."""
@@ -108,7 +108,7 @@ class Bench:
         self._tried += 1
         if causes := lock.check(self._here, gpu=False).causes:
             raise BadInput(
-                f"--validate needs a machine that can load the lock: {causes[0].message}",
+                f"--validate needs a machine that can load the lock: {causes[0]}",
                 hints=["resolve without it, and run `cudalock validate` on the target"],
             )
         prefix = self._install(lock)
@@ -151,7 +151,7 @@ class Bench:
             while failure := next(self._open_failures(trial, followed), None):
                 cause, check = failure
                 followed.add(_mark(check))
-                self._repository.report(f"{cause.message}: {cause.found}")
+                self._repository.report(f"{cause}: {cause.found}")
                 catalog = Catalog(trial.request, self._target, self._repository)
                 leads = Leads(catalog, trial.resolution).of(cause, check)[:MAX_LEADS]
                 if check not in _kernel_checks(trial.validation):
@@ -273,7 +273,7 @@ def refusal(found: Validation, lock: Lock, *, gave_up: bool) -> Incompatible | N
     if gave_up:
         return NoAnswer(
             f"gave up after {MAX_ENVIRONMENTS} environments failed validation",
-            hints=[f"{cause.message}: {cause.found}" for cause in found.causes],
+            hints=[f"{cause}: {cause.found}" for cause in found.causes],
         )
     versions = locked_versions(lock)
     causes = [replace(c, version=versions.get(c.package, c.version)) for c in found.causes]
@@ -284,7 +284,7 @@ def refusal(found: Validation, lock: Lock, *, gave_up: bool) -> Incompatible | N
         reason = (
             "the project imports what it does not declare" if absent else "no package is at fault"
         )
-    lacking = (name[1] for cause in causes if (name := _LACKS_A_NAME.search(cause.found)))
+    lacking = (_lacking_a_name(cause.found) for cause in causes)
     hints = [
         f"{module} is part of Python, which may have dropped that name; try an older --python"
         for module in sorted(sys.stdlib_module_names.intersection(lacking))
@@ -299,6 +299,14 @@ def refusal(found: Validation, lock: Lock, *, gave_up: bool) -> Incompatible | N
         if c.found in absent - stdlib
     )
     return Incompatible(f"validation failed, and {reason}", causes, hints=hints)
+
+
+def _lacking_a_name(failure: str) -> str:
+    """Returns the top-level module that a failure says lacks a name, or nothing."""
+    for each in missing_in(failure):
+        if each.module and (each.kind == "import" or each.before.endswith("AttributeError: ")):
+            return each.module.partition(".")[0]
+    return ""
 
 
 def _breaks_more(after: Trial, before: Trial) -> bool:

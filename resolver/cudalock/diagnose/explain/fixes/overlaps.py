@@ -12,6 +12,7 @@ from cudalock.diagnose.explain.fix_search import MAX_FIXES, find_fixes
 from cudalock.diagnose.explain.variations import Solver, Undecided, Variations
 from cudalock.facts.nvidia import provider_names
 from cudalock.model.causes import Code, Fix
+from cudalock.model.problems.pairs import Overwrites
 from cudalock.solve.pins import Resolution
 from cudalock.sources.repository import Repository
 
@@ -37,9 +38,10 @@ def overlap_fixes(problem: Variations, resolution: Resolution, repository: Repos
 
 def _pairs(resolution: Resolution) -> Iterator[tuple[str, ...]]:
     for warning in resolution.warnings:
-        pair = (warning.package, warning.found.partition(" ")[0])
-        if warning.code is Code.FILE_CONFLICT and provider_names().issuperset(pair):
-            yield pair
+        if isinstance(problem := warning.problem, Overwrites):
+            pair = warning.package, problem.other
+            if provider_names().issuperset(pair):
+                yield pair
 
 
 def _without(name: str, problem: Variations, before: Resolution, solver: Solver) -> Iterator[Fix]:

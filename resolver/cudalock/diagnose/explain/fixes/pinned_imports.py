@@ -40,15 +40,15 @@ def _candidates(problem: Variations, warning: Cause, solver: Solver) -> Iterator
     asked = problem.asked()
     if request.conda:
         return
-    bounded = replace(request, constraints=(*request.constraints, Requirement(warning.needed)))
+    bounded = replace(request, constraints=(*request.constraints, Requirement(warning.wanted)))
     if refusal := solver.refusal(hard := Variations(bounded, problem.host)):
         found = find_fixes(hard, refusal, (), solver)
         yield from (f for f in found if f.moves and not f.flags and all(new for _, new in f.moves))
     else:  # It costs more than a mere reading may spend, such as a much older release.
-        texts = (*map(problem.text, asked), warning.needed)
-        yield Fix(f"Add {warning.needed}", texts, moves=(("", warning.needed),))
+        texts = (*map(problem.text, asked), warning.wanted)
+        yield Fix(f"Add {warning.wanted}", texts, moves=(("", warning.wanted),))
     # The importer may be held by other pins, as torchvision is by torch's. Only those move.
-    provider = Requirement(warning.needed).name
+    provider = Requirement(warning.wanted).name
     pins = [each for each in asked if each.name != provider and problem.can_loosen(each)]
     for loose in filter(None, ([each for each in pins if each.name == warning.package], pins)):
         if isinstance(offer := settle(problem, list(map(Loosen, loose)), (), solver), Proposal):
