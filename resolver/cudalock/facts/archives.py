@@ -13,7 +13,7 @@ from cudalock.model.needs import Needs
 
 
 @dataclass(frozen=True)
-class Archive:
+class LibtorchArchive:
     version: Version
     """With its variant."""
     cxx11: bool
@@ -22,9 +22,9 @@ class Archive:
 
 
 @cache
-def archives() -> list[Archive]:
+def archives() -> list[LibtorchArchive]:
     return [
-        Archive(
+        LibtorchArchive(
             Version(f"{row['libtorch']}+{variant}"),
             ABIS[row["abi"]],
             f"{variant}/{row['name']}-{row['libtorch']}"

@@ -9,7 +9,7 @@ from cudalock.facts.tables import first_source, read_rows
 
 
 @dataclass(frozen=True)
-class Change:
+class BehaviourChange:
     package: str
     release: Version
     """It is the first with the new behaviour."""
@@ -33,9 +33,9 @@ class Change:
 
 
 @cache
-def changes() -> list[Change]:
+def changes() -> list[BehaviourChange]:
     return [
-        Change(
+        BehaviourChange(
             row["package"],
             Version(row["release"]),
             frozenset(row["names"].split()),

@@ -15,7 +15,7 @@ from cudalock.model.cuda import Capability
 
 
 @dataclass(frozen=True)
-class Use:
+class ToolUse:
     tools: tuple[str, ...]
     unless: str
     """A package that has everything compiled already."""
@@ -31,17 +31,17 @@ class Bundled:
 
 
 @dataclass(frozen=True)
-class Provider:
+class ToolProvider:
     requirement: str
     brings: str
     """The package that has the tool itself."""
     path: str
 
 
-def uses(name: str, version: Version) -> list[Use]:
+def uses(name: str, version: Version) -> list[ToolUse]:
     """What a release compiles with when it runs."""
     rows = _about("need", name, version)
-    return [Use(tuple(row["tools"]), row.get("unless", ""), _source(row)) for row in rows]
+    return [ToolUse(tuple(row["tools"]), row.get("unless", ""), _source(row)) for row in rows]
 
 
 def bundled_ptxas(name: str, version: Version) -> list[Bundled]:
@@ -56,10 +56,12 @@ def bundled_ptxas(name: str, version: Version) -> list[Bundled]:
     ]
 
 
-def provider(tool: Tool) -> Provider | None:
+def provider(tool: Tool) -> ToolProvider | None:
     for row in _tables()["provider"]:
         if tool.cuda and (row["tool"], row["cuda"]) == (tool.name, tool.cuda.major):
-            return Provider(row["requirement"].format(cuda=tool.cuda), row["brings"], row["path"])
+            return ToolProvider(
+                row["requirement"].format(cuda=tool.cuda), row["brings"], row["path"]
+            )
     return None
 
 

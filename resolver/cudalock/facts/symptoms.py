@@ -36,7 +36,7 @@ class Suspect:
 
 
 @dataclass(frozen=True)
-class Kind:
+class Symptom:
     id: str
     pattern: re.Pattern[str]
     condition: Condition
@@ -51,10 +51,10 @@ class Kind:
 
 
 @cache
-def kinds() -> tuple[Kind, ...]:
+def kinds() -> tuple[Symptom, ...]:
     tables = {table["id"]: table for table in tomllib.loads(read_text("symptoms.toml"))["kind"]}
     return tuple(
-        Kind(
+        Symptom(
             name,
             re.compile(table["match"]),
             Condition(table.get("when", ""), table.get("unless", "")),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from cudalock.facts.symptoms import Kind, Suspect, kinds
+from cudalock.facts.symptoms import Suspect, Symptom, kinds
 from cudalock.host.pasted import plain_text
 from cudalock.logs.clues import Clues
 from cudalock.model.causes import Cause, Code, Fix, Quoted
@@ -60,7 +60,7 @@ def recognise(text: str, host: Host) -> Recognition:
     )
 
 
-def _stands_alone(vague: Kind, sharp: list[tuple[Kind, Clues]]) -> bool:
+def _stands_alone(vague: Symptom, sharp: list[tuple[Symptom, Clues]]) -> bool:
     """A kernel that fails to start is a fault of its own, unless the log has said why."""
     code = vague.suspects[0].code
     if code is Code.GPU_UNSUPPORTED:
@@ -68,7 +68,7 @@ def _stands_alone(vague: Kind, sharp: list[tuple[Kind, Clues]]) -> bool:
     return not sharp
 
 
-def _matches(log: str, host: Host) -> Iterator[tuple[Kind, Clues]]:
+def _matches(log: str, host: Host) -> Iterator[tuple[Symptom, Clues]]:
     """For each kind the most telling match, or one for each of a few libraries."""
     left = log
     for kind in kinds():

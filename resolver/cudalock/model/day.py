@@ -6,6 +6,8 @@ from datetime import date as Date
 from typing import Self
 
 TODAY = "today"
+FAR_BACK = timedelta(days=365)
+"""A release this much older than the day's comes last: it may fit only by declaring less."""
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,11 @@ class Python:
         """What tells its wheels from another Python's: 3.13, or 3.13t."""
         return self.series + "t" * self.free_threaded
 
+    def distance(self, other: "Python", *, older_first: bool = False) -> tuple[int, int]:
+        """Returns a sort key for the other: the nearest series leads, and of two the newer."""
+        apart = other.minor - self.minor
+        return abs(apart), apart if older_first else -apart
+
     def __str__(self) -> str:
         patch = "" if self.patch is None else f".{self.patch}"
         return f"{self.series}{patch}{'t' if self.free_threaded else ''}"

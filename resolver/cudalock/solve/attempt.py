@@ -6,12 +6,12 @@ from cudalock.model.causes import Cause
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.checks.doubts import Doubts
 from cudalock.solve.checks.files import Files
-from cudalock.solve.checks.imported_names import Imports
+from cudalock.solve.checks.imported_names import ImportedNames
 from cudalock.solve.checks.libraries import Libraries
 from cudalock.solve.checks.newest import Newest
 from cudalock.solve.checks.pairs import PairChecks
 from cudalock.solve.checks.prebuilt import Prebuilt
-from cudalock.solve.checks.reading import Reading
+from cudalock.solve.checks.reading import WheelContents
 from cudalock.solve.checks.toolchains import Toolchains
 from cudalock.solve.implied import add_implied
 from cudalock.solve.loop import Check, solve
@@ -25,7 +25,7 @@ from cudalock.solve.universe import Universe
 class Attempt:
     universe: Universe
     pairs: PairChecks
-    imports: Imports
+    imports: ImportedNames
     outcome: Solution | Proof
     remarks: tuple[Cause, ...] = ()
     """Warnings about the choice between attempts."""
@@ -41,8 +41,8 @@ def attempt(catalog: Catalog, *, best: bool = True) -> Attempt:
     if best:
         date_dependencies(catalog)
     universe, pairs = prepared(catalog, preferences=best)
-    imports = Imports(catalog)
-    checks: list[Check] = [Prebuilt(), Reading(pairs), Libraries()]
+    imports = ImportedNames(catalog)
+    checks: list[Check] = [Prebuilt(), WheelContents(pairs), Libraries()]
     if best:
         checks += [Newest(), Doubts(pairs), imports, Files(), Toolchains()]
     return Attempt(universe, pairs, imports, solve(universe, checks))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 
 from cudalock.facts import compilers as facts
-from cudalock.facts.compilers import Provider
+from cudalock.facts.compilers import ToolProvider
 from cudalock.facts.packages import library_roles
 from cudalock.host import rules
 from cudalock.model.causes import Cause
@@ -104,10 +104,10 @@ class Tooling:
     def _of_host(self) -> list[_Want]:
         return [want for want in self._wants if not self._locked_provider(want)]
 
-    def _provider(self, want: _Want) -> Provider | None:
+    def _provider(self, want: _Want) -> ToolProvider | None:
         return facts.provider(want.tool) if self._host.is_linux else None
 
-    def _locked_provider(self, want: _Want) -> Provider | None:
+    def _locked_provider(self, want: _Want) -> ToolProvider | None:
         provider = self._provider(want)
         return provider if provider and provider.brings in self._releases else None
 

@@ -46,7 +46,7 @@ class _Major:
 
 
 def flavoured(request: Request, host: Host, solve: Callable[[Picks], Attempt]) -> Attempt:
-    search = _Search(request, host, solve)
+    search = _MajorSearch(request, host, solve)
     majors = [search.next_major()]
     while search.untried and majors[-1].is_flavoured and any(majors[-1].faults):
         majors.append(search.next_major())
@@ -58,7 +58,7 @@ def flavoured(request: Request, host: Host, solve: Callable[[Picks], Attempt]) -
     return replace(best.attempt, remarks=best.lacking)
 
 
-class _Search:
+class _MajorSearch:
     def __init__(self, request: Request, host: Host, solve: Callable[[Picks], Attempt]) -> None:
         self._request = request
         self._host = host

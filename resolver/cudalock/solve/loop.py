@@ -31,7 +31,8 @@ def solve(universe: Universe, checks: Sequence[Check]) -> Solution | Proof:
             outcome = (last and universe.verified(last.pins)) or _search(universe)
             if isinstance(outcome, Solution):
                 last, solution = outcome, universe.supplies.trimmed(outcome, universe.verified)
-                if any(needs.learn(check.unmet(universe, solution), last) for check in checks):
+                unmet = (check.unmet(universe, solution) for check in checks)
+                if any(needs.learn(found, last, stage) for stage, found in enumerate(unmet)):
                     continue
                 if not needs.trials:
                     return solution

@@ -27,6 +27,7 @@ class NeedSet:
         self.trials: dict[Preference, Solution] = {}
         """Each with the solution to go back to."""
         self.given_up: dict[Preference, GivenUp] = {}
+        self._stages: dict[Preference, int] = {}
 
     @property
     def roots(self) -> list[Need]:
@@ -56,12 +57,15 @@ class NeedSet:
             earlier and earlier.doubts == self._doubts
         )
 
-    def learn(self, needs: Iterable[Need], solution: Solution) -> bool:
-        """Whether any was new. `solution` is the one in which a check has found them."""
+    def learn(self, needs: Iterable[Need], solution: Solution, stage: int) -> bool:
+        """Adds the needs, and returns whether any was new.
+
+        `stage` is the place in the loop's order of the check that has found them in `solution`.
+        """
         new = [need for need in dict.fromkeys(needs) if need not in self._known]
         for need in new:
             if need.preference and need.preference not in self.preferences:
-                self._try(need.preference, solution)
+                self._try(need.preference, solution, stage)
             self._known.add(need)
             (self._learned.setdefault(need.by, []) if need.by else self._roots).append(need)
         return bool(new)
@@ -97,13 +101,14 @@ class NeedSet:
     def _doubts(self) -> int:
         return sum(preference.aim is Aim.CLEAR_DOUBT for preference in self.preferences)
 
-    def _try(self, preference: Preference, solution: Solution) -> None:
+    def _try(self, preference: Preference, solution: Solution, stage: int) -> None:
         """A check is reached only when the trials of its own and earlier checks have succeeded.
 
         The newest release is sought anew within each later trial, so that does not end those.
         """
         for other in list(self.trials):
-            if preference.aim.value >= other.aim.value:
+            if stage >= self._stages[other]:
                 del self.trials[other]
         self.preferences[preference] = None
         self.trials[preference] = solution
+        self._stages[preference] = stage

@@ -30,7 +30,7 @@ _ADOPTION = timedelta(days=365)
 """How long a new Python takes to be the one that projects are run with."""
 
 
-class Choice(NamedTuple):
+class PythonChoice(NamedTuple):
     python: Python
     reason: str
 
@@ -59,7 +59,7 @@ def choose_python(
     allowed: SpecifierSet,
     source: Source,
     is_obtainable: Callable[[Python], bool],
-) -> Choice | None:
+) -> PythonChoice | None:
     """Returns None if the host's is as good as any."""
     first, moment = likeliest(request, host), request.moment
     catalog = Catalog(request.varied(any_python=True), replace(host, python=first), source)
@@ -71,9 +71,9 @@ def choose_python(
         return [each for each in wanted if not _has_wheel(each, policy, source)]
 
     def rank(python: Python) -> tuple[int, ...]:
-        lacks, apart = lacking(python), python.minor - first.minor
+        lacks = lacking(python)
         vital = sum(each.is_vital for each in lacks)
-        return vital, len(lacks), abs(apart), apart if moment else -apart
+        return vital, len(lacks), *first.distance(python, older_first=bool(moment))
 
     pythons = [host.python, *(each for each in PYTHONS if each.tag != host.python.tag)]
     usable = [p for p in pythons if Interpreter(replace(host, python=p)).satisfies(allowed & own)]
@@ -85,9 +85,9 @@ def choose_python(
         return None
     if lacks := [each.label for each in lacking(host.python) if each not in lacking(best)]:
         limit = f" that {request.cutoffs.label()} allows" if request.cutoffs.moment else ""
-        return Choice(best, f"{host.python.series} has no wheel of {some(lacks)}{limit}")
+        return PythonChoice(best, f"{host.python.series} has no wheel of {some(lacks)}{limit}")
     is_allowed = host.python in usable
-    return Choice(best, "it is of that day" if is_allowed else f"the project requires {own}")
+    return PythonChoice(best, "it is of that day" if is_allowed else f"the project requires {own}")
 
 
 def _wanted(catalog: Catalog) -> tuple[list[_Wanted], SpecifierSet]:

@@ -109,12 +109,12 @@ def _solved(
 
     conda = None
     if request.conda:
-        from cudalock.solve.conda.rounds import Refused, Rounds  # It needs the conda extra.
+        from cudalock.solve.conda.rounds import CondaRefusal, Rounds  # It needs the conda extra.
 
         Interpreter(host)  # It refuses an unknown platform.
         rounds = Rounds(request, host, repository, deadline, improve=best)
         rounds.problem.check_names()
-        if isinstance(joint := rounds.run(solve_wheels), Refused):
+        if isinstance(joint := rounds.run(solve_wheels), CondaRefusal):
             repository.indexes.passed_over |= repository.channels.passed_over(rounds.problem.subdir)
             names = {*joint.asked, *(cause.package for cause in joint.causes)}
             warnings = list(source_warnings(repository.indexes, names))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from cudalock.diagnose.doctor.installed import Environment
 from cudalock.diagnose.doctor.loading import Loaded, load
-from cudalock.diagnose.doctor.reading import Reading
+from cudalock.diagnose.doctor.reading import Prediction
 from cudalock.facts import nvidia
 from cudalock.facts.symptoms import driver_cure
 from cudalock.facts.torch import family
@@ -63,7 +63,7 @@ def examine(
     if not use_gpu or not (host.is_gpu_target or request.cuda):
         request = replace(request, cuda=CudaChoice())
     report("reading the installed libraries")
-    reading = Reading(
+    reading = Prediction(
         environment, requested, request, mapped(host, lambda each: _with_conda(each, environment))
     )
     predicted = reading.findings(elsewhere=host.libraries not in (None, here.libraries))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cudalock.diagnose.doctor import shadows
 from cudalock.diagnose.doctor.installed import Environment
-from cudalock.diagnose.doctor.reading import Reading
+from cudalock.diagnose.doctor.reading import Prediction
 from cudalock.facts import nvidia
 from cudalock.host.nvidia import STUB
 from cudalock.host.system import visible_libraries
@@ -41,7 +41,7 @@ class Loaded:
 
 def load(
     environment: Environment,
-    reading: Reading,
+    reading: Prediction,
     asked: Sequence[str],
     here: Host,
     use_gpu: bool,
@@ -88,7 +88,9 @@ def load(
     return loaded
 
 
-def _plan(environment: Environment, reading: Reading, asked: Sequence[str], use_gpu: bool) -> Plan:
+def _plan(
+    environment: Environment, reading: Prediction, asked: Sequence[str], use_gpu: bool
+) -> Plan:
     if environment.python:
         imported = [*reading.compiled, *reading.importers, *reading.linkers]
         return plan_for(environment.installed, imported, reading.loading, use_gpu, asked)

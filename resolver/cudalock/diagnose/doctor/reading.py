@@ -27,7 +27,7 @@ from cudalock.solve.solution import Solution
 from cudalock.solve.start import prepared
 
 
-class Reading:
+class Prediction:
     def __init__(
         self, environment: Environment, requested: Sequence[str], request: Request, host: Host
     ) -> None:

@@ -61,7 +61,7 @@ def find_fixes(
 
     `new` has the texts of the requirements that the user has just asked for, which move last.
     """
-    search = _Search(problem, refusal, conflicts, solver, new)
+    search = _FixSearch(problem, refusal, conflicts, solver, new)
     offers = search.run()
     loosening = next((o for o in offers if all(isinstance(c, Loosen) for c in o.changes)), None)
     culprits = _ruled_out_by_gpu(refusal, conflicts)
@@ -91,7 +91,7 @@ def _ruled_out_by_gpu(refusal: Unresolvable, conflicts: Sequence[Conflict]) -> s
     return names or set(refusal.asked if is_of_gpu else ())
 
 
-class _Search:
+class _FixSearch:
     """Best first. A set of changes that is not enough grows by one that its refusal points to."""
 
     def __init__(

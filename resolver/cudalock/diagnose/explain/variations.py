@@ -186,9 +186,9 @@ class Variations:
         return list(filter(is_suspect, self.members()))
 
     def on_other_pythons(self) -> Iterator["Variations"]:
-        """The nearest first, and of two the newer."""
+        """Yields the same request on each other Python, the nearest first."""
         own, request = self.host.python, self.request.varied(no_compile=True)
-        for python in sorted(PYTHONS, key=lambda p: (abs(p.minor - own.minor), -p.minor)):
+        for python in sorted(PYTHONS, key=own.distance):
             if python.tag != own.tag:
                 yield Variations(request, replace(self.host, python=python))
 

@@ -59,7 +59,7 @@ class OfItsTime:
         return None if is_fine else _TOO_OLD
 
 
-class Imports:
+class ImportedNames:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._reader = reader = Reader(catalog)

@@ -19,7 +19,7 @@ _NUMPY_2_SETTLED = datetime(2025, 7, 1, tzinfo=UTC)
 _NVIDIAS = re.compile(r"nvidia-|cuda-toolkit")
 
 
-class Reading:
+class WheelContents:
     def __init__(self, pairs: PairChecks) -> None:
         self._pairs = pairs
 

@@ -23,7 +23,7 @@ from cudalock.solve.catalog import Base, Catalog
 from cudalock.solve.conda.base import Clash, CondaBase
 from cudalock.solve.conda.judge import Judge
 from cudalock.solve.conda.problem import CondaProblem, Limits
-from cudalock.solve.conda.search import Search
+from cudalock.solve.conda.search import CondaSearch
 from cudalock.solve.need import Key
 from cudalock.solve.offers.gpu import require_target
 from cudalock.solve.offers.provided import BARE_LIBTORCH, Provided
@@ -40,7 +40,7 @@ SolveWheels = Callable[[Request, Host, Base | None], Attempt]
 
 
 @dataclass(frozen=True)
-class Refused:
+class CondaRefusal:
     """conda's side has no solution, whatever the wheels."""
 
     causes: list[Cause]
@@ -70,7 +70,7 @@ class Rounds:
         self._packages = CondaPackages(repository)
         judge = Judge(request, host, self._packages)
         self.problem = CondaProblem(request, host, repository.channels, judge, deadline)
-        self.search = Search(self.problem, improve=improve)
+        self.search = CondaSearch(self.problem, improve=improve)
         self._demands: dict[str, Reason] = {}
         self._improve = improve
         self._limits: Limits = {}
@@ -84,7 +84,7 @@ class Rounds:
             request, requirements=tuple(others), cuda=judge.choice
         ).varied(near=tuple(near))
 
-    def run(self, solve_wheels: SolveWheels) -> Joint | Refused:
+    def run(self, solve_wheels: SolveWheels) -> Joint | CondaRefusal:
         """The wheels of a `Joint` may be a failure. Raises `BadInput` or `NoAnswer`."""
         if not (chosen := self.search.best({})):
             return self._refused()
@@ -150,11 +150,11 @@ class Rounds:
             f"conda and the wheels did not agree on {disputed} in {MAX_ROUNDS} rounds"
         )
 
-    def _refused(self) -> Refused:
+    def _refused(self) -> CondaRefusal:
         causes, asked = refusal(self.problem)
         if needy := [c for c in causes if c.code is Code.CUDA_MISMATCH]:
             require_target(needy[0].package, self.problem.judge.choice, self.problem.host)
-        return Refused(causes, {CONDA + name for name in asked})
+        return CondaRefusal(causes, {CONDA + name for name in asked})
 
     def _check_target(self, chosen: Chosen) -> None:
         for name in self.search.headline(chosen):

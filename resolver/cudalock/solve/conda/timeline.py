@@ -6,6 +6,7 @@ from functools import cache
 
 from cudalock.facts.current import oldest_that_works
 from cudalock.model.conda import as_pep440
+from cudalock.model.day import FAR_BACK
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Python
 from cudalock.model.request import Request
@@ -14,7 +15,6 @@ from cudalock.sources.conda.channels import Record, Tiers
 from cudalock.sources.conda.records import name_of, published
 
 _UNDATED = datetime.min.replace(tzinfo=UTC)
-_FAR_BACK = timedelta(days=365)
 _STEP = timedelta(days=183)
 _MAX_STEPS = 16
 _OF_THE_DAY, _DISCOURAGED, _ALMOST, _LATER = range(4)
@@ -80,7 +80,7 @@ class CondaTimeline:
             is_rebuilt = current and current.version == record.version
             return _ALMOST if is_rebuilt else min(_LATER + (date - moment) // _STEP, self._last - 1)
         # An ancient build would fit merely because it declares less.
-        if current and self._released(current) - date > _FAR_BACK:
+        if current and self._released(current) - date > FAR_BACK:
             return self._last
         return _ALMOST if self._is_early(record) else in_time
 

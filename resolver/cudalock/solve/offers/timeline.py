@@ -6,12 +6,12 @@ from functools import cache
 
 from cudalock.facts.current import oldest_that_works
 from cudalock.facts.torch import family
+from cudalock.model.day import FAR_BACK
 from cudalock.model.request import Request
 from cudalock.solve.offers.offer import Offer
 
 Distance = tuple[bool, bool, timedelta]
 _UNDATED: Distance = (True, True, timedelta.max)
-_FAR_BACK = timedelta(days=365)
 
 
 class Timeline:
@@ -87,7 +87,7 @@ class Timeline:
         if current and release.version.public == current.version.public:
             return False, False, timedelta()
         then = (current and self.published(current)) or datetime.min.replace(tzinfo=UTC)
-        is_ancient = then - published > (timedelta() if release.name in family() else _FAR_BACK)
+        is_ancient = then - published > (timedelta() if release.name in family() else FAR_BACK)
         return True, is_ancient, abs(published - moment)
 
     def _dates_of(self, name: str) -> dict[str, datetime]:

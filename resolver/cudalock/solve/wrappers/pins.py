@@ -16,7 +16,7 @@ from cudalock.solve.catalog import Catalog
 from cudalock.solve.need import Key
 from cudalock.solve.solution import Solution
 from cudalock.solve.wrappers.libtorch import LibtorchBuild
-from cudalock.solve.wrappers.releases import Package, Runtime
+from cudalock.solve.wrappers.releases import Runtime, WrapperRelease
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def foreign_part(solution: Solution, catalog: Catalog, host: Host) -> Foreign:
         if isinstance(release, Runtime):
             pins.append(ForeignPin(name, release.version, str(release.version), (release.needs,)))
             wrappers.append(Wrapper(name, str(release.version)))
-        elif isinstance(release, Package):
+        elif isinstance(release, WrapperRelease):
             row = _row(release, solution)
             needs = tuple(row.needs(is_linux=host.is_linux))
             pins.append(ForeignPin(name, release.version, row["version"], needs))
@@ -67,7 +67,7 @@ def foreign_warnings(solution: Solution, catalog: Catalog) -> Iterator[Cause]:
     yield from catalog.wrappers.libtorches.tables.warnings()
     build = solution.releases.get(LIBTORCH)
     for _, package in sorted(solution.releases.items()):
-        if not isinstance(package, Package):
+        if not isinstance(package, WrapperRelease):
             continue
         row, known = _row(package, solution), traits(package.name)
         if package.rows[1:]:
@@ -81,5 +81,5 @@ def foreign_warnings(solution: Solution, catalog: Catalog) -> Iterator[Cause]:
                 yield package.has(Quoted(caution.code, caution.says), known.source)
 
 
-def _row(package: Package, solution: Solution) -> Row:
+def _row(package: WrapperRelease, solution: Solution) -> Row:
     return package.row_for(solution.releases.get(package.rows[0].partner))

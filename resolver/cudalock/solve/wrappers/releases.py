@@ -31,7 +31,7 @@ from cudalock.solve.wrappers.libtorch import LibtorchBuild, Libtorches
 _OLD_STRINGS = "-precxx11"
 
 
-class Package(Recorded):
+class WrapperRelease(Recorded):
     def __init__(self, name: str, rows: Sequence[Row]) -> None:
         super().__init__(name, rows[0].version, rows[0].source)
         self.rows = rows
@@ -52,7 +52,7 @@ class Runtime(Recorded):
 class Suits:
     """For a wrapper's libtorch or CUDA runtime."""
 
-    package: Package
+    package: WrapperRelease
     wrappers: "Wrappers"
 
     def finding(self, partner: Offer) -> Finding | None:
@@ -71,7 +71,7 @@ class Wrappers:
         self._pinned = {key_name(each.name) for each in request.requirements if each.specifier}
         self.releases = cache(self._releases)
 
-    def row_verdict(self, package: Package, row: Row) -> Verdict:
+    def row_verdict(self, package: WrapperRelease, row: Row) -> Verdict:
         needs = row.needs(is_linux=self._host.is_linux)
         verdict = package.judged(needs, self._host, use_gpu=self._gpu.use_gpu)
         if row["broken"]:
@@ -89,7 +89,7 @@ class Wrappers:
                 verdict |= Verdict(warnings=(package.has(lack, row.source),))
         return verdict.allowing(self._request.allow, package.name)
 
-    def misfits(self, package: Package, build: LibtorchBuild) -> Iterator[Finding]:
+    def misfits(self, package: WrapperRelease, build: LibtorchBuild) -> Iterator[Finding]:
         """How a libtorch differs from the one that a wrapper is for."""
         row, libtorch = package.row_for(build), self.libtorches.described(build)
         found = libtorch.version, libtorch.whence
@@ -130,10 +130,10 @@ class Wrappers:
     def _is_out(self, row: Row) -> bool:
         return is_out(row.published, self._request)
 
-    def _package(self, name: str, rows: Sequence[Row]) -> Package:
+    def _package(self, name: str, rows: Sequence[Row]) -> WrapperRelease:
         platform = self._host.platform
         fitting = [row for row in rows if platform in (row["platforms"] or platform).split()]
-        package = Package(name, fitting or rows)
+        package = WrapperRelease(name, fitting or rows)
         if not fitting:
             cause = package.has(OtherPlatform(platform), package.source)
             package.verdict = Verdict((cause,))
@@ -142,7 +142,7 @@ class Wrappers:
         package.verdict |= Verdict(tuple(self._other_cuda(package)))
         return package
 
-    def _other_cuda(self, package: Package) -> Iterator[Cause]:
+    def _other_cuda(self, package: WrapperRelease) -> Iterator[Cause]:
         """The search would find this too, but would blame each toolkit in place of the package."""
         choice, rows = self._gpu.choice, package.rows
         if rows[0].partner != CUDA_RUNTIME or not choice or choice.is_cpu:
@@ -167,7 +167,7 @@ class Wrappers:
     def dependencies(self, release: Recorded) -> Iterator[Need]:
         if isinstance(release, LibtorchBuild):
             yield from self.libtorches.dependencies(release)
-        if not isinstance(release, Package):
+        if not isinstance(release, WrapperRelease):
             return
         row = release.rows[0]
         for text in row["requires"].split():
@@ -190,7 +190,7 @@ class Wrappers:
                 Key(row.partner), release, either=ranges, code=code, rule=Suits(release, self)
             )
 
-    def _ranges(self, package: Package, code: Code) -> tuple[SpecifierSet, ...]:
+    def _ranges(self, package: WrapperRelease, code: Code) -> tuple[SpecifierSet, ...]:
         row, ranges = package.rows[0], tuple(r for row in package.rows for r in row.ranges)
         is_allowed = self._request.allow.covers(code, package.name, row.partner)
         if row.partner == CUDA_RUNTIME:
@@ -201,12 +201,12 @@ class Wrappers:
             return (SpecifierSet(f"{row['libtorch'].rpartition('.')[0]}.*"),)
         return ()
 
-    def _is_forced(self, package: Package) -> bool:
+    def _is_forced(self, package: WrapperRelease) -> bool:
         """Whether the user pinned both sides. Until then, what is inferred binds the search."""
         holders = (n in (TORCH, LIBTORCH) or wrappers.holds_libtorch(n) for n in self._pinned)
         return package.name in self._pinned and any(holders)
 
-    def objection(self, package: Package, partner: Offer) -> Cause | None:
+    def objection(self, package: WrapperRelease, partner: Offer) -> Cause | None:
         # A wheel that is ruled out anyway is not read for the sake of this.
         if isinstance(partner, LibtorchBuild) and (partner.needs or not partner.verdict.causes):
             for cause, hard in self.misfits(package, partner):
