@@ -55,7 +55,7 @@ def recognise(text: str, host: Host) -> Recognition:
     ordered = dict.fromkeys(cure for _, cure in sorted(cures, key=lambda pair: pair[0]) if cure)
     return Recognition(
         tuple(causes.values()),
-        tuple(map(Fix.saying, ordered)),
+        tuple(map(Fix, ordered)),
         tuple(dict.fromkeys(kind.harmless for kind, _ in found if kind.harmless)),
     )
 

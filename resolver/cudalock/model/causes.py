@@ -220,11 +220,16 @@ def nearest(objections: Sequence[Sequence[Cause]], kinds: Sequence[Code]) -> lis
     return [causes for causes in objections if distance(causes) == least]
 
 
+class Advice(Value):
+    """The base of the types in `advice`."""
+
+
 @dataclass(frozen=True)
 class Fix:
     """A request that has been solved, or with no `requirements` something to do by hand."""
 
-    message: str
+    advice: Advice | str
+    """A text is a cure from the data."""
     requirements: tuple[str, ...] = ()
     flags: tuple[tuple[str, str | tuple[str, ...] | None], ...] = ()
     """The flags that it changes, by their names in `argparse`. None leaves one out."""
@@ -233,9 +238,10 @@ class Fix:
     implied: tuple[str, ...] = ()
     """The packages that only the project's code brings in, which a command line has to name."""
 
-    @classmethod
-    def saying(cls, step: str) -> Self:
-        return cls(step[:1].upper() + step[1:])
+    @property
+    def message(self) -> str:
+        text = str(self.advice)
+        return text[:1].upper() + text[1:]
 
 
 class Finding(NamedTuple):

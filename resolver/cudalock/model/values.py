@@ -10,10 +10,10 @@ Detail = Annotated[_T, "detail"]
 
 @singledispatch
 def english(value: object) -> str:
-    """Returns the sentence for a cause, a problem or a reason.
+    """Returns the sentence for a cause, a problem, a reason or advice.
 
     `report.problems` registers the implementations, as a `Display` would be in Rust. This lets an
-    error, a fix or a lock quote a cause with `str`, without importing the layer above it.
+    error or a lock quote a cause with `str`, without importing the layer above it.
     """
     raise NotImplementedError(f"import cudalock.report.problems to put {value!r} into words")
 

@@ -14,7 +14,7 @@ from cudalock.errors import BadInput, NoAnswer
 from cudalock.host.system import bare_host
 from cudalock.install.libtorch import cuda_libraries, link_flags
 from cudalock.logs.recognise import recognise
-from cudalock.model import sonames
+from cudalock.model import advice, sonames
 from cudalock.model.causes import Cause, Fix
 from cudalock.model.problems.installed import (
     CannotFind,
@@ -63,13 +63,13 @@ def check_program(program: Path, locked: Path | None, *, use_gpu: bool, limit: f
         name for name, path in found.items() if not path and not sonames.is_drivers(name)
     ][:1]:
         cause = Cause(CannotFind(program, soname))
-        faults.append((cause, Fix("Start it with `cudalock run`, or build it there")))
+        faults.append((cause, Fix(advice.StartUnderRun())))
     if main and use_gpu:
         faults += _dropped(program, libraries, folder or Path(main).parent)
     if not faults and None not in found.values() and (complaint := _COMPLAINT.search(printed)):
         known = recognise(complaint[0], bare_host()).causes[:1]
         cause = Cause(DoesNotLoad(program), found=complaint[0])
-        faults.append(((*known, cause)[0], Fix("Build it again under `cudalock run`")))
+        faults.append(((*known, cause)[0], Fix(advice.RebuildUnderRun())))
     fixes = tuple(dict.fromkeys(fix for _, fix in faults))
     return Linkage(libraries, tuple(cause for cause, _ in faults), tuple(warnings), fixes)
 
@@ -122,11 +122,11 @@ def _shadows(found: dict[str, str | None], folder: Path) -> Iterator[tuple[Cause
     for other, names in foreign.items():
         problem = OtherFolder(tuple(names), other, folder)
         cause = Cause(problem, found=found[names[0]] or "", source=_SOURCE)
-        yield cause, Fix(f"Build and start it with `cudalock run`, or take {other} off the path")
+        yield cause, Fix(advice.AvoidFolder(other))
 
 
 def _dropped(program: Path, libraries: dict[str, str], folder: Path) -> Iterator[tuple[Cause, Fix]]:
     if lost := [name for name in cuda_libraries(folder) if name not in libraries]:
         cause = Cause(CudaNotLinked(program, tuple(lost)), source=_SOURCE)
         flags = shlex.join(link_flags(folder))
-        yield cause, Fix(f"Build it under `cudalock run`, or link it with {flags}")
+        yield cause, Fix(advice.LinkWithFlags(flags))

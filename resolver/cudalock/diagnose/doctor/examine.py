@@ -13,6 +13,7 @@ from cudalock.host.fleet import mapped
 from cudalock.host.system import libstdcxx_facts
 from cudalock.host.target import stand_in
 from cudalock.install.prefix.layout import read_receipt
+from cudalock.model.advice import Reinstall
 from cudalock.model.causes import Cause, Code, Finding, Fix
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
@@ -90,11 +91,9 @@ def examine(
 
     actions = [fix for cause, fix in (*loaded.outside, *observed) if fix and cause in causes]
     broken = [c for c in causes if c.code is Code.DRIVER_BROKEN]
-    actions += (
-        Fix.saying(driver_cure(host.driver_problem or "")) for c in broken[:1] if c not in outside
-    )
+    actions += (Fix(driver_cure(host.driver_problem or "")) for c in broken[:1] if c not in outside)
     gone = [c for c in causes if c.package in wanted and c.package not in environment.packages]
-    actions += (Fix(f"Put {c.package} back: `cudalock install`") for c in gone if receipt)
+    actions += (Fix(Reinstall(c.package)) for c in gone if receipt)
     if causes:
         outcome = Outcome.FAILED
     elif loaded.run.obstacle and (not host.is_gpu_target or host.gpus == here.gpus):

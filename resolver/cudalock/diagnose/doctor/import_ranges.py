@@ -10,6 +10,7 @@ from cudalock.diagnose.doctor.examine import Examination
 from cudalock.diagnose.doctor.installed import Environment
 from cudalock.diagnose.explain.changes import mismatches
 from cudalock.errors import CudalockError
+from cudalock.model.advice import InstallRange
 from cudalock.model.causes import Cause, Code, Fix
 from cudalock.model.host import Host
 from cudalock.model.request import Request
@@ -32,7 +33,7 @@ def with_ranges(
             with suppress(CudalockError):
                 read = next(_read(check, environment, found.request, host, repository), None)
         if read:
-            actions.append(Fix(f"Install '{read.wanted}'"))
+            actions.append(Fix(InstallRange(read.wanted)))
         causes.append(replace(read, found=cause.found) if read else cause)
     return replace(found, causes=tuple(causes), actions=tuple(dict.fromkeys(actions)))
 

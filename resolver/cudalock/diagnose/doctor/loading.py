@@ -14,6 +14,7 @@ from cudalock.host.nvidia import STUB
 from cudalock.host.system import visible_libraries
 from cudalock.install.prefix.installed import Chain
 from cudalock.logs.recognise import recognise
+from cudalock.model.advice import DropStub, UnsetVariables
 from cudalock.model.causes import OBSERVED, Cause, Code, Fix, Quoted
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
@@ -117,12 +118,12 @@ def _stub(runner: Runner, run: Run, variables: dict[str, str]) -> tuple[Cause, F
     ):
         return None
     cause = Cause(Quoted(Code.DRIVER_BROKEN, STUB), found=str(path), source="observed: cuInit")
-    return cause, Fix(f"Take {path.parent} off the loader's path: a stub is only for linking")
+    return cause, Fix(DropStub(path.parent))
 
 
 def _blame_variables(names: list[str], failure: Cause) -> tuple[Cause, Fix]:
     cause = Cause(BrokenByVariables(tuple(names)), found=failure.found, source=OBSERVED)
-    return cause, Fix(f"Unset {' and '.join(names)}: everything loads without")
+    return cause, Fix(UnsetVariables(tuple(names)))
 
 
 def _mismatch(

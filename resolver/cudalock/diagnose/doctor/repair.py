@@ -13,6 +13,7 @@ from cudalock.extras import has_conda
 from cudalock.facts.torch import family
 from cudalock.install.prefix.conda_meta import Linked
 from cudalock.install.prefix.inspection import Package
+from cudalock.model.advice import LockAfresh
 from cudalock.model.causes import OBSERVED, Code, Fix
 from cudalock.model.conda import CondaRequirement
 from cudalock.model.host import Host
@@ -73,7 +74,7 @@ def repair(
         request = replace(
             found.request, requirements=requirements, texts=pins, channels=channels
         ).varied(no_compile=True)
-        afresh = Fix("Lock these afresh, and install in a new --prefix", pins)
+        afresh = Fix(LockAfresh(), pins)
         fixes = resolve_or_explain(request, host, repository).fixes or (afresh,)
     except Incompatible as refusal:
         fixes = refusal.fixes

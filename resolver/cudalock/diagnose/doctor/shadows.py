@@ -11,6 +11,7 @@ from pathlib import Path
 from cudalock.diagnose.doctor.installed import Environment
 from cudalock.host.system import library_path
 from cudalock.model import sonames
+from cudalock.model.advice import DropFromPath, PutFirstOnPath
 from cudalock.model.causes import Cause, Fix
 from cudalock.model.problems.installed import Shadowed
 
@@ -66,7 +67,4 @@ def shadows(
         by_variable = folder in map(os.path.abspath, library_path())
         problem = Shadowed(tuple(foreign), by_variable, bool(package), path)
         cause = Cause(problem, package, source="observed: the loader's trace", found=foreign[first])
-        if by_variable:
-            yield cause, Fix(f"Take {folder} out of LD_LIBRARY_PATH")
-        else:
-            yield cause, Fix(f"Put {path.parent} first in LD_LIBRARY_PATH")
+        yield cause, Fix(DropFromPath(folder) if by_variable else PutFirstOnPath(path.parent))

@@ -1,10 +1,10 @@
 """From a set of changes, such as "this pin may move", to a fix with exact values."""
 
 import copy
-import math
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Final, Literal
 
 from packaging.requirements import Requirement
@@ -18,7 +18,8 @@ from cudalock.host import rules
 from cudalock.host.fleet import mapped
 from cudalock.host.hostfile import parse_facts
 from cudalock.host.target import overlay
-from cudalock.model.causes import Cause, Code, Fix
+from cudalock.model import advice
+from cudalock.model.causes import Advice, Cause, Code, Fix
 from cudalock.model.conda import CondaRequirement, is_pinned
 from cudalock.model.ecosystems import LIBTORCH, TORCH
 from cudalock.model.host import Host, Python
@@ -50,7 +51,7 @@ class Forced:
     overrides: tuple[Requirement, ...]
     constraints: tuple[Requirement, ...]
     """They are for what no package declares, which an override would not reach."""
-    step: str
+    step: Advice
 
 
 Change = Loosen | Remove | Forced | Fact | Literal["cpu"]
@@ -110,14 +111,14 @@ class _Draft:
         self._host = problem.host
         self._flags: dict[str, str | tuple[str, ...] | None] = {}
         self._uses: list[str] = []
-        self._steps: list[str] = []
+        self._steps: list[Advice | str] = []
         self._is_action = False
         asked = problem.asked()
         self.texts = {each: problem.text(each) for each in asked if Remove(each) not in changes}
         self._loose = [each for each in self.texts if Loosen(each) in changes]
         self._requirements = {each: self._original(each) for each in self.texts}
         self._requirements |= {each: _with(self._original(each), "") for each in self._loose}
-        self._steps += [f"leave out {each.name}" for each in asked if each not in self.texts]
+        self._steps += [advice.LeaveOut(each.name) for each in asked if each not in self.texts]
         # Compiling is no fix, and merely learning what such an sdist needs can take gigabytes.
         self._request = problem.request.varied(no_compile=True)
         self._change_choices()
@@ -131,17 +132,17 @@ class _Draft:
         request = self._request
         if Fact.CUTOFF in self._open:
             self._request = request.without_cutoff()
-            self._note("leave out --exclude-newer", exclude_newer=None)
+            self._note(advice.LeaveOut("--exclude-newer"), exclude_newer=None)
         if CPU in self._changes:
-            self._note("do without the GPU", cuda=CPU)
+            self._note(advice.DoWithoutGpu(), cuda=CPU)
         elif Fact.CUDA in self._open:
-            self._note(f"leave out --cuda {request.cuda}", cuda=None)
+            self._note(advice.LeaveOut(f"--cuda {request.cuda}"), cuda=None)
         elif (
             cuda_choice(request, self._host)
             == CudaChoice()
             != cuda_choice(self._now().request, self._host)
         ):
-            self._note("add --cuda cpu", cuda=CPU)  # The pin that implied it has gone.
+            self._note(advice.AskForCpu(), cuda=CPU)  # The pin that implied it has gone.
         if "cuda" in self._flags:
             self._request = replace(
                 self._request, cuda=CudaChoice() if self._flags["cuda"] else None
@@ -160,7 +161,7 @@ class _Draft:
         if limits := tuple(str(each) for each in forced.constraints if each.name not in loose):
             self._flags["constrain"] = limits
 
-    def _note(self, step: str, **flags: str | None) -> None:
+    def _note(self, step: Advice | str, **flags: str | None) -> None:
         self._steps.append(step)
         self._flags |= flags
 
@@ -228,9 +229,7 @@ class _Draft:
         self._host = hosts[lowest]
         self._open.discard(Fact.BROKEN_DRIVER)
         driver, last = self._host.driver, last_branch(self._host)
-        newer = " or newer" if last == math.inf else f" or newer, up to {last}"
-        verb = "move to a JetPack with" if rules.has_jetson(self._host) else "install"
-        step = f"{verb} driver {driver}{newer if driver and driver.branch < last else ''}"
+        step = advice.InstallDriver(driver, last, rules.has_jetson(self._host))
         self._note(step, driver=str(driver))
         return True
 
@@ -243,7 +242,7 @@ class _Draft:
             if floor.name in own and not own[floor.name].reaches(floor):
                 own[floor.name] = floor
         for newer in sorted(set(own.values()).difference(self._host.toolchains or ())):
-            self._note(f"install {newer.name} {newer.version} or newer")
+            self._note(advice.InstallToolchain(newer.name, str(newer.version)))
         self._flags["toolchain"] = tuple(map(str, own.values()))
         self._host = mapped(self._host, lambda each: replace(each, toolchains=tuple(own.values())))
 
@@ -259,8 +258,7 @@ class _Draft:
             libraries = (*host.libraries, *sonames)
             self._host = mapped(host, lambda each: replace(each, libraries=libraries))
             for soname in sonames:
-                command = how_to_install(soname, host.distro)
-                self._note(f"install {soname} on the host" + (f" ({command})" if command else ""))
+                self._note(advice.InstallLibrary(soname, how_to_install(soname, host.distro)))
             self._is_action = True
 
     def pinned(self) -> Proposal | None:
@@ -272,8 +270,8 @@ class _Draft:
         self._requirements |= {a: self._original(a) for a in self._loose if a not in moved}
         if self._loose:
             resolution = self._solver.resolution(self._now(near=False))
-        uses = [*map(str, moved.values()), *self._uses]
-        steps = [*([f"use {_listed(uses)}"] if uses else ()), *self._steps]
+        uses = (*map(str, moved.values()), *self._uses)
+        steps = [advice.UseInstead(uses), *self._steps] if uses else self._steps
         return self._offer(steps, resolution) if resolution else None
 
     def unpinned(self) -> Proposal | None:
@@ -283,10 +281,8 @@ class _Draft:
             return None
         if self._is_escape(newest):
             return None
-        pins = "pins" if self._loose[1:] else "pin"
-        return self._offer(
-            [f"drop the {pins}, for {_listed(list(map(str, moved.values())))}"], newest
-        )
+        releases = tuple(map(str, moved.values()))
+        return self._offer([advice.DropPins(len(self._loose), releases)], newest)
 
     def _moved(self, resolution: Resolution) -> dict[Asked, AnyPin]:
         pins = resolution.by_name
@@ -317,14 +313,13 @@ class _Draft:
         )
         return any(warning.package in moved for warning in unjudged)
 
-    def _offer(self, steps: list[str], resolution: Resolution) -> Proposal | None:
+    def _offer(self, steps: Sequence[Advice | str], resolution: Resolution) -> Proposal | None:
         if not steps:
             return None
         doubts = [warning for warning in resolution.warnings if warning.code in _DOUBTS]
         of_host = (w for w in resolution.warnings if w.code in Fact.DRIVER.value and not w.package)
         unmet = mismatches(resolution)
-        caveats = [f"but {each} [{each.code}]" for each in (*doubts, *of_host, *unmet)]
-        fix = Fix.saying("; ".join([", and ".join(steps), *caveats[:1]]))
+        fix = Fix(advice.Steps(tuple(steps), next(chain(doubts, of_host, unmet), None)))
         stayed = [a for a in self._loose if self._requirements[a] == self._original(a)]
         if not self._is_action:
             texts = self.texts | {
@@ -336,7 +331,7 @@ class _Draft:
             flags = tuple(self._flags.items())
             added = (name for name, cause in resolution.undeclared if not cause.package)
             implied = tuple(dict.fromkeys(added)) if self._request.folder else ()
-            fix = Fix(fix.message, tuple(dict.fromkeys(texts.values())), flags, moves, implied)
+            fix = Fix(fix.advice, tuple(dict.fromkeys(texts.values())), flags, moves, implied)
         changes = frozenset(self._changes).difference(map(Loosen, stayed))
         return Proposal(fix, changes, frozenset(doubt.package for doubt in doubts), bool(unmet))
 
@@ -353,8 +348,3 @@ def _with(requirement: Requirement, specifier: str) -> Requirement:
     changed = copy.copy(requirement)
     changed.specifier = SpecifierSet(specifier)
     return changed
-
-
-def _listed(items: list[str]) -> str:
-    items = list(dict.fromkeys(items))
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -84,7 +84,7 @@ def explained(
     if rules.has_jetson(problem.host) and any(
         cause.code in _OF_THE_GPU and cause.package in family() for cause in causes
     ):
-        fixes.insert(0, Fix.saying(rules.JETPACK))
+        fixes.insert(0, Fix(rules.JETPACK))
     fixes += vendors.for_a_refusal(problem, causes, repository.settings)
     if trouble:
         hints.append(f"there may be other fixes: {trouble}")

@@ -1,16 +1,16 @@
-"""The English for causes and held-back reasons, in one module for each of `model.problems`.
+"""The English for causes, held-back reasons and fixes, in one module for each of the model's.
 
 Importing this package is what gives them their `str`.
 """
 
 from typing import NamedTuple
 
-from cudalock.model.causes import Cause, Problem, Qualified, Quoted
+from cudalock.model.causes import Advice, Cause, Problem, Qualified, Quoted
 from cudalock.model.problems.installed import Beside, OnlyWithVariables, Without
 from cudalock.model.problems.releases import CutOff, InOptionalCode, NoBackEnd, OnlyInPart, OnUse
 from cudalock.model.problems.requirements import FromConda
 from cudalock.model.values import english
-from cudalock.report.problems import host, installed, pairs, releases, requirements
+from cudalock.report.problems import advice, host, installed, pairs, releases, requirements
 from cudalock.report.problems.held_back import held_back_line
 from cudalock.report.problems.words import Words
 
@@ -58,6 +58,9 @@ def _message(cause: Cause) -> str:
 @english.register
 def _says(problem: Problem) -> str:
     return _words(problem).says
+
+
+english.register(Advice, advice.instruction)
 
 
 def _needed(cause: Cause) -> str:

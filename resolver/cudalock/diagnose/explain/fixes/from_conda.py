@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from cudalock.diagnose.explain.variations import Solver, Undecided, Variations
 from cudalock.facts.conda import conda_name
+from cudalock.model.advice import UseConda
 from cudalock.model.causes import OF_THE_SYSTEM, Cause, Code, Fix
 from cudalock.model.conda import CondaRequirement
 from cudalock.model.ecosystems import is_foreign
@@ -69,7 +70,7 @@ def _fix(problem: Variations, projects: list[str], resolution: Resolution) -> Fi
     ]
     texts = problem.request.texts or tuple(map(str, problem.request.requirements))
     return Fix(
-        f"Use {', '.join(uses)}, in a conda environment",
+        UseConda(tuple(uses)),
         (*names, *texts),
         (("python", python.tag),) if is_given else (),
         tuple(("", name) for name in names),

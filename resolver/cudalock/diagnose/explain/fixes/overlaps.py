@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 from cudalock.diagnose.explain.fix_search import MAX_FIXES, find_fixes
 from cudalock.diagnose.explain.variations import Solver, Undecided, Variations
 from cudalock.facts.nvidia import provider_names
+from cudalock.model.advice import DoWithoutWheel
 from cudalock.model.causes import Code, Fix
 from cudalock.model.problems.pairs import Overwrites
 from cudalock.solve.pins import Resolution
@@ -62,5 +63,5 @@ def _without(name: str, problem: Variations, before: Resolution, solver: Solver)
                 moves.append((text, text := str(pinned)))
             texts.append(text)
         if moves:
-            message = f"Use {' and '.join(new for _, new in moves)}, which does without {name}"
-            yield Fix(message, tuple(texts), moves=tuple(moves))
+            advice = DoWithoutWheel(name, tuple(new for _, new in moves))
+            yield Fix(advice, tuple(texts), moves=tuple(moves))

@@ -9,8 +9,8 @@ from cudalock.diagnose.explain.changes import Change, Forced, Loosen, Proposal, 
 from cudalock.diagnose.explain.variations import Fact, Solver, Variations
 from cudalock.facts.torch import family
 from cudalock.host.platforms import Interpreter
+from cudalock.model.advice import Override
 from cudalock.model.ecosystems import key_name
-from cudalock.model.listing import some
 from cudalock.model.request import CudaChoice
 from cudalock.solve.offers.declarations import Declarations
 from cudalock.solve.pins import Pin, Resolution
@@ -35,14 +35,13 @@ def overriding(problem: Variations, on_cpu: Proposal | None, solver: Solver) -> 
     names = [each.name for each in near]
     found = solver.resolution(Variations(alone, problem.host).asking(map(Requirement, names)))
     nearest = [pin for pin in found.pins if pin.name in names] if found else []
-    if not (demands := list(_demands(solvable, declared, nearest, solver))):
+    if not (demands := tuple(_demands(solvable, declared, nearest, solver))):
         return None
     needed = {name for pin in declared.pins for name in pin.dependencies}
-    forced_ones = " and ".join(str(pin) for pin in nearest if pin.name in needed)
     forced = Forced(
         overrides=tuple(_exactly(pin) for pin in nearest if pin.name in needed),
         constraints=tuple(_exactly(pin) for pin in nearest if pin.name not in needed),
-        step=f"override with {forced_ones}, against what {some(demands)}, so it may not work",
+        step=Override(tuple(str(pin) for pin in nearest if pin.name in needed), demands),
     )
     own = (each for each in problem.asked() if each.name in names and problem.can_loosen(each))
     changes: set[Change] = {forced, *map(Loosen, own)}
@@ -57,7 +56,7 @@ def _exactly(pin: Pin) -> Requirement:
 
 def _demands(
     problem: Variations, declared: Resolution, nearest: Sequence[Pin], solver: Solver
-) -> Iterator[str]:
+) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Yields what each package outside the family declares that rules out one of `nearest`."""
     declarations = Declarations(problem.request, Interpreter(problem.host))
     for pin in declared.pins:
@@ -74,4 +73,4 @@ def _demands(
             if bound := next((b for b in bounds if not b.contains(member.version, True)), None):
                 broken.append(f"{member.name}{bound}")
         if broken:
-            yield f"{pin.name} {pin.version} declares ({', '.join(broken)})"
+            yield f"{pin.name} {pin.version}", tuple(broken)

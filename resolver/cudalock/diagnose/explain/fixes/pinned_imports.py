@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from cudalock.diagnose.explain.changes import Loosen, Proposal, mismatches, settle
 from cudalock.diagnose.explain.fix_search import MAX_FIXES, find_fixes
 from cudalock.diagnose.explain.variations import Solver, Undecided, Variations
+from cudalock.model.advice import AddRequirement
 from cudalock.model.causes import Cause, Fix
 from cudalock.solve.pins import Resolution
 from cudalock.sources.repository import Repository
@@ -46,7 +47,7 @@ def _candidates(problem: Variations, warning: Cause, solver: Solver) -> Iterator
         yield from (f for f in found if f.moves and not f.flags and all(new for _, new in f.moves))
     else:  # It costs more than a mere reading may spend, such as a much older release.
         texts = (*map(problem.text, asked), warning.wanted)
-        yield Fix(f"Add {warning.wanted}", texts, moves=(("", warning.wanted),))
+        yield Fix(AddRequirement(warning.wanted), texts, moves=(("", warning.wanted),))
     # The importer may be held by other pins, as torchvision is by torch's. Only those move.
     provider = Requirement(warning.wanted).name
     pins = [each for each in asked if each.name != provider and problem.can_loosen(each)]

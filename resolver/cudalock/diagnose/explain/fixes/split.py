@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from cudalock.diagnose.explain.variations import Solver, Undecided, Variations
 from cudalock.host.fleet import merged
+from cudalock.model.advice import LockForGroup
 from cudalock.model.causes import Fix
 from cudalock.model.host import Host
 from cudalock.model.listing import some
@@ -34,8 +35,7 @@ def splits(problem: Variations, solver: Solver) -> tuple[list[Fix], list[str]]:
     are_alike = all(kind.python == python for kind in problem.host.kinds)
     return [
         Fix(
-            f"{f'Split the fleet, {n} of {len(groups)}:' if groups[1:] else 'Lock only for'}"
-            f" {some([kind.name for kind in group], 6)}",
+            LockForGroup(n, len(groups), tuple(kind.name for kind in group)),
             texts,
             (
                 ("host", tuple(source for kind in group for source in kind.sources)),

@@ -9,6 +9,7 @@ from cudalock.diagnose.explain.variations import Variations
 from cudalock.facts import torch
 from cudalock.facts.publishers import VendorBuild, vendor_builds
 from cudalock.host import rules
+from cudalock.model.advice import TryVendor
 from cudalock.model.causes import Cause, Code, Fix
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import TORCH, key_name
@@ -62,12 +63,7 @@ def _fixes(
         if not builds or builds[0].index.rstrip("/").rpartition("/")[0] in given:
             continue
         best = max(builds, key=merit)
-        built = f"torch {best.torch} and CUDA {best.cuda}" if best.cuda else "the CPU"
-        choice = f" --cuda {best.cuda}" if best.cuda else ""
-        yield Fix(
-            f"Try a prebuilt {name}: its vendor's docs list {best.version} for {built}, which"
-            f" cudalock has not checked. Add --extra-index-url {best.index}{choice}"
-        )
+        yield Fix(TryVendor(name, str(best.version), best.torch, best.cuda, best.index))
 
 
 def _suits(build: VendorBuild, problem: Variations) -> bool:

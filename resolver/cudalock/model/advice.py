@@ -1,0 +1,132 @@
+"""What a fix does, or tells the user to do. `report.problems` has the English for each."""
+
+from pathlib import Path
+
+from cudalock.model.causes import Advice, Cause
+from cudalock.model.cuda import CudaVersion, DriverVersion
+
+# The steps of a request that has been solved
+
+
+class Steps(Advice):
+    steps: tuple[Advice | str, ...]
+    """A text is a cure from the data."""
+    caveat: Cause | None = None
+
+
+class UseInstead(Advice):
+    items: tuple[str, ...]
+    """Releases, a Python or a distro."""
+
+
+class DropPins(Advice):
+    count: int
+    releases: tuple[str, ...]
+
+
+class LeaveOut(Advice):
+    what: str
+    """A package or a flag."""
+
+
+class DoWithoutGpu(Advice): ...
+
+
+class AskForCpu(Advice): ...
+
+
+class Override(Advice):
+    releases: tuple[str, ...]
+    against: tuple[tuple[str, tuple[str, ...]], ...]
+    """Each release that rules one of those out, with its requirements."""
+
+
+class InstallDriver(Advice):
+    driver: DriverVersion | None
+    last_branch: float
+    """The last that knows the host's GPUs, or infinity."""
+    is_jetson: bool
+
+
+class InstallToolchain(Advice):
+    name: str
+    version: str
+
+
+class InstallLibrary(Advice):
+    soname: str
+    command: str
+
+
+# Other requests
+
+
+class AddRequirement(Advice):
+    requirement: str
+
+
+class UseConda(Advice):
+    items: tuple[str, ...]
+
+
+class DoWithoutWheel(Advice):
+    name: str
+    requirements: tuple[str, ...]
+
+
+class LockForGroup(Advice):
+    number: int
+    groups: int
+    hosts: tuple[str, ...]
+
+
+class TryVendor(Advice):
+    name: str
+    version: str
+    torch: str
+    cuda: CudaVersion | None
+    index: str
+
+
+class LockAfresh(Advice): ...
+
+
+# An environment or a program
+
+
+class Reinstall(Advice):
+    package: str
+
+
+class InstallRange(Advice):
+    requirement: str
+
+
+class DropStub(Advice):
+    folder: Path
+
+
+class DropFromPath(Advice):
+    folder: str
+
+
+class PutFirstOnPath(Advice):
+    folder: Path
+
+
+class UnsetVariables(Advice):
+    names: tuple[str, ...]
+
+
+class StartUnderRun(Advice): ...
+
+
+class RebuildUnderRun(Advice): ...
+
+
+class AvoidFolder(Advice):
+    folder: str
+
+
+class LinkWithFlags(Advice):
+    flags: str
