@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cudalock import report
-from cudalock.model import problems
+from cudalock.model import advice, problems
 from cudalock.model.causes import Cause, Code, Problem
 from cudalock.model.problems.host import TooOld
 from cudalock.model.problems.releases import CutOff, MustCompile, NoWheel, Prerelease, PythonMisfit
@@ -20,12 +20,12 @@ def leaves(kind):
     return [leaf for each in kind.__subclasses__() for leaf in leaves(each)] or [kind]
 
 
-def test_every_problem_has_its_english():
+def test_every_problem_and_advice_has_its_english():
     for module in pkgutil.iter_modules(problems.__path__):
         importlib.import_module(f"{problems.__name__}.{module.name}")
     files = (Path(report.__file__).parent / "problems").glob("*.py")
     text = "".join(file.read_text(encoding="utf-8") for file in files)
-    names = (kind.__name__ for kind in leaves(Problem))
+    names = (kind.__name__ for kind in (*leaves(Problem), *leaves(advice.Advice)))
     assert [name for name in names if f"{name}(" not in text and f"{name}:" not in text] == []
 
 

@@ -15,7 +15,7 @@ from cudalock.model.needs import Needs
 @dataclass(frozen=True)
 class LibtorchArchive:
     version: Version
-    """With its variant."""
+    """The version, with its variant."""
     cxx11: bool
     path: str
     """Below the `libtorch` folder of PyTorch's server."""
@@ -37,7 +37,7 @@ def archives() -> list[LibtorchArchive]:
 
 @cache
 def needs_of(version: Version, cxx11: bool | None, platform: str) -> tuple[Needs, ...]:
-    """For an archive, or NuGet's copy of one. It has the kernels of the same variant's wheel."""
+    """Returns what an archive or NuGet's copy needs. It has the kernels of its variant's wheel."""
     cuda = CudaVersion.of_variant(version.local or "")
     if platform != torch.BUILDS_PLATFORM:
         return (Needs(cuda),)

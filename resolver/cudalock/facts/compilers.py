@@ -39,7 +39,7 @@ class ToolProvider:
 
 
 def uses(name: str, version: Version) -> list[ToolUse]:
-    """What a release compiles with when it runs."""
+    """Returns what a release compiles with when it runs."""
     rows = _about("need", name, version)
     return [ToolUse(tuple(row["tools"]), row.get("unless", ""), _source(row)) for row in rows]
 
@@ -66,12 +66,12 @@ def provider(tool: Tool) -> ToolProvider | None:
 
 
 def build_variables(name: str) -> dict[str, str]:
-    """With `{families}` still to be filled in."""
+    """Returns the variables for a build, with `{families}` still to be filled in."""
     return next((row["variables"] for row in _tables()["build"] if row["package"] == name), {})
 
 
 def how_to_install(tool: Tool, distro: str | None, python: str) -> str:
-    """A command, or with no known distro the packages of each; or nothing."""
+    """Returns the install command, or with no known distro each one's packages, or nothing."""
     if tool.cuda:
         return (
             f"micromamba create -p ~/cuda -c conda-forge cuda-nvcc cuda-version={tool.cuda}, "

@@ -27,7 +27,7 @@ class LibraryRoles:
     opens: tuple[str, ...] = ()
     """NVIDIA's libraries that it loads by name, such as `libcudnn` or `libcudnn.so.8`."""
     may_open: tuple[str, ...] = ()
-    """Those for one feature, as NCCL is for several GPUs. They bring no wheel in."""
+    """The libraries for one feature, as NCCL is for several GPUs. They bring no wheel in."""
     lazy: tuple[str, ...] = ()
     """Modules that it imports on first use, and needs for any work with torch."""
     sets: tuple[tuple[str, str], ...] = ()
@@ -74,7 +74,7 @@ def recorded_build(name: str, version: Version, platform: str) -> RecordedBuild 
 
 
 def library_needs(name: str, version: Version) -> Needs | None:
-    """For a GPU library that dropped older GPUs before CUDA itself did."""
+    """Returns the needs of a GPU library that dropped older GPUs before CUDA itself did."""
     for row in about(read_rows("library-gpus.csv"), name, version):
         oldest = Capability.parse(row["oldest_cc"])
         return Needs(oldest_gpu=oldest, source=f"recorded: {row['source']}")

@@ -73,7 +73,7 @@ def shows_busy_gpu(text: str) -> bool:
 
 
 def driver_cure(problem: str) -> str:
-    """What to do about a fault that detection has put into words."""
+    """Returns what to do about a fault that detection has put into words."""
     cures = (
         kind.suspects[0].cure for kind in kinds() if kind.suspects and kind.pattern.search(problem)
     )

@@ -16,7 +16,7 @@ _PARTICULAR = ("name", "libraries", "compilers", "sources")
 
 
 def kinds_of(nodes: Iterable[Facts]) -> list[Facts]:
-    """Each is named after its first node and how many more it has, such as `gpu-01+499`."""
+    """Returns the kinds of node, each named after its first and a count, as in `gpu-01+499`."""
     groups: dict[frozenset[tuple[str, object]], list[Any]] = {}
     for node in nodes:
         facts: dict[str, Any] = {fact: node[fact] for fact in node if fact not in _PARTICULAR}
@@ -26,7 +26,7 @@ def kinds_of(nodes: Iterable[Facts]) -> list[Facts]:
 
 
 def merged(hosts: Sequence[Host]) -> Host:
-    """A fact that is unknown of one host is left to the others."""
+    """Returns the hosts as one. A fact that is unknown of one host is left to the others."""
     if not hosts[1:]:
         return hosts[0]
 
@@ -66,7 +66,7 @@ def mapped(host: Host, change: Callable[[Host], Host]) -> Host:
 
 
 def culprit(host: Host, cause: Cause) -> str:
-    """The name of the kind that a cause is about, or nothing if it is about none in particular."""
+    """Returns the name of the kind of host that a cause is about, or nothing."""
     problem = cause.root
     unfit = problem.gpu.capability if isinstance(problem, NoKernels | FailsOnGpu) else None
     tests: dict[Code, Callable[[Host], bool]] = {

@@ -17,10 +17,10 @@ from cudalock.model.wheel_names import wheel_name
 
 ASSUMED_GLIBC = Version("2.28")
 PYTHONS = tuple(map(Python, range(8, 16)))
-"""Those that a fix may move to."""
+"""The Pythons that a fix may move to."""
 ASSUMED_MACOS = Version("14")
 MACOS_RELEASES = ("11", "12", "13", "14", "15", "26", "27")
-"""Those that a fix may move to."""
+"""The releases of macOS that a fix may move to."""
 MACOS = "macos:"
 """It starts the `distro` of a Mac."""
 _LATEST_PATCH = 99
@@ -53,7 +53,7 @@ def parse_platform(text: str) -> str:
 
 
 def parse_macos(text: str) -> str | None:
-    """As a `distro`, or None for another system. Since 11, wheels know only the first number."""
+    """Returns a `distro`, or None for another system. Since 11, only the first number counts."""
     if not names_macos(text := text.lower()):
         return None
     if not (found := re.fullmatch(r"[a-z ]+[: -]?(10\.\d\d?|1[1-9]|[2-9]\d)(\.\d+)*", text)):
@@ -72,7 +72,7 @@ def macos_version(host: Host) -> Version:
 
 
 def macos_floor(filename: str) -> Version | None:
-    """The oldest macOS that a wheel's tags promise to run on."""
+    """Returns the oldest macOS that a wheel's tags promise to run on."""
     found = re.findall(r"macosx_(\d+)_(\d+)", _platforms(filename))
     return min((Version(f"10.{b}" if a == "10" else a) for a, b in found), default=None)
 
@@ -87,7 +87,7 @@ def macos_misfit(filename: str, host: Host) -> Cause | None:
 
 
 def glibc_floor(filename: str) -> Version | None:
-    """The oldest glibc that a wheel's tags promise to run on."""
+    """Returns the oldest glibc that a wheel's tags promise to run on."""
     platforms = _platforms(filename)
     minors = [int(minor) for minor in re.findall(r"manylinux_2_(\d+)_", platforms)]
     minors += [minor for name, minor in _LEGACY_MANYLINUX.items() if f"{name}_" in platforms]
@@ -109,7 +109,7 @@ class Interpreter:
 
     @property
     def marker(self) -> Marker:
-        """Holds on every machine that a lock for this target suits."""
+        """The marker that holds on every machine that a lock for this target suits."""
         return Marker(
             f"sys_platform == '{self._platform.sys_platform}'"
             f" and platform_machine == '{self._platform.machine}'"
@@ -120,7 +120,7 @@ class Interpreter:
         return self._any_version or requires_python.contains(self.version, prereleases=True)
 
     def surely_satisfies(self, requires_python: SpecifierSet) -> bool:
-        """False where no patch number was given and the series' first release is excluded."""
+        """Returns False if no patch number was given and the series' first is excluded."""
         python = self._host.python
         return python.patch is not None or requires_python.contains(f"{python.series}.0")
 
@@ -145,12 +145,12 @@ class Interpreter:
         )
 
     def rank(self, filename: str) -> int | None:
-        """How well a wheel fits, lowest best, or None if it does not."""
+        """Returns how well a wheel fits, lowest best, or None if it does not."""
         ranks = (self._tags[tag] for tag in wheel_name(filename).tags if tag in self._tags)
         return min(ranks, default=None)
 
     def is_for_platform(self, filename: str) -> bool:
-        """Whether a wheel is for this system and processor, if perhaps another Python or libc."""
+        """Returns whether a wheel is for this system and processor, whatever its Python."""
         platforms = _platforms(filename)
         same_libc = ("musllinux" in platforms) == bool(self._host.musl)
         return same_libc and bool(re.search(self._platform.wheel_pattern, platforms))

@@ -89,17 +89,17 @@ def judge(
 
 
 def ceiling(host: Host) -> CudaVersion | None:
-    """The newest CUDA that the host's driver fully supports."""
+    """Returns the newest CUDA that the host's driver fully supports."""
     return host.driver_cuda or (driver_ceiling(host.driver) if host.driver else None)
 
 
 def has_jetson(host: Host) -> bool:
-    """Of the generations that do not run the machine code of PyPI's builds before CUDA 13.2."""
+    """Returns whether a GPU is a Jetson that does not run PyPI's builds before CUDA 13.2."""
     return any(gpu.capability in _JETSON for gpu in host.gpus or ())
 
 
 def where_to_get(soname: str, host: Host) -> str:
-    """NVIDIA's wheel, or the distro's command, or nothing."""
+    """Returns the wheel of NVIDIA's that has a soname, or the distro's command, or nothing."""
     wheels = " or ".join(provider.package for provider in nvidia.providers_of(soname).values())
     return f"{wheels} has it" if wheels else how_to_install(soname, host.distro)
 
@@ -126,7 +126,7 @@ def shadowed_links(package: str, version: Version, host: Host) -> Iterator[Cause
 
 
 def old_vc_runtime(toolset: Version | None, host: Host) -> Problem | None:
-    """Microsoft's rule is that the runtime is at least as new as the toolset.
+    """Returns a problem if the runtime is older than the toolset, against Microsoft's rule.
 
     An older one often works, and some Pythons bring their own, so this is only ever a warning.
     """
@@ -223,7 +223,7 @@ def _driver_causes(cuda: CudaVersion, host: Host) -> Iterator[Cause]:
 
 
 def _toolkit_causes(needs: Needs, gpu: Gpu) -> Iterator[Cause]:
-    """Without hard kernels, the toolkit still bounds what can have been compiled."""
+    """Yields a cause if the kernels are unknown, and the toolkit cannot compile for the GPU."""
     cuda = needs.cuda or needs.runtime
     toolkit = toolkit_for(cuda) if cuda else None
     if not toolkit or not gpu.capability or (needs.kernels and not needs.inferred):

@@ -28,7 +28,7 @@ class BaseEnvironment:
     interpreter: Path
     python: Python
     folders: tuple[Path, ...]
-    """Those on its path that have packages."""
+    """The folders on its path that have packages."""
 
     @cached_property
     def distributions(self) -> dict[str, Distribution]:
@@ -42,7 +42,7 @@ class BaseEnvironment:
         return BuiltOn(str(self.interpreter), tuple(self.versions.items()))
 
     def digest(self, name: str) -> str | None:
-        """It stands for the package's files, as a wheel's hash would."""
+        """Returns a digest that stands for the package's files, as a wheel's hash would."""
         record = self.distributions[name].read_text("RECORD")
         return (
             hashlib.sha256(f"{self.interpreter} {record}".encode()).hexdigest() if record else None
@@ -50,7 +50,7 @@ class BaseEnvironment:
 
 
 def find_base(text: str) -> BaseEnvironment:
-    """From an interpreter's path or command, or its environment's folder. Raises `BadInput`."""
+    """Returns the base of an interpreter's path, command or folder. Raises `BadInput`."""
     given = os.path.expanduser(text)
     found = shutil.which(python_in(Path(given)) if os.path.isdir(given) else given)
     if not found:
@@ -64,7 +64,10 @@ def find_base(text: str) -> BaseEnvironment:
 
 
 def checked_base(lock: Lock) -> BaseEnvironment | None:
-    """The one that a lock was built on. Raises `BadInput`, or `Incompatible` if it has changed."""
+    """Returns the base that a lock was built on.
+
+    Raises `BadInput`, or `Incompatible` if it has changed.
+    """
     if not lock.base:
         return None
     base = find_base(lock.base.interpreter)
@@ -83,13 +86,16 @@ def checked_base(lock: Lock) -> BaseEnvironment | None:
 
 
 def link_to_base(prefix: Path, base: BaseEnvironment) -> None:
-    """A venv sees only its interpreter's own packages, and a base may be a venv or a module."""
+    """Makes the base's packages visible in a venv.
+
+    A venv sees only its interpreter's own packages, and a base may be a venv or a module.
+    """
     lines = (f"import site; site.addsitedir({str(folder)!a})\n" for folder in base.folders)
     (site,) = (*prefix.glob("lib/python*/site-packages"), *prefix.glob("Lib/site-packages"))
     (site / _PATH_FILE).write_text("".join(lines), encoding="ascii")
 
 
 def of_base(table: Mapping[str, list[str]]) -> dict[str, Distribution]:
-    """The packages that a receipt's table names."""
+    """Returns the packages that a receipt's table names."""
     found = distributions_in(map(Path, table.get("folders", ())))
     return {name: found[name] for name in table.get("packages", ()) if name in found}

@@ -51,7 +51,10 @@ exec cc "$@"
 def install_libtorch(
     lock: Lock, prefix: Path, downloads: Downloads, report: Callable[[str], None]
 ) -> None:
-    """After the wheels. Raises `NoAnswer`, or `Incompatible` if the locked files are unusable."""
+    """Fills the folder, once the wheels are in.
+
+    Raises `NoAnswer`, or `Incompatible` if the locked files are unusable.
+    """
     root, libtorch = prefix / FOLDER, lock.libtorch
     if libtorch and libtorch.origin is Origin.CONDA:
         _gather_conda(prefix.absolute(), root.absolute())
@@ -81,7 +84,10 @@ def install_libtorch(
 
 
 def cuda_libraries(folder: Path) -> list[str]:
-    """Those that register CUDA when they load. No program refers to them, so linkers drop them."""
+    """Returns the libraries that register CUDA when they load.
+
+    No program refers to them, so linkers drop them.
+    """
     present = (path.name for path in folder.glob("libtorch_cuda*.so"))
     return sorted(filter(_CORE.fullmatch, present))
 
@@ -123,7 +129,7 @@ def _gather_wheels(prefix: Path, root: Path, *, with_torch: bool) -> None:
 
 
 def _gather_conda(prefix: Path, root: Path) -> None:
-    """Only what libtorch loads: with all of conda's on their path, the system's tools break."""
+    """Links only what libtorch loads: with all of conda's libraries, the system's tools break."""
     packages = linked_packages(prefix)
     by_name = {
         Path(file).name: [prefix / own for own in package.files if _is_condas_library(own)]
@@ -152,7 +158,7 @@ def _is_condas_library(file: str) -> bool:
 
 
 def _add_usual_names(folder: Path, libtorch: Libtorch) -> None:
-    """Archives put a hash in the names of NVIDIA's libraries, and wheels lack the bare `.so`.
+    """Links NVIDIA's libraries under the names that archives and wheels lack.
 
     Prebuilt shims link against the sonames. DJL counts no GPUs unless it can open libcudart.so.
     """
@@ -167,7 +173,7 @@ def _add_usual_names(folder: Path, libtorch: Libtorch) -> None:
 
 
 def _link(target: Path, link: Path) -> None:
-    """Relative, since the environment is moved. The first of a name stays."""
+    """Makes a relative link, since the environment is moved. The first of a name stays."""
     link.parent.mkdir(exist_ok=True)
     if os.path.lexists(link):
         return

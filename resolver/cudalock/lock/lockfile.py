@@ -41,7 +41,7 @@ class LockedFile(NamedTuple):
     name: str
     url: str | None
     path: str | None
-    """From the lock's folder."""
+    """The path from the lock's folder."""
     sha256: str
     size: int | None
 
@@ -67,12 +67,12 @@ class Lock:
     wrappers: tuple[Wrapper, ...]
     conda: tuple[CondaPackage, ...]
     variables: dict[str, str]
-    """Those that activating a conda environment sets."""
+    """The variables that activating a conda environment sets."""
     request: Mapping[str, Any]
     fingerprint: str
     hosts: tuple[Mapping[str, Any], ...]
     flags: Mapping[str, Any] | None
-    """Those that were typed. None for a lock from before they were kept."""
+    """The flags that were typed. It is None for a lock from before they were kept."""
     other_indexes: frozenset[str]
     """A mark for each index, other than the default, that it was made with."""
     secret_links: frozenset[str]
@@ -97,11 +97,11 @@ class Lock:
         return {build.package for build in self.builds}
 
     def place(self, path: str) -> Path:
-        """Its paths are from its own folder."""
+        """Returns the absolute form of a path in the lock, which is from the lock's folder."""
         return (self.path.parent / path).resolve()
 
     def loader_data(self) -> bytes | None:
-        """None unless the wheel is beside it, as it was written."""
+        """Returns the loader's wheel, or None unless that is beside the lock, unchanged."""
         if self.loader and (path := self.path.with_name(self.loader.name)).is_file():
             data = path.read_bytes()
             return data if hashlib.sha256(data).hexdigest() == self.loader.sha256 else None
@@ -111,7 +111,7 @@ class Lock:
         return file.url or self.place(str(file.path)).as_uri()
 
     def check(self, host: Host, *, gpu: bool = True) -> Verdict:
-        """Whether `host` can run it; without `gpu`, whether it can load it."""
+        """Returns whether `host` can run it; without `gpu`, whether it can load it."""
         if host.platform != self.platform:
             return Verdict((Cause(LockForOtherPlatform(self.platform, host.platform)),))
         use_gpu = gpu and self.use_gpu
@@ -155,12 +155,12 @@ def read_lock(path: Path) -> Lock:
 
 
 def parse_lock(path: Path, text: str) -> Lock:
-    """For one that has just been made, and is to be written to `path`."""
+    """Returns the lock in a text that has just been made, and is to be written to `path`."""
     return _from_table(path, tomllib.loads(text))
 
 
 def package_file(package: Package) -> LockedFile | None:
-    """None for a folder or a repository."""
+    """Returns the package's file, or None for a folder or a repository."""
     file = next(filter(None, (*(package.wheels or ()), package.sdist, package.archive)), None)
     if not file:
         return None

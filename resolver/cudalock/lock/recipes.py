@@ -32,7 +32,10 @@ _IN_URLS = "%/:=&?~#+!$,;'@()*[]"
 
 
 def requirements(lock: Lock) -> str:
-    """pip takes nothing without a hash beside what has one, so those are comments."""
+    """Returns the lock for pip.
+
+    pip takes nothing without a hash beside what has one, so those are comments.
+    """
     files = (each for each in lock.pylock.packages if package_file(each))
     hashed = [_hashed(each, lock) for each in files if each.name not in lock.built]
     lines = [
@@ -55,7 +58,7 @@ def requirements(lock: Lock) -> str:
 
 
 def left_for_later(lock: Lock) -> list[str]:
-    """As arguments for pip, which would otherwise build an extension against any torch."""
+    """Returns the builds as arguments for pip, which would otherwise use any torch for them."""
     found = []
     for package in lock.pylock.packages:
         flag = "--no-build-isolation " * (package.name in lock.built)
@@ -121,12 +124,12 @@ def dockerfile(lock: Lock) -> str:
 
 
 def needs_cudalock(lock: Lock) -> bool:
-    """Whether uv cannot install it unaided."""
+    """Returns whether uv cannot install the lock unaided."""
     return any((lock.conda, lock.libtorch, lock.wrappers, lock.builds, lock.secret_links))
 
 
 def local_paths(lock: Lock) -> list[str]:
-    """Of its folders and files, from its own folder."""
+    """Returns the paths of the lock's local folders and files, from its own folder."""
     places = (each.directory or package_file(each) for each in lock.pylock.packages)
     return [place.path for place in places if place and place.path]
 
@@ -168,7 +171,7 @@ def _installing(lock: Lock) -> list[str]:
 
 
 def _base(lock: Lock) -> Distro:
-    """The image is the host, as far as glibc and libstdc++ go."""
+    """Returns the first of Docker's Python images whose glibc and libstdc++ fit the lock."""
     causes: list[Cause] = []
     for codename in (name for name, minors in _IMAGES.items() if lock.python.minor in minors):
         distro = find_distro(f"debian:{codename}")
@@ -181,7 +184,10 @@ def _base(lock: Lock) -> Distro:
 
 
 def _hashed(package: Package, lock: Lock) -> str:
-    """By URL unless it is PyPI's or secret, so that pip needs no index for it."""
+    """Returns a package's line.
+
+    It has a URL unless that is PyPI's or secret, so that pip needs no index.
+    """
     file = package_file(package)
     assert file
     is_by_name = package.index == PYPI or package.name in lock.secret_links

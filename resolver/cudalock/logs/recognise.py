@@ -12,7 +12,7 @@ from cudalock.model.causes import Cause, Code, Fix, Quoted
 from cudalock.model.host import Host
 
 _MAX_MATCHES = 200
-"""Of one kind."""
+"""The most matches of one symptom that are looked at."""
 _MAX_LIBRARIES = 3
 # What launchers and loggers put before each line, and so in the middle of a wrapped message.
 _PREFIX = re.compile(r"^(?:[ >#|]|\[rank\d+\]:)+", re.MULTILINE)
@@ -61,7 +61,7 @@ def recognise(text: str, host: Host) -> Recognition:
 
 
 def _stands_alone(vague: Symptom, sharp: list[tuple[Symptom, Clues]]) -> bool:
-    """A kernel that fails to start is a fault of its own, unless the log has said why."""
+    """Returns whether a vague symptom is a fault of its own, and follows from no other."""
     code = vague.suspects[0].code
     if code is Code.GPU_UNSUPPORTED:
         return all(kind.suspects[0].code is not code for kind, _ in sharp)
@@ -69,7 +69,7 @@ def _stands_alone(vague: Symptom, sharp: list[tuple[Symptom, Clues]]) -> bool:
 
 
 def _matches(log: str, host: Host) -> Iterator[tuple[Symptom, Clues]]:
-    """For each kind the most telling match, or one for each of a few libraries."""
+    """Yields each symptom's most telling match, or one for each of a few libraries."""
     left = log
     for kind in kinds():
         matches = list(islice(kind.pattern.finditer(left), _MAX_MATCHES))
@@ -91,7 +91,10 @@ def _is_possible(suspect: Suspect, clues: Clues, log: str) -> bool:
 
 
 def _filled(template: str, clues: Clues) -> str:
-    """A part in square brackets is left out if a clue in it is missing."""
+    """Returns the template filled in.
+
+    A part in square brackets is left out if a clue in it is missing.
+    """
 
     def optional(part: re.Match[str]) -> str:
         return part[1] if all(clues[name] for name in _FIELD.findall(part[1])) else ""

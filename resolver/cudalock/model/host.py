@@ -48,7 +48,7 @@ class Python:
 
     @property
     def released(self) -> datetime:
-        """When its series came out: each October since 3.8 (PEP 569, PEP 602)."""
+        """The date when its series came out: each October since 3.8 (PEP 569, PEP 602)."""
         return datetime(2011 + self.minor, 10, 1, tzinfo=UTC)
 
     @property
@@ -93,7 +93,7 @@ class Host:
     libraries: tuple[str, ...] | None = None
     """The sonames that the loader can find."""
     toolchains: tuple[Toolchain, ...] | None = None
-    """Those whose version is known. Any other may still be there."""
+    """The toolchains whose version is known. Any other may still be there."""
     compilers: tuple[str, ...] | None = None
     """Such as `cc=no` and `nvcc=12.8`. They bring warnings, and never change a lock."""
     given: frozenset[str] = field(default=frozenset(), compare=False)
@@ -101,7 +101,7 @@ class Host:
     sources: tuple[str, ...] = field(default=(), compare=False)
     """The values of `--host` that name it."""
     kinds: tuple["Host", ...] = ()
-    """For a fleet, of which the other fields have the least."""
+    """The hosts of a fleet, of whose facts the other fields have the least."""
 
     @property
     def is_linux(self) -> bool:

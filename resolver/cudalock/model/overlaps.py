@@ -25,7 +25,7 @@ class Overlap(NamedTuple):
     first: str
     second: str
     paths: list[str]
-    """Libraries lead."""
+    """The paths that both write, libraries first."""
 
     def cause(self, name: str, version: object, other: object) -> Cause:
         """Returns it as a problem of `name`, which is either of the two.

@@ -67,7 +67,7 @@ class Observation:
 
     @property
     def is_alone(self) -> bool:
-        """If not, it holds only beside the release that the cause names."""
+        """Whether it holds always, and not only beside the release that the cause names."""
         return self.cause.package in ("", self.package)
 
     def __str__(self) -> str:
@@ -103,7 +103,7 @@ class Project:
     name: str
     url: str
     built_with: frozenset[str] = frozenset()
-    """As `Metadata` has it."""
+    """The tools that its build uses, as `Metadata` has them."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class BuiltOn:
 
     interpreter: str
     versions: tuple[tuple[str, str], ...]
-    """Of its packages. A lock has those that it uses."""
+    """The versions of its packages. A lock has those that it uses."""
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class Cutoffs:
     cooldown: str = ""
     """If that was given as a time before now, then as it was given."""
     own: tuple[tuple[str, str], ...] = ()
-    """Those of some packages and indexes, as they were given."""
+    """The cutoffs of particular packages and indexes, as they were given."""
 
     def of(self, name: str, index: str | None) -> datetime | None:
         own = (text for key in (name, index) for each, text in self.own if each == key)
@@ -178,15 +178,15 @@ class ForLock:
     """What the lock records, and the solver never looks at."""
 
     indexes: tuple[str, ...] = ()
-    """Those that flags or the project name, without secrets, each after its pinned packages."""
+    """The indexes that were named, without secrets, each after its pinned packages."""
     other_indexes: frozenset[str] = frozenset()
     """A mark for each that is searched, other than the default."""
     editable: frozenset[str] = frozenset()
     """The URLs of folders."""
     variables: tuple[tuple[str, str], ...] = ()
-    """Those that activating a conda environment sets."""
+    """The variables that activating a conda environment sets."""
     flags: Mapping[str, object] = field(default_factory=dict, compare=False)
-    """Those that were typed, as the lock keeps them."""
+    """The flags that were typed, as the lock keeps them."""
 
 
 @dataclass(frozen=True)
@@ -203,7 +203,7 @@ class Request:
     """These packages' pre-releases count as final ones, even without `prereleases`."""
     cuda: CudaChoice | None = None
     channels: tuple[str, ...] = ()
-    """As they were named, without credentials."""
+    """The channels as they were named, without credentials."""
     allow: Allowances = field(default_factory=Allowances)
     cutoffs: Cutoffs = Cutoffs()
     day: Day | None = None
@@ -214,7 +214,7 @@ class Request:
     project: Project | None = None
     base: BuiltOn | None = None
     folder: Path | None = None
-    """That of the project, whose own code has needs too."""
+    """The folder of the project, whose own code has needs too."""
     earlier: Earlier = field(default_factory=Earlier, compare=False)
     variation: Variation = Variation()
 
@@ -229,7 +229,7 @@ class Request:
         return min(filter(None, (datetime.now(UTC), self.cutoffs.moment)))
 
     def without_cutoff(self) -> Self:
-        """Packages and indexes keep their own."""
+        """Returns the request without the general cutoff. Packages and indexes keep their own."""
         return replace(self, cutoffs=Cutoffs(own=self.cutoffs.own))
 
     def takes_prereleases(self, name: str) -> bool:
@@ -240,23 +240,26 @@ class Request:
 
     @property
     def conda(self) -> list[CondaRequirement]:
-        """With any of these, the environment is conda's, and so is its Python."""
+        """The conda requirements. With any, the environment is conda's, and so is its Python."""
         return [each for each in self.requirements if isinstance(each, CondaRequirement)]
 
 
 def parse_timestamp(text: str) -> datetime:
-    """In UTC, which is also the zone of one that names none. Raises `ValueError`."""
+    """Returns the moment in UTC, which is also the default zone. Raises `ValueError`."""
     moment = datetime.fromisoformat(text)
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def is_cooldown(text: str) -> bool:
-    """Whether it is a length of time as uv takes one: `7 days`, or ISO 8601's `P7D`."""
+    """Returns whether it is a length of time as uv takes one: `7 days`, or ISO 8601's `P7D`."""
     return bool(_SPAN.fullmatch(text.lower()))
 
 
 def parse_cutoff(text: str) -> datetime | None:
-    """The first moment to exclude. A date includes its whole day; the default zone is UTC."""
+    """Returns the first moment to exclude.
+
+    A date includes its whole day; the default zone is UTC.
+    """
     try:
         if text.lower() == NO_CUTOFF:
             return None

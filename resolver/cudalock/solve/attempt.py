@@ -36,7 +36,7 @@ class Attempt:
 
 
 def attempt(catalog: Catalog, *, best: bool = True) -> Attempt:
-    """Without `best`, any solution that meets the hard needs will do."""
+    """Runs the loop. Without `best`, any solution that meets the hard needs will do."""
     add_implied(catalog)
     if best:
         date_dependencies(catalog)

@@ -64,7 +64,7 @@ class Picks(NamedTuple):
     """The GPU flavours that one attempt is made with."""
 
     stand_ins: tuple[tuple[str, str], ...] = ()
-    """For some packages, another that meets every requirement on it."""
+    """Pairs of a package, and another that meets every requirement on it."""
     implied: tuple[Declared, ...] = ()
     """What a first solution showed to be needed as well."""
 
@@ -72,7 +72,7 @@ class Picks(NamedTuple):
 _NO_PICKS = Picks()
 
 
-class Base(Protocol):
+class CondaSide(Protocol):
     """What a conda solution gives the wheels that are installed on top of it."""
 
     @property
@@ -80,10 +80,10 @@ class Base(Protocol):
         """The projects that conda installs. No wheel may be installed under these names."""
 
     def releases(self, name: str) -> list[Provided]:
-        """conda's own choice, and then the others, newest first."""
+        """Returns conda's own choice, and then the others, newest first."""
 
     def clashes(self, release: Provided) -> list[Need]:
-        """What conda has found that it cannot install together with this."""
+        """Returns the needs that keep out what conda cannot install together with a release."""
 
     def has_library(self, soname: str) -> bool: ...
     def has_file(self, pattern: str) -> bool: ...
@@ -98,7 +98,7 @@ class Catalog:
         host: Host,
         repository: Source,
         deadline: float = math.inf,
-        base: Base | None = None,
+        base: CondaSide | None = None,
         picks: Picks = _NO_PICKS,
     ) -> None:
         """Past `deadline`, on the monotonic clock, any search raises `SearchLimit`."""
@@ -193,14 +193,14 @@ class Catalog:
         return limit
 
     def headline(self, solution: Solution) -> list[str]:
-        """What the user cares about: the packages asked for, and the leaders however they came."""
+        """Returns the packages that were asked for, and the leaders however they came."""
         has_libtorch = Key(LIBTORCH) in solution.pins
         leading = (LIBTORCH if name == TORCH and has_libtorch else name for name in leaders())
         names = [*self.requested, *filterfalse(self.is_provided, leading)]
         return [name for name in dict.fromkeys(names) if Key(name) in solution.pins]
 
     def is_provided(self, name: str) -> bool:
-        """Whether conda installs it, so that no index is asked."""
+        """Returns whether conda installs the project, so that no index is asked."""
         return name in self._provided
 
     def may_add(self, name: str, importer: Release | None = None) -> bool:
@@ -219,7 +219,7 @@ class Catalog:
         return any(is_own) if _has_builds(name) else all(is_own)
 
     def conda_has(self, pattern: str) -> bool:
-        """Whether conda installs a file whose path matches."""
+        """Returns whether conda installs a file whose path matches."""
         return bool(self.base and self.base.has_file(pattern))
 
     @property
@@ -238,7 +238,7 @@ class Catalog:
         return self._split(Declared(text), None)
 
     def project(self, name: str) -> Sequence[Offer] | None:
-        """Its releases on the indexes, newest first, or None if no index has heard of it."""
+        """Returns a project's releases, newest first, or None if no index has heard of it."""
 
         def load() -> list[Release] | None:
             files = self._repository.files(name)
@@ -258,7 +258,7 @@ class Catalog:
         return [*direct, *listed] if direct else listed
 
     def with_files(self, name: str) -> list[Release]:
-        """Its releases that are not `Recorded`."""
+        """Returns a project's releases that are not `Recorded`."""
         return [each for each in self.releases(name) if isinstance(each, Release)]
 
     def cutoff_hiding(self, name: str, needs: Sequence[Need]) -> str:
@@ -280,7 +280,7 @@ class Catalog:
         )
 
     def named_by(self, need: Need) -> Set[Offer]:
-        """Those that it names, in the order of `releases`."""
+        """Returns the releases that a need names, in the order of `releases`."""
         # Backtracking asks this again and again of projects with thousands of releases.
         releases = self.releases(need.on.name)
         key = (
@@ -303,7 +303,7 @@ class Catalog:
         return release.verdict | self.gpu.verdict(release)
 
     def named(self, name: str, needs: Sequence[Need]) -> Iterator[Offer]:
-        """The releases that every need names, in the order of `releases`."""
+        """Yields the releases that every need names, in the order of `releases`."""
         sets = sorted((self.named_by(each) for each in needs if each.narrows), key=len)
         named = iter(sets[0] if sets else self.releases(name))
         for others in sets[1:]:
@@ -339,7 +339,7 @@ class Catalog:
         return self._repository.metadata(file, self.host.python, self.request.moment)
 
     def sampled_metadata(self, release: Release) -> Metadata | None:
-        """Whatever host it is for. None if that might take a build."""
+        """Returns the metadata of a wheel for any host, or None if the release has no wheel."""
         sample = release.sample
         return self._repository.metadata(sample, self.host.python) if sample.is_wheel else None
 
@@ -347,7 +347,7 @@ class Catalog:
         return self._declarations.bound(self.metadata(release), name, extras)
 
     def dependencies(self, candidate: Candidate) -> Sequence[Need]:
-        """Those that it declares. Raises `SearchLimit`."""
+        """Returns the needs that a candidate declares. Raises `SearchLimit`."""
         if time.monotonic() > self._deadline:
             raise SearchLimit("the search ran out of time")
         release, extra = candidate

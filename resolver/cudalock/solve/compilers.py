@@ -42,7 +42,7 @@ class _Want:
 
 
 def _with_companions(compilers: Set[str]) -> set[str]:
-    """Any extension also takes a C++ compiler and Python's headers."""
+    """Returns the compilers with what any extension also takes: C++ and Python's headers."""
     return {*compilers, CXX, HEADERS} if compilers else set()
 
 
@@ -69,12 +69,15 @@ class Tooling:
         self._wants = [w for w in wants if not in_conda(_IN_CONDA.get(w.tool.name, ""))]
 
     def lacking_providers(self) -> list[str]:
-        """As requirements. They are locked whatever the host has, so that any host will do."""
+        """Returns the requirements for the tools' wheels that the solution lacks.
+
+        They are locked whatever the host has, so that any host will do.
+        """
         found = (self._provider(want) for want in self._wants)
         return sorted({p.requirement for p in found if p and p.brings not in self._releases})
 
     def needs(self, name: str, others: Needs | None) -> Needs | None:
-        """With the tools that any host must have for the package to run."""
+        """Returns `others` with the tools that any host must have for the package to run."""
         wants = (w for w in self._of_host() if w.package == name and not w.is_to_build)
         if not (own := [want for want in wants if want.tool.name != PTXAS]):
             return others
@@ -82,7 +85,7 @@ class Tooling:
         return replace(needs, compilers=tuple(want.tool for want in own))
 
     def variables(self, name: str) -> tuple[str, ...]:
-        """Each as `NAME=PATH`, with a path from site-packages."""
+        """Returns a package's variables, each as `NAME=PATH` with a path from site-packages."""
         wants = (want for want in self._wants if want.package == name and want.variable)
         found = [f"{w.variable}={p.path}" for w in wants if (p := self._locked_provider(w))]
         recorded = library_roles(name, self._releases[name].version).sets
@@ -112,7 +115,7 @@ class Tooling:
         return provider if provider and provider.brings in self._releases else None
 
     def _builds(self) -> Iterator[tuple[Build, set[str]]]:
-        """Each with the tools that it may need. It leaves the rest alone unless it is told to."""
+        """Yields each build, with the tools that it may need unasked."""
         sources = (release for release in self._own if not release.is_wheel)
         tools = {release.name: self._catalog.metadata(release).built_with for release in sources}
         if project := self._catalog.request.project:
@@ -127,7 +130,7 @@ class Tooling:
                 yield replace(build, optional=optional), _with_companions(possible)
 
     def _capabilities(self) -> tuple[Capability, ...]:
-        """The target's, or where those are unknown all that torch has kernels for."""
+        """Returns the target's capabilities, or if those are unknown all that torch supports."""
         found = {gpu.capability for gpu in self._host.gpus or () if gpu.capability}
         if not found and (needs := self._catalog.gpu.needs(self._releases[TORCH])):
             found = {arch.capability for kernels in needs.kernels for arch in kernels.sass}
@@ -145,7 +148,7 @@ class Tooling:
                 yield _Want(release.name, Tool(PTXAS, newest), bundled.source, bundled.variable)
 
     def _too_old_for(self, bundled: facts.Bundled) -> CudaVersion | None:
-        """The CUDA of the oldest driver that would be given its code and cannot load it."""
+        """Returns the CUDA of the oldest driver that would be given its code and cannot load it."""
         oldest = bundled.oldest_gpu
         ceilings = (
             rules.ceiling(kind)

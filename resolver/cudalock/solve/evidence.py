@@ -29,7 +29,7 @@ from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import SearchLimit
 
 MAX_READS = 40
-"""Of one package's releases, in one request."""
+"""The most releases of one package that one request reads."""
 _READERS = 4
 
 
@@ -50,9 +50,9 @@ class Evidence:
         self._too_new: dict[tuple[str, str], tuple[Cause, ...]] = {}
         self.footprints: dict[Offer, Footprint] = {}
         self.cut_short: list[Offer] = []
-        """Those that a few of their libraries have ruled out. They have no footprint."""
+        """The releases that a few of their libraries have ruled out. They have no footprint."""
         self.first_faults: dict[str, Cause] = {}
-        """For each package, why the first release to be turned down was."""
+        """The cause against the first release of each package to be turned down."""
 
     def learn(self, releases: Sequence[Release]) -> None:
         """Read the wheels that are new. Raises `SearchLimit`."""
@@ -91,7 +91,7 @@ class Evidence:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def cuda_majors(self, release: Offer) -> set[int]:
-        """Those that it is known to have code for."""
+        """Returns the CUDA majors that a release is known to have code for."""
         if release.name == TORCH:
             stamp = self._builds.stamp(release)
             return {stamp.cuda.major} if stamp and stamp.cuda else set()
@@ -120,7 +120,7 @@ class Evidence:
         )
 
     def _rules_out(self, release: Release, beginning: Contents) -> bool:
-        """Whether these required libraries refuse the host, whatever the others hold."""
+        """Returns whether these required libraries refuse the host, whatever the others hold."""
         footprint = self._footprint(release, beginning)
         verdict = self._host_verdict(release, footprint).allowing(self._allow, release.name)
         # Kernels for one architecture refuse only in a wheel that has no general ones.
@@ -169,7 +169,9 @@ class Evidence:
                 yield release.has(problem, footprint.source([library.path]))
 
     def _uncompiled_ptx(self, release: Release, footprint: Footprint) -> Iterator[Cause]:
-        """A back end with PTX for the GPU will be picked on it, as vllm's FlashAttention 2 is.
+        """Yields a warning for each back end whose PTX the driver cannot compile.
+
+        A back end with PTX for the GPU will be picked on it, as vllm's FlashAttention 2 is.
 
         Without required kernels, back ends are alternatives, as bitsandbytes' are for each CUDA.
         """
@@ -185,7 +187,10 @@ class Evidence:
 
 
 def _lacks_its_kernels(release: Release, contents: Contents) -> bool:
-    """One whose label says `+cpu` has to match torch's instead."""
+    """Returns whether a member of torch's family lacks its kernels.
+
+    One whose label says `+cpu` has to match torch's instead.
+    """
     member = family().get(release.name)
     if not (member and member.has_kernels and contents.libraries) or release.version.local == "cpu":
         return False

@@ -36,7 +36,10 @@ class _Major:
 
     @property
     def faults(self) -> tuple[bool, ...]:
-        """Worst first. To run on the CPU is better than not to import, unless that is refused."""
+        """A sort key, worst fault first.
+
+        To run on the CPU is better than not to import, unless that is refused.
+        """
         if isinstance(outcome := self.attempt.outcome, Proof):
             return (True,) * 5
         is_asked = any(cause.package in self.attempt.catalog.requested for cause in self.lacking)
@@ -74,7 +77,7 @@ class _MajorSearch:
         self._is_first = True
 
     def _majors(self) -> list[int]:
-        """Those that the host runs: what the lock has, and then the newest."""
+        """Returns the majors that the host runs: what the lock has, and then the newest."""
         locked = self._request.earlier.versions
         ranks = sorted(
             (bool(verdict.warnings), each.brings not in locked, -each.cuda)
@@ -144,7 +147,7 @@ class _MajorSearch:
         return {f.package: f.gpu.name for f in self._known if f.is_twin and f.gpu.name in names}
 
     def _plain(self, catalog: Catalog, solution: Solution) -> Iterator[str]:
-        """The packages in a solution that want an extra, for which nobody has picked one."""
+        """Yields the packages in a solution that want an extra, for which nobody has picked one."""
         picked = {f.package for f in self._unasked if f.brings in solution.releases}
         for each in self._unasked:
             extras = [key.extra for key in solution.pins if key.name == each.package]

@@ -8,7 +8,7 @@ from cudalock.model.causes import Cause, Code
 from cudalock.model.problems.pairs import ProjectImports, TakenForGranted
 from cudalock.project.code.imported import ProjectCode, Role, read_project
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.draft import draft
+from cudalock.solve.start import draft
 
 _LAST_WITH_SETUPTOOLS = 11
 """A venv had it up to Python 3.11: https://docs.python.org/3/whatsnew/3.12.html#ensurepip"""

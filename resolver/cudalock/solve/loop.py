@@ -15,11 +15,11 @@ _MAX_STEPS_FOR_NEWER = 5_000
 
 class Check(Protocol):
     def unmet(self, universe: Universe, solution: Solution, /) -> Iterable[Need]:
-        """The needs that a solution leaves unmet. It may repeat those that are known."""
+        """Returns the needs that a solution leaves unmet. It may repeat those that are known."""
 
 
 def solve(universe: Universe, checks: Sequence[Check]) -> Solution | Proof:
-    """A proof rests on hard needs alone. Raises `NoAnswer` or `BadInput`.
+    """Returns a solution, or a proof from hard needs alone. Raises `NoAnswer` or `BadInput`.
 
     Each round learns a need or gives up a preference, so the loop ends. A check is run only on a
     solution in which those before it have found nothing new.
@@ -48,7 +48,10 @@ def solve(universe: Universe, checks: Sequence[Check]) -> Solution | Proof:
 
 
 def _search(universe: Universe) -> Solution | Proof:
-    """resolvelib's backjumping can refuse a solvable request, so it is never the one to refuse."""
+    """Searches once.
+
+    resolvelib's backjumping can refuse a solvable request, so it is never the one to refuse.
+    """
     if any(preference.aim is Aim.NEWER for preference in universe.needs.trials):
         return complete_search(universe, _MAX_STEPS_FOR_NEWER)  # As a rule there is no solution.
     return (

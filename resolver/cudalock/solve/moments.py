@@ -11,11 +11,10 @@ from packaging.utils import canonicalize_name
 from cudalock.facts.modules import known_provider
 from cudalock.project.code.imported import read_project
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.draft import draft
 from cudalock.solve.need import Candidate, Key, Need
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.solution import Solution
-from cudalock.solve.start import prepared
+from cudalock.solve.start import draft, prepared
 
 OLD = timedelta(days=365)
 """The dependencies of a requested release that is older than this prefer its day."""

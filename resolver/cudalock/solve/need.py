@@ -58,7 +58,7 @@ class Rule(Protocol):
     """What no range of versions can say. Each is a frozen dataclass, in its check's module."""
 
     def finding(self, release: Offer, /) -> Finding | None:
-        """What is wrong with a release of the package that the need is on."""
+        """Returns what is wrong with a release of the package that the need is on."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,14 +81,14 @@ class Need:
     preference: Preference | None = None
     """None for a hard need, which can refuse a request. A soft one only steers."""
     is_guard: bool = False
-    """Whether it is the price that its preference must not cost. It lapses once that is granted."""
+    """Whether it limits what may be given up for its preference, until that is granted."""
     doubt: Preference | None = None
-    """For a hard need, the preference under which its rule's mere doubts bind too."""
+    """The preference under which the mere doubts of a hard need's rule bind too."""
     allowed: frozenset[Code] = frozenset()
     """The findings that the user has turned into warnings."""
 
     faults: tuple[Cause, ...] = ()
-    """For a need on `NOTHING`, why the release that has it is unusable."""
+    """The causes that make a release unusable, if this is its need on `NOTHING`."""
     code: Code = Code.VERSION_CONFLICT
     """What it means to have a release that this does not name."""
 
@@ -112,7 +112,7 @@ class Need:
         return replace(self, preference=self.doubt, doubt=None)
 
     def names(self, release: Offer) -> bool:
-        """Whether the release meets all of this but its rule."""
+        """Returns whether the release meets all of this but its rule."""
         if self.only not in (None, release):
             return False
         if self.either and not any(each.contains(release.version) for each in self.either):
@@ -120,7 +120,7 @@ class Need:
         return self.specifier.contains(release.version, prereleases=True)
 
     def objection(self, release: Offer) -> Cause | None:
-        """Its rule's finding, if that binds."""
+        """Returns the finding of this need's rule against a release, if that binds."""
         if not (self.rule and (finding := self.rule.finding(release))):
             return None
         binds = (finding.hard or self.preference) and finding.cause.code not in self.allowed
@@ -130,7 +130,7 @@ class Need:
         return self.names(release) and not self.objection(release)
 
     def unlocks(self, release: Offer) -> bool:
-        """Whether it asks for a release that is offered only on request: a file, or one yanked."""
+        """Returns whether it asks for a release that is on request: a file, or one yanked."""
         if self.by is release or self.preference:
             return False
         return self.only is release if release.direct else self.is_exact and self.brings_in
@@ -152,7 +152,7 @@ def unusable(release: Offer, *faults: Cause) -> Need:
 def soft_need(
     preference: Preference, name: str, *, is_guard: bool = False, **accepts: object
 ) -> Need:
-    """A soft need of our own, which binds a package without bringing it in."""
+    """Returns a soft need of our own, which binds a package without bringing it in."""
     need = Need(
         Key(name), None, Why.PREFERRED, brings_in=False, preference=preference, is_guard=is_guard
     )

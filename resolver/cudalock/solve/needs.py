@@ -23,9 +23,9 @@ class NeedSet:
         self._learned: dict[Offer, list[Need]] = {}
         self._known: set[Need] = set()
         self.preferences = dict.fromkeys(need.preference for need in self._roots if need.preference)
-        """Those in force, strongest first."""
+        """The preferences in force, strongest first."""
         self.trials: dict[Preference, Solution] = {}
-        """Each with the solution to go back to."""
+        """The preferences on trial, each with the solution to go back to."""
         self.given_up: dict[Preference, GivenUp] = {}
         self._stages: dict[Preference, int] = {}
 
@@ -34,7 +34,7 @@ class NeedSet:
         return list(self.in_force(self._roots))
 
     def of(self, release: Offer) -> list[Need]:
-        """What the checks have found that a release needs."""
+        """Returns what the checks have found that a release needs."""
         return self._learned.get(release, [])
 
     def faults(self, release: Offer) -> tuple[Cause, ...]:
@@ -51,7 +51,7 @@ class NeedSet:
                 yield need
 
     def is_open(self, preference: Preference) -> bool:
-        """Whether it is worth making."""
+        """Returns whether a preference is worth making."""
         earlier = self.given_up.get(preference)
         return preference not in self.preferences and not (
             earlier and earlier.doubts == self._doubts
@@ -75,7 +75,7 @@ class NeedSet:
         self.trials.clear()
 
     def weakest(self, proof: Proof) -> Preference | None:
-        """The last to be made of those that a proof rests on. None if it rests on none.
+        """Returns the newest of the preferences that a proof rests on, or None if there is none.
 
         Any proof rests on a trial, since there was a solution before. And since no preference is
         worth compiling for, it may rest on the pins that are kept without naming one.
@@ -102,7 +102,7 @@ class NeedSet:
         return sum(preference.aim is Aim.CLEAR_DOUBT for preference in self.preferences)
 
     def _try(self, preference: Preference, solution: Solution, stage: int) -> None:
-        """A check is reached only when the trials of its own and earlier checks have succeeded.
+        """Starts a trial, and ends those of its own and earlier checks, which have succeeded.
 
         The newest release is sought anew within each later trial, so that does not end those.
         """

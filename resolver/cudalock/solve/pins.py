@@ -52,7 +52,7 @@ class CondaPin:
     package: CondaPackage
     needs: tuple[Needs, ...]
     cuda: CudaVersion | None
-    """Set for a framework."""
+    """The CUDA that it was built with, if it is a framework."""
     meets: Callable[[CondaRequirement], bool] = field(compare=False)
 
     @property
@@ -70,7 +70,7 @@ class CondaPin:
 @dataclass(frozen=True)
 class CondaPart:
     pins: tuple[CondaPin, ...]
-    """Sorted by name."""
+    """The packages, sorted by name."""
     python: Python
     headline: tuple[str, ...]
     held_back: tuple[HeldBack, ...]
@@ -83,7 +83,7 @@ AnyPin = Pin | ForeignPin | CondaPin
 @dataclass(frozen=True)
 class Resolution:
     pins: tuple[Pin, ...]
-    """Sorted by name."""
+    """The packages, sorted by name."""
     headline: tuple[str, ...]
     use_gpu: bool
     """False when the CPU was asked for."""
@@ -106,7 +106,7 @@ class Resolution:
     demands: tuple[str, ...] = ()
     """Who asks for the packages that were watched."""
     fixes: tuple[Fix, ...] = ()
-    """For its warnings. An explanation adds them."""
+    """The fixes for its warnings. An explanation adds them."""
 
     @property
     def conda_pins(self) -> tuple[CondaPin, ...]:
@@ -118,5 +118,5 @@ class Resolution:
         return {pin.name: pin for pins in kinds for pin in pins}
 
     def target(self, host: Host) -> Host:
-        """With the Python that the environment will have."""
+        """Returns the host with the Python that the environment will have."""
         return replace(host, python=self.conda.python) if self.conda else host

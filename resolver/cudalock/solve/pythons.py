@@ -17,13 +17,13 @@ from cudalock.model.metadata import BadMetadata
 from cudalock.model.problems.releases import PythonMisfit
 from cudalock.model.request import Request
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.draft import draft
 from cudalock.solve.implied import add_implied
 from cudalock.solve.moments import date_dependencies
 from cudalock.solve.need import Key
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.offers.releases import FilePolicy, Release, group_releases, within
 from cudalock.solve.solution import Solution
+from cudalock.solve.start import draft
 from cudalock.sources.source import Source
 
 _ADOPTION = timedelta(days=365)
@@ -116,7 +116,7 @@ def _wanted(catalog: Catalog) -> tuple[list[_Wanted], SpecifierSet]:
 
 
 def _has_wheel(wanted: _Wanted, policy: FilePolicy, source: Source) -> bool:
-    """Also true where there is no such release at all, which no Python would help."""
+    """Returns whether it has a wheel, or no such release at all, which no Python would help."""
     releases = group_releases(wanted.name, source.files(wanted.name) or (), policy)
     named = [
         r for r in within(releases, wanted.versions) if wanted.versions.contains(r.version, True)

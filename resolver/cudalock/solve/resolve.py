@@ -18,7 +18,7 @@ from cudalock.model.problems.host import MixedPlatforms
 from cudalock.model.problems.releases import TorchIndexOff
 from cudalock.model.request import Request
 from cudalock.solve.attempt import Attempt, attempt
-from cudalock.solve.catalog import Base, Catalog, Picks
+from cudalock.solve.catalog import Catalog, CondaSide, Picks
 from cudalock.solve.flavours import flavoured
 from cudalock.solve.offers.gpu import require_nvidia
 from cudalock.solve.pins import Resolution
@@ -54,7 +54,7 @@ class Unresolvable(Incompatible):
         self.stuck = frozenset(stuck)
         """The packages that had no release left."""
         self.yanked = frozenset(yanked)
-        """Those of them that a pin on a yanked release might help."""
+        """The stuck packages that a pin on a yanked release might help."""
 
 
 def check(request: Request, host: Host, repository: Repository, deadline: float) -> None:
@@ -79,7 +79,7 @@ def resolve(
 
 
 def _for_gpus(resolution: Resolution, request: Request) -> Iterator[str]:
-    """The packages that are of little use without CUDA, and frameworks with no flavour picked."""
+    """Yields the packages that need CUDA to be of use, and frameworks with no flavour picked."""
     extras = [(key_name(r.name), extra) for r in request.requirements for extra in r.extras]
     plain = {
         each.package
@@ -98,7 +98,7 @@ def _solved(
     if len(platforms := {kind.platform: kind.name for kind in host.kinds}) > 1:
         raise Unresolvable(request, [Cause(MixedPlatforms(tuple(platforms.items())))], ())
 
-    def solve_wheels(request: Request, host: Host, base: Base | None) -> Attempt:
+    def solve_wheels(request: Request, host: Host, base: CondaSide | None) -> Attempt:
         def solve(picks: Picks) -> Attempt:
             catalog = Catalog(request, host, repository, deadline, base, picks)
             if best:

@@ -25,7 +25,7 @@ Verify = Callable[[Mapping[Key, Candidate], frozenset[Need]], Solution | None]
 
 @dataclass(frozen=True)
 class HasSoname:
-    """For the wheel of NVIDIA's that is added to a lock."""
+    """The rule that a wheel of NVIDIA's which is added to a lock has the soname."""
 
     release: Offer
     provider: Provider
@@ -54,7 +54,7 @@ class Supplies:
         self._evidence = evidence
 
     def trimmed(self, solution: Solution, verify: Verify) -> Solution:
-        """Less the wheels that were added for another solution, and that this can do without."""
+        """Returns the solution without wheels that were added for another, and are now spare."""
         if not (added := added_to(solution)) or not (
             bare := verify(solution.pins, frozenset(added))
         ):
@@ -67,7 +67,7 @@ class Supplies:
         return (spare and verify(solution.pins, spare)) or solution
 
     def from_host(self, release: Offer, solution: Solution) -> tuple[str, ...]:
-        """The sonames that any host must have for the release to load."""
+        """Returns the sonames that any host must have for the release to load."""
         footprint = self._evidence.footprints.get(release)
         lacking = self.unprovided(footprint, solution) if footprint else {}
         added = {r.provider.soname for r in added_to(solution).values() if r.release is release}
@@ -93,7 +93,7 @@ class Supplies:
                 yield from self._stranded(release, footprint, solution)
 
     def _stranded(self, release: Offer, footprint: Footprint, solution: Solution) -> list[Cause]:
-        """A warning if none of a package's back ends has what it needs."""
+        """Returns a warning if none of a package's back ends has what it needs."""
         known = self._host.libraries or ()
         found = []
         for part in footprint.back_ends:
@@ -112,7 +112,10 @@ class Supplies:
         return [(r, footprints[r]) for r in solution.with_files.values() if r in footprints]
 
     def unprovided(self, footprint: Footprint, solution: Solution) -> dict[str, Part | None]:
-        """Each with the part that links against it, or None if it is only opened by name."""
+        """Returns each soname that the lock lacks, with the part that links against it.
+
+        That is None for one that is only opened by name.
+        """
         wanted: dict[str, Part | None] = dict.fromkeys(footprint.opened)
         wanted |= {soname: part for part in footprint.required for soname in part.foreign}
         return {name: part for name, part in wanted.items() if not self.is_in(name, solution)}
@@ -124,7 +127,7 @@ class Supplies:
         return bool(self._base and self._base.has_library(soname))
 
     def source(self, soname: str, solution: Solution) -> Offer | None:
-        """The release whose wheel has it, unless conda has it."""
+        """Returns the release whose wheel has a soname, unless conda has it."""
         releases = solution.releases
         if self.is_condas(soname):
             return None
@@ -147,7 +150,7 @@ class Supplies:
         return None
 
     def is_certain(self, release: Offer, part: Part, solution: Solution) -> bool:
-        """Whether nothing unseen, a folder on the host or a package yet to be built, can help."""
+        """Returns whether nothing unseen, a folder on the host or an unbuilt package, can help."""
         dependencies = (solution.releases[name] for name in solution.dependency_names[release.name])
         return all(d.is_wheel or isinstance(d, Provided) for d in dependencies) and not any(
             path.startswith("/") for library in part.libraries for path in library.run_paths

@@ -20,10 +20,10 @@ class Known(Protocol):
     """A check that knows some needs without reading a wheel, so that no round is spent on them."""
 
     def by_name(self, release: Release) -> Sequence[Need]:
-        """Those that its file's name shows."""
+        """Returns the needs that the name of a release's file shows."""
 
     def known(self, release: Release) -> Sequence[Need]:
-        """Those that its metadata or the shipped facts show."""
+        """Returns the needs that a release's metadata or the shipped facts show."""
 
 
 class Universe:
@@ -46,12 +46,12 @@ class Universe:
         self._plain = cache(lambda c: Need(Key(c.release.name), c.release, only=c.release))
 
     def verdict(self, release: Offer) -> Verdict:
-        """Whether the host can use it, as far as it has been read."""
+        """Returns whether the host can use a release, as far as that has been read."""
         verdict = self.catalog.verdict(release) | self.evidence.verdict(release)
         return verdict | Verdict(faults) if (faults := self.needs.faults(release)) else verdict
 
     def objections(self, release: Offer, needs: Sequence[Need]) -> list[Cause]:
-        """Why a release that the needs name is of no use to them."""
+        """Returns why a release that the needs name is of no use to them."""
         causes = []
         for need in needs:
             if cause := need.objection(release):
@@ -63,7 +63,7 @@ class Universe:
         return causes and list({each.problem.gist: each for each in causes}.values())
 
     def matches(self, key: Key, needs: Sequence[Need]) -> Iterator[Candidate]:
-        """Usable candidates that meet all the needs, best first.
+        """Yields the usable candidates that meet all the needs, best first.
 
         Last come those that are `unlocked`, which a need still to come may ask for.
         """
@@ -97,7 +97,7 @@ class Universe:
                 yield Candidate(release, key.extra)
 
     def dependencies(self, candidate: Candidate) -> Iterator[Need]:
-        """Cheapest first, so that a caller who stops at a conflict fetches less."""
+        """Yields a candidate's needs, cheapest first, so that a conflict saves fetching."""
         release, extra = candidate
         in_force = self.needs.in_force
         if extra:
@@ -116,7 +116,7 @@ class Universe:
     def verified(
         self, pins: Mapping[Key, Candidate], without: frozenset[Need] = frozenset()
     ) -> Solution | None:
-        """The pins that the roots reach, or None unless those meet every need."""
+        """Returns the pins that the roots reach, or None unless those meet every need."""
         reached: dict[Key, Candidate] = {}
         needs: dict[Key, list[Need]] = {}
         pending = self.needs.roots
@@ -137,7 +137,10 @@ class Universe:
         return Solution(reached, needs)
 
     def _is_too_costly(self, release: Offer) -> bool:
-        """No preference is worth compiling an old release, and considering one may build it."""
+        """Returns whether a release is not worth compiling for a preference.
+
+        Even to consider one may build it.
+        """
         if not release.must_compile or self.catalog.earlier.has(release.name, release.version):
             return False
         if release.is_small and any(

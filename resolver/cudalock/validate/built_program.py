@@ -85,7 +85,7 @@ def _read(program: Path) -> Library:
 
 
 def _trace(program: Path, last: Path | None, limit: float) -> tuple[dict[str, str | None], str]:
-    """The real loader's choice for each soname, with `last` added to the caller's path."""
+    """Returns the real loader's choice for each soname, with `last` added to the caller's path."""
     if not shutil.which("ldd"):
         raise NoAnswer("--binary needs ldd, which comes with glibc")
     folders = filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(last or "")])
@@ -106,7 +106,7 @@ def _trace(program: Path, last: Path | None, limit: float) -> tuple[dict[str, st
 
 
 def _own_folder(program: Path, binary: Library) -> Path | None:
-    """The libtorch that its run path names."""
+    """Returns the libtorch that its run path names."""
     origin = str(program.resolve().parent)
     folders = (Path(re.sub(r"\$\{?ORIGIN\}?", lambda _: origin, each)) for each in binary.run_paths)
     return next((folder for folder in folders if (folder / "libtorch.so").exists()), None)

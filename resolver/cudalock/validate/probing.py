@@ -51,7 +51,7 @@ class CheckResult:
     trail: tuple[str, ...] = ()
     """The packages in its traceback, outermost first."""
     module: str = ""
-    """One that its error says is absent, or lacks a name."""
+    """The module that its error says is absent, or lacks a name."""
     provider: str = ""
     """The package that has that module, or its parent."""
     usual: str = ""
@@ -133,7 +133,10 @@ def run_probe(
 
 
 def _explained(check: CheckResult, printed: str) -> CheckResult:
-    """A compiler, or a library that falls back on the CPU, prints the reason and raises another."""
+    """Returns the check with the printed line that explains its failure.
+
+    A compiler, or a library that falls back on the CPU, prints the reason and raises another.
+    """
     if not check.failure or shows_busy_gpu(check.failure):
         return check
     host = bare_host()
@@ -176,7 +179,10 @@ def run_command(
 
 
 def _telling_line(printed: str) -> str:
-    """Most runtimes print their error and then a stack. Python's is its last line."""
+    """Returns the line with the error.
+
+    Most runtimes print their error and then a stack. Python's is its last line.
+    """
     for pattern in _ERRORS:
         if found := re.findall(pattern, printed, re.MULTILINE):
             return str(found[-1]).strip()[:_LONGEST_LINE]

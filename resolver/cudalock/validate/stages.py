@@ -71,7 +71,7 @@ class Run:
         return self._failures(optional=False)
 
     def warnings(self) -> list[Cause]:
-        """The failures of what was not asked for, and of the project's lesser imports."""
+        """Returns the failures of what was not asked for, and of the project's lesser imports."""
         known = set(map(gist, self.causes()))
         return [cause for cause in self._failures(optional=True) if gist(cause) not in known]
 
@@ -80,7 +80,7 @@ class Run:
         return [check for stage in self.stages for check in stage.checks if check.failure]
 
     def _failures(self, *, optional: bool) -> list[Cause]:
-        """One for each distinct failure: a library that fails to link fails to import too."""
+        """Returns each distinct failure once: a library that fails to link fails to import too."""
         causes: dict[str, Cause] = {}
         for stage in self.stages:
             for check in stage.checks:
@@ -116,7 +116,10 @@ def _placed(check: CheckResult, own: Import | None) -> CheckResult:
 
 
 def gist(failure: Cause) -> str:
-    """What stays the same when it recurs: compilers name temporary files, and logs the time."""
+    """Returns what stays the same when a failure recurs.
+
+    Compilers name temporary files, and logs the time.
+    """
     if failure.code in OF_THE_TOOLS:
         return f"{failure.package} {failure.code}"
     said, printed, _ = failure.found.partition(PRINTED)
@@ -191,7 +194,7 @@ class Runner:
         return stage, FreeGpus(0, self.unloaded.append)
 
     def _apart(self, variables: Mapping[str, str]) -> tuple[CheckResult, ...]:
-        """One process is quicker, but only a failure in a process of its own counts."""
+        """Imports the modules together, and then any that failed in a process of its own."""
 
         def imported(modules: Sequence[str]) -> tuple[CheckResult, ...]:
             return replace(self, plan=replace(self.plan, imports=list(modules))).probe(
@@ -206,7 +209,7 @@ class Runner:
     def _kernels(
         self, variables: Mapping[str, str], gpus: FreeGpus, proved: list[str], *, is_clean: bool
     ) -> tuple[CheckResult, ...]:
-        """Each probe has a process of its own, so that none loads libraries for another."""
+        """Runs each probe in a process of its own, so that none loads libraries for another."""
         if is_clean and self.tools:
             paths = filter(None, (variables.get("PATH"), self.tools.get("PATH")))
             variables = {**self.tools, **variables, "PATH": os.pathsep.join(paths)}
@@ -263,13 +266,13 @@ def _computed(
 
 
 def _stage(name: str, checks: tuple[CheckResult, ...]) -> Stage:
-    """A check that met a busy GPU has neither passed nor failed, so it is left out."""
+    """Returns the stage without the checks that met a busy GPU, which neither pass nor fail."""
     busy = [check for check in checks if shows_busy_gpu(check.failure or "")]
     if not busy:
         return Stage(name, checks)
 
     def follows(check: CheckResult) -> bool:
-        """A package that could not allocate goes on to fail in vaguer words, as cuBLAS does."""
+        """Returns whether it follows from a busy GPU, as cuBLAS's vaguer errors do."""
         if not (check.failure and check.package and check.package in {c.package for c in busy}):
             return False
         return _code(name, check) in (Code.VALIDATION_FAILED, Code.DRIVER_BROKEN)
@@ -282,7 +285,10 @@ def _stage(name: str, checks: tuple[CheckResult, ...]) -> Stage:
 
 @contextmanager
 def driver_alone() -> Iterator[dict[str, str]]:
-    """Some containers offer the driver only through LD_LIBRARY_PATH. Take that, and no more."""
+    """Yields variables that give the driver and no more of LD_LIBRARY_PATH.
+
+    Some containers offer the driver only through that.
+    """
     with tempfile.TemporaryDirectory(prefix="cudalock-driver-") as links:
         for folder in library_path():
             for file in (file for pattern in _DRIVER_FILES for file in folder.glob(pattern)):
@@ -313,7 +319,7 @@ def _blamed(
     check: CheckResult,
     trace: Mapping[str, Any],
 ) -> CheckResult:
-    """On the package whose code was last to run, passing over the frameworks that it called."""
+    """Returns the check, blamed on the last package in its traceback that is no framework."""
     if probe == "driver":
         return check
     trail = tuple(

@@ -55,7 +55,7 @@ class Validation:
 
     @property
     def failures(self) -> list[CheckResult]:
-        """Those of the last run, which has the variables that the user's program will have."""
+        """The failures of the last run, which has the variables of the user's program."""
         return self.runs[-1].failures
 
     @property
@@ -90,7 +90,7 @@ class Validation:
         return replace(self, outcome=outcome, causes=self.causes + more, warnings=rest)
 
     def allowing(self, allow: Allowances) -> Self:
-        """With what the user has allowed to fail as warnings."""
+        """Returns the validation with what the user has allowed to fail as warnings."""
         allowed = tuple(cause for cause in self.causes if allow.covers(cause.code, cause.package))
         causes = tuple(cause for cause in self.causes if cause not in allowed)
         rest = Outcome.NO_GPU if self.runs[-1].obstacle else Outcome.PASSED
@@ -108,7 +108,7 @@ def validate(
     offline: bool,
     bytecode: Path | None = None,
 ) -> Validation:
-    """With a `project`, what the code in that folder imports is tried too."""
+    """Runs the stages. With a `project`, what the code in that folder imports is tried too."""
     receipt = read_receipt(prefix)
     environment = Installed.at(prefix).upon(of_base(receipt.base if receipt else {}), prefix)
     plan = make_plan(environment, receipt)
@@ -140,7 +140,7 @@ def _may_need_variables(clean: Run) -> bool:
 
 
 def _judged(runs: list[Run], not_exercised: tuple[str, ...], unread: tuple[str, ...]) -> Validation:
-    """The last run decides, since it has the variables that the user's program will have."""
+    """Returns the outcome of the last run, which has the variables of the user's program."""
     clean, final = runs[0], runs[-1]
     if final.failures == clean.failures and final.variables == ("variables",):
         final, runs = clean, [clean]

@@ -40,7 +40,7 @@ class Examination:
     is_of_packages: bool
     """Whether any cause lies in what is installed."""
     request: Request
-    """With the choices that the environment was judged by."""
+    """The request, with the choices that the environment was judged by."""
     requested: tuple[str, ...]
     stack: tuple[str, ...]
     """The packages that use torch or CUDA."""
@@ -115,7 +115,7 @@ def examine(
 
 
 def _with_conda(host: Host, environment: Environment) -> Host:
-    """A conda environment's programs look in its own lib folder first."""
+    """Returns the host with conda's libraries, in whose folder its programs look first."""
     own = environment.installed.shared
     libraries = host.libraries and (*host.libraries, *own)
     return replace(host, libraries=libraries, **libstdcxx_facts(own))
@@ -131,7 +131,7 @@ def _replaced(environment: Environment, projects: Sequence[str]) -> Iterator[Fin
 
 
 def _weighed(predicted: list[Finding], loaded: Loaded, *, same_system: bool) -> Iterator[Finding]:
-    """What was seen to work outranks a rule, and what was seen to fail confirms a doubt."""
+    """Yields the findings: what works outranks a rule, and a failure confirms a doubt."""
     loads = same_system and loaded.stack_loads
     computes = TORCH in loaded.run.proved
     has_stub = any(cause.code is Code.DRIVER_BROKEN for cause, _ in loaded.outside)
@@ -154,7 +154,7 @@ def _weighed(predicted: list[Finding], loaded: Loaded, *, same_system: bool) -> 
 
 
 def _explains(cause: Cause, failure: Cause) -> bool:
-    """Whether reading has named the cause of a failure, which it does more exactly."""
+    """Returns whether reading has named the cause of a failure, which it does more exactly."""
     if cause.code in _ABOUT_A_SONAME and cause.wanted and cause.wanted in failure.found:
         return True
     if isinstance(problem := cause.problem, UnmetRequirement) and not problem.installed:

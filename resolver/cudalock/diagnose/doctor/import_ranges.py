@@ -24,7 +24,10 @@ _OF_PYTHON_CODE = (Code.API_MISMATCH, Code.VALIDATION_FAILED)
 def with_ranges(
     environment: Environment, found: Examination, host: Host, repository: Repository
 ) -> Examination:
-    """The other releases are read from the index. Without one, the causes stay as they are."""
+    """Returns the examination with a range that works for each failed import.
+
+    The other releases are read from the index. Without one, the causes stay as they are.
+    """
     checks = {check.failure: check for stage in found.run.stages for check in stage.checks}
     causes, actions = [], list(found.actions)
     for cause in found.causes:
@@ -45,7 +48,7 @@ def _read(
     host: Host,
     repository: Repository,
 ) -> Iterator[Cause]:
-    """By solving for just the releases that are involved, as if the user had pinned them."""
+    """Yields the causes that the solver finds when just the releases involved are pinned."""
     names = dict.fromkeys(filter(None, (*check.trail, check.provider, *check.mentions)))
     versions = {name: environment.packages[name].metadata.version.public for name in names}
     pins = tuple(Requirement(f"{name}=={version}") for name, version in versions.items())

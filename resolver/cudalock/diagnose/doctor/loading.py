@@ -35,7 +35,7 @@ class Loaded:
     failures: list[tuple[Cause, Fix | None]] = field(default_factory=list)
     """The rest of what failed."""
     import_errors: set[str] = field(default_factory=set)
-    """Those of the requested packages."""
+    """The errors of the requested packages' own imports."""
     stack_loads: bool = True
     """Whether every package that reading has judged links and imports."""
 
@@ -105,7 +105,10 @@ def _plan(
 
 
 def _stub(runner: Runner, run: Run, variables: dict[str, str]) -> tuple[Cause, Fix] | None:
-    """Detection lets a stub pass on a machine with no GPU, where it is usual for building."""
+    """Returns the fault of a stub libcuda, if it is one.
+
+    Detection lets a stub pass on a machine with no GPU, where it is usual for building.
+    """
     if not (path := visible_libraries().get("libcuda.so.1")):
         return None
     if runner.host.lacks_gpu or runner.host.driver_problem:  # The driver stage then asked nothing.
@@ -129,7 +132,7 @@ def _blame_variables(names: list[str], failure: Cause) -> tuple[Cause, Fix]:
 def _mismatch(
     failure: Cause, check: CheckResult | None, environment: Environment
 ) -> tuple[Cause, None] | None:
-    """The traceback shows which two packages disagree, as the error's own words do not."""
+    """Returns the failure as a problem of the importer, if its traceback shows which that is."""
     if not (check and check.module and failure.code is Code.API_MISMATCH):
         return None
     if not (own := environment.packages.get(check.importer)):

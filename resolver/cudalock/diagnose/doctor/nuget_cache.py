@@ -20,7 +20,7 @@ class Cached:
     name: str
     version: Version
     folders: tuple[Path, ...]
-    """One for each of its parts."""
+    """The folder of each of its parts."""
 
     @property
     def requirement(self) -> str:
@@ -41,7 +41,7 @@ def cached_packages(prefix: Path) -> list[Cached]:
 
 
 def faults(package: Cached) -> Iterator[tuple[Cause, bool]]:
-    """Each with whether it stops a built project too, and not only scripts and notebooks."""
+    """Yields each fault, and whether it stops a built project as well as scripts."""
     whole: dict[str, Path] = {}
     fragments: dict[str, list[Path]] = {}
     for folder in package.folders:

@@ -62,7 +62,7 @@ class Prediction:
             if name not in self.compiled
             if footprint.contents.torch_names or footprint.contents.likely_torch_names
         ]
-        """Those that use torch from Python alone."""
+        """The packages that use torch from Python alone."""
         self.linkers = [
             name
             for name in requested
@@ -72,14 +72,14 @@ class Prediction:
 
     @property
     def has_cuda(self) -> bool:
-        """Or may have, as a torch whose files are elsewhere and cannot be read."""
+        """Whether a package has CUDA code, or may have, as a torch that cannot be read does."""
         if (torch := self._releases.get(TORCH)) and not self._catalog.builds.stamp(torch):
             return True
         return any(map(self._universe.evidence.cuda_majors, self._releases.values()))
 
     @property
     def loading(self) -> dict[str, Loading]:
-        """Without libraries that are opened by name, which a package may know where to find."""
+        """What each package must load, less what it opens by name and may know where to find."""
         names = (*self.compiled, *self.linkers)
         footprints = {name: self._footprints[name] for name in names if name in self._footprints}
         return {name: Loading(each.loading.libraries) for name, each in footprints.items()}
@@ -115,7 +115,7 @@ class Prediction:
         return any(part.links_torch or part.runtime or part.kernels for part in parts)
 
     def _can_miss(self, name: str) -> bool:
-        """A library that was renamed for its wheel can be neither missing nor shadowed."""
+        """Returns whether the loader searches for a library. One renamed for its wheel is safe."""
         return any(
             part.foreign or not all(is_vendored(each.name) for each in part.libraries[1:])
             for part in self._footprints[name].required
@@ -147,7 +147,7 @@ class Prediction:
         return Solution(pins, requirements)
 
     def _unmet(self) -> Iterator[Finding]:
-        """Declared requirements within the GPU stack. The rest is for `pip check`."""
+        """Yields the unmet requirements within the GPU stack. The rest is for `pip check`."""
         stack = {*self.compiled, *nvidia.provider_names()}
         for need in self._declared:
             parent, name = need.by, need.on.name
@@ -163,7 +163,10 @@ class Prediction:
                 yield Finding(parent.has(problem, f"declared: {parent.filename}"), True)
 
     def _lost_files(self) -> Iterator[Finding]:
-        """Uninstalling one of two wheels that share paths, as NVIDIA's do, deletes the other's."""
+        """Yields the packages that have lost libraries.
+
+        Uninstalling one of two wheels that share paths, as NVIDIA's do, deletes the other's.
+        """
         for name in sorted({*self.compiled, *nvidia.provider_names()} & set(self._releases)):
             package = self._packages[name]
             gone = [file for file, path in package.libraries.items() if not os.path.exists(path)]
@@ -173,5 +176,5 @@ class Prediction:
 
 
 def _versionless(cause: Cause) -> Cause:
-    """A libtorch that does not give its version is shown to the solver as release 0."""
+    """Returns the cause without version 0, which stands in for a libtorch's unknown one."""
     return replace(cause, version="") if cause.version.partition("+")[0] == "0" else cause

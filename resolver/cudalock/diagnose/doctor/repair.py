@@ -33,7 +33,10 @@ class Repair:
 def repair(
     environment: Environment, found: Examination, host: Host, repository: Repository
 ) -> Repair:
-    """The verdict stands without an index, so a failure to reach one is only a hint."""
+    """Returns the fixes for a faulty environment.
+
+    The verdict stands without an index, so a failure to reach one is only a hint.
+    """
     names = _names(environment, found)
     condas = _from_conda(environment, names)
     urls = (linked.url.rsplit("/", 2)[0] for linked in condas.values() if "://" in linked.url)
@@ -86,7 +89,7 @@ def repair(
 
 
 def _names(environment: Environment, found: Examination) -> list[str]:
-    """What the user would have asked for. Of a crowded environment, only the GPU stack."""
+    """Returns what the user would have asked for: in a crowded environment, the GPU stack."""
     others = [name for name in _requested(environment, found) if name not in found.stack]
     condas = _from_conda(environment, others)
     others = [
@@ -104,7 +107,7 @@ def _names(environment: Environment, found: Examination) -> list[str]:
 
 
 def _requested(environment: Environment, found: Examination) -> list[str]:
-    """conda's packages depend on more than their Python metadata says."""
+    """Returns the requested packages, less those that another conda package depends on."""
     needed = {name for linked in environment.from_conda.values() for name in linked.depends} | {
         "pip"
     }
@@ -122,7 +125,7 @@ def _from_conda(environment: Environment, names: list[str]) -> dict[str, Linked]
 
 
 def _pin(name: str, package: Package, repository: Repository) -> Iterator[str]:
-    """Nothing for a package that can no longer be had, or comes from a folder or repository."""
+    """Yields the package's pin, unless it can no longer be had or is from a source tree."""
     version = package.metadata.version
     path = local_path(package.origin)
     if package.origin.endswith(".whl") and (not path or path.is_file()):

@@ -21,7 +21,7 @@ _INTERCHANGEABLE = re.compile(r"lib(g|i)?omp|libgfortran|libquadmath|libnuma")
 
 
 def tracing(folder: Path) -> dict[str, str]:
-    """The variables that make glibc's loader write its searches there; see ld.so(8)."""
+    """Returns the variables that make glibc's loader write its searches there; see ld.so(8)."""
     return {"LD_DEBUG": "libs,files", "LD_DEBUG_OUTPUT": str(folder / "trace")}
 
 
@@ -44,7 +44,7 @@ def loaded(folder: Path) -> set[tuple[str, str]]:
 def shadows(
     environment: Environment, stack: Collection[str], files: Collection[tuple[str, str]]
 ) -> Iterator[tuple[Cause, Fix]]:
-    """One for each folder whose libraries loaded in place of those of `stack`'s packages."""
+    """Yields a fault for each folder whose libraries loaded in place of the stack's own."""
     copies = [
         (name, path) for name in stack for path in environment.packages[name].libraries.values()
     ] + [

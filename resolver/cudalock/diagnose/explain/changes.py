@@ -61,7 +61,7 @@ Change = Loosen | Remove | Forced | Fact | Literal["cpu"]
 class Proposal:
     fix: Fix
     changes: frozenset[Change]
-    """Less any pin that was free to move, and stayed."""
+    """The changes that it makes, less any pin that was free to move and stayed."""
     doubted: frozenset[str]
     """The packages that it resolves with, and that may still not work."""
     may_not_import: bool
@@ -71,7 +71,7 @@ class Proposal:
 def settle(
     problem: Variations, changes: Collection[Change], causes: Sequence[Cause], solver: Solver
 ) -> Proposal | Unresolvable | None:
-    """The refusal if the changes are not enough, or None if they lead to nothing worth offering."""
+    """Returns a proposal, the refusal if the changes are not enough, or None if it is no cure."""
     draft = _Draft(problem, changes, solver)
     if not draft.texts:
         return None
@@ -84,7 +84,7 @@ def settle(
 
 
 def unpinned(problem: Variations, changes: Collection[Change], solver: Solver) -> Proposal | None:
-    """The same requirements with no versions at all, if that gives other releases."""
+    """Returns the same requirements with no versions at all, if that gives other releases."""
     return _Draft(problem, changes, solver).unpinned()
 
 
@@ -247,7 +247,7 @@ class _Draft:
         self._host = mapped(self._host, lambda each: replace(each, toolchains=tuple(own.values())))
 
     def repair_host(self, causes: Sequence[Cause]) -> None:
-        """What no flag can say."""
+        """Adds the steps that no flag can express."""
         host = self._host
         if Fact.BROKEN_DRIVER in self._open and host.driver_problem:
             self._note(driver_cure(host.driver_problem))
@@ -302,7 +302,7 @@ class _Draft:
         return found
 
     def _is_escape(self, resolution: Resolution) -> bool:
-        """Moving to a release that is too old or too obscure to be judged is no cure."""
+        """Returns whether a pin moves to a release that is too old or obscure to be judged."""
         free = (asked for asked in self.texts if not is_pinned(self._original(asked)))
         moved = {asked.name for asked in (*self._moved(resolution), *(free if self._loose else ()))}
         if not resolution.use_gpu:  # There a CUDA build of torch is a last resort, and will do.

@@ -91,7 +91,10 @@ class Conflicts:
     def _is_artefact(
         self, refusal: Unresolvable, kept: Members, before: Unresolvable | None
     ) -> bool:
-        """A requirement may also supply: a file of the user's, a yanked release, or a soname."""
+        """Returns whether the refusal is due to leaving something out.
+
+        A requirement may also supply: a file of the user's, a yanked release, or a soname.
+        """
         if any(
             self._supplies(member, refusal)
             for member in self._all - kept

@@ -153,12 +153,12 @@ class _FixSearch:
         return sum(sizes) + _UNDOING * len(changes & self._undoing)
 
     def _rank(self, changes: Changes) -> tuple[int, int]:
-        """However many pins move, that is less than undoing a new one, or changing the host."""
+        """Returns a sort key. Moving any number of pins is less than one larger change."""
         largest = max((self.size(frozenset([change])) for change in changes), default=0)
         return largest, self.size(changes)
 
     def _loosen_all(self) -> Changes:
-        """Where many pins must move, this gets there in one step, and moves only those."""
+        """Returns the change that frees every pin. Only those that have to will move."""
         changes = (c for m in self._problem.members() for c in _changes_to(m, self._problem))
         return frozenset(change for change in changes if isinstance(change, Loosen))
 

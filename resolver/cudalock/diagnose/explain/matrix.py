@@ -30,7 +30,7 @@ class Cell:
 
 
 def cells(request: Request, host: Host, repository: Repository) -> list[Cell]:
-    """Newest first. Only torch itself is judged, and not what it depends on."""
+    """Returns the cells, newest first. Only torch is judged, and not what it depends on."""
     catalog = Catalog(request, host, repository)
     catalog.gpu.require_target(TORCH)
     wanted = SpecifierSet()
@@ -62,7 +62,7 @@ def _listed(release: Offer, catalog: Catalog, host: Host) -> Cell | None:
 
 
 def _recorded(release: Offer, catalog: Catalog, host: Host) -> Iterator[Cell]:
-    """A release's variants are built for the same Pythons."""
+    """Yields the cells of a release's recorded variants, which are for the same Pythons."""
     of_python = tuple(cause for cause in release.verdict.causes if cause.code is Code.NO_BUILD)
     for variant in torch.variants():
         if build := torch.recorded_build(Version(f"{release.version}+{variant}"), host.platform):

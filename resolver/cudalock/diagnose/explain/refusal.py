@@ -26,7 +26,7 @@ from cudalock.solve.resolve import Unresolvable, resolve
 from cudalock.sources.repository import Repository
 
 TIME_LIMIT = 90
-"""In seconds, for all that follows a refusal. The conflicts may take half."""
+"""The seconds for all that follows a refusal. The conflicts may take half."""
 CONDA_TIME_LIMIT = 45
 """Each variation runs conda's solver several times, so a long file would use all of any limit."""
 _OF_THE_GPU = (Code.DRIVER_TOO_OLD, Code.GPU_UNSUPPORTED, Code.CPU_BUILD)
@@ -96,7 +96,7 @@ def explained(
 def conda_fixes(
     problem: Variations, projects: Sequence[str], repository: Repository, deadline: float
 ) -> tuple[list[tuple[Fix, Resolution]], str]:
-    """One or none, and why there may be one that was not found."""
+    """Returns one fix or none, and why there may be one that was not found."""
     if not has_conda():
         return [], f"conda's builds need less of the system; to try them, {HOW_TO_ADD_CONDA}"
     if not (repository.settings.has_public_indexes or problem.request.channels):
@@ -107,7 +107,7 @@ def conda_fixes(
 
 
 def _hidden(refusal: Unresolvable, conflicts: Sequence[Conflict]) -> Sequence[Cause]:
-    """Requirements that disagree are in no smallest conflict if one of them also fails alone."""
+    """Returns the disagreements that are in no smallest conflict, since one side fails alone."""
     causes = [cause for conflict in conflicts for cause in conflict.causes]
     is_declared = {cause.code for cause in refusal.causes} == {Code.VERSION_CONFLICT}
     is_said = not causes or any(cause.code is Code.VERSION_CONFLICT for cause in causes)
@@ -115,7 +115,10 @@ def _hidden(refusal: Unresolvable, conflicts: Sequence[Conflict]) -> Sequence[Ca
 
 
 def _causes(problem: Variations, conflicts: Sequence[Conflict]) -> Iterator[Cause]:
-    """Requirements that run into one fault, as torchvision does after torch, share its causes."""
+    """Yields the causes of each fault once.
+
+    Requirements that run into one fault, as torchvision does after torch, share its causes.
+    """
     groups: list[list[Conflict]] = []
     for conflict in sorted(conflicts, key=lambda conflict: len(conflict.members)):
         alike = (group for group in groups if _is_same_fault(group[0], conflict))
@@ -139,7 +142,7 @@ def _is_same_fault(first: Conflict, second: Conflict) -> bool:
 
 
 def _telling(conflict: Conflict) -> Sequence[Cause]:
-    """Less those that rule out only releases which would not have helped."""
+    """Returns a conflict's causes, less those against releases that would not have helped."""
     causes = [cause for cause in conflict.causes if not cause.package] or conflict.causes
     if Fact.PYTHON in conflict.members:
         return causes

@@ -38,7 +38,7 @@ class Asked:
 
 
 class Fact(Enum):
-    """Each has the codes of the causes that it can bring about."""
+    """A fact of the host or a choice. Its value has the codes that it can bring about."""
 
     CUDA = (Code.CUDA_MISMATCH,)
     CUTOFF = (Code.NO_BUILD, Code.VERSION_CONFLICT)
@@ -98,7 +98,7 @@ class Variations:
         return [Asked(n, key_name(r.name)) for n, r in enumerate(self.request.requirements)]
 
     def can_loosen(self, asked: Asked) -> bool:
-        """Whether it has a version, and is in force on this host."""
+        """Returns whether the requirement has a version, and is in force on this host."""
         requirement = self.request.requirements[asked.position]
         applies = not requirement.marker or Interpreter(self.host).evaluate(requirement.marker, "")
         return is_pinned(requirement) and applies
@@ -169,7 +169,10 @@ class Variations:
         return self.asking([*kept, *(Requirement(new) for old, new in fix.moves if not old)])
 
     def suspects(self, refusal: Unresolvable) -> list[Member]:
-        """The members that a refusal points to. They are nearly always enough to cause it."""
+        """Returns the members that a refusal points to.
+
+        They are nearly always enough to cause it.
+        """
         codes = {cause.code for cause in refusal.causes}
 
         def is_suspect(member: Member) -> bool:
@@ -220,7 +223,7 @@ class Solver:
         return self._refusals[problem]
 
     def on_any_python(self, problem: Variations) -> Variations | Unresolvable:
-        """The problem on the nearest Python that solves it, or a refusal that holds for all."""
+        """Returns the problem on the nearest Python that solves it, or a refusal for all."""
         if not (first := self.refusal(problem)):
             return problem
         if not any(cause.is_a(PythonMisfit) for cause in first.causes):

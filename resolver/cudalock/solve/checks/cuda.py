@@ -23,7 +23,7 @@ from cudalock.solve.solution import Solution
 
 @dataclass(frozen=True)
 class SameVariant:
-    """For torchvision and torchaudio, and a labelled build of the likes of torchcodec."""
+    """The rule that torchvision, torchaudio and the likes of torchcodec match torch's variant."""
 
     member: Release
     builds: Builds
@@ -89,7 +89,10 @@ class HasFunctions:
 
 
 def _is_companions_variant(release: Release) -> bool:
-    """One that the user has named or installed is judged by its libraries alone."""
+    """Returns whether it must match torch's variant.
+
+    One that the user has named or installed is judged by its libraries alone.
+    """
     is_ours = not (release.direct or release.file.is_installed)
     has_variants = torch.on_index().get(release.name) is torch.Holds.VARIANTS
     return is_ours and has_variants and is_variant(release.version.local or "")

@@ -36,7 +36,7 @@ class NotFarBack:
 
 class Files:
     def unmet(self, universe: Universe, solution: Solution) -> Iterator[Need]:
-        """For one package at a time."""
+        """Yields the needs that avoid an overlap, for one package at a time."""
         catalog, graph = universe.catalog, solution.dependency_names
         choices = [
             conflict(overlap, name, solution)
@@ -58,7 +58,7 @@ class Files:
 
 
 def overlaps_in(solution: Solution, catalog: Catalog) -> list[Overlap]:
-    """Only wheels with alike names are read. `install` compares all of them."""
+    """Returns the overlaps between wheels with alike names. `install` compares all wheels."""
     wheels = {name: r.file for name, r in solution.with_files.items() if r.is_wheel}
     compiled = {name for name, file in wheels.items() if not file.name.endswith("-any.whl")}
     names = sorted(alike_names(wheels, compiled))
@@ -73,7 +73,7 @@ def conflict(overlap: Overlap, name: str, solution: Solution) -> Cause:
 
 
 def _guards(preference: Preference, solution: Solution, catalog: Catalog) -> Iterator[Need]:
-    """What brings the package in may go back a little, and what else was asked for may not."""
+    """Yields guards: a dependent may go back a little, and another requested package may not."""
     dependents = {name := preference.package}
     graph = solution.dependency_names
     while more := {each for each in graph if graph[each] & dependents} - dependents:

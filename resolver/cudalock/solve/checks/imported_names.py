@@ -70,7 +70,7 @@ class ImportedNames:
         """What the last solution's code is sure to use, whether that is met or not."""
 
     def unmet(self, universe: Universe, solution: Solution) -> list[Need]:
-        """For one pair at a time. The provider moves if it can, and otherwise the importer."""
+        """Returns the needs for one pair. The provider moves if it can, or else the importer."""
         with closing(self._reader):
             for fault in self._faults(solution):
                 importer = fault.importer
@@ -104,7 +104,7 @@ class ImportedNames:
         return found
 
     def _faults(self, solution: Solution) -> list[Usage]:
-        """Those that a solution does not meet, nearest to the request first."""
+        """Returns the usages that a solution does not meet, nearest to the request first."""
 
         def is_unmet(each: Usage) -> bool:
             return not each.provider or bool(self._judge.misses(each, each.provider))
@@ -133,7 +133,7 @@ class ImportedNames:
         return [need, soft_need(preference, importer.name, is_guard=True, only=importer)]
 
     def _would_break(self, fault: Usage, rule: Importable) -> bool:
-        """Whether the nearest release that meets a use lacks something that is surely used."""
+        """Returns whether the nearest release that meets a use lacks what is surely used."""
         if not (provider := fault.provider):
             return False
         steps = between(self._catalog.with_files(provider.name), provider, fault.tested)
@@ -143,7 +143,7 @@ class ImportedNames:
     def _move_importer(
         self, fault: Usage, preference: Preference, solution: Solution
     ) -> list[Need]:
-        """To its nearest release that the provider will do for: back if that is too old."""
+        """Returns the needs that move the importer to its nearest release that fits."""
         importer, provider, reader = fault.importer, fault.provider, self._reader
         if not (importer and provider):
             return []
@@ -181,7 +181,7 @@ class ImportedNames:
         return [need, soft_need(preference, provider.name, is_guard=True, only=provider)]
 
     def _importable(self, fault: Usage) -> Importable:
-        """The provider's releases that will do, by bisection."""
+        """Returns the rule with the provider's releases that will do, found by bisection."""
         tested, provider = fault.tested, fault.provider
         if not provider:
             use, path = next(iter(fault.uses.items()))
@@ -222,6 +222,6 @@ def _guards(fault: Usage, preference: Preference, solution: Solution) -> Iterato
 
 
 def import_needs(solution: Solution) -> Iterator[tuple[Need, Importable]]:
-    """Those that have shaped it."""
+    """Yields the needs of imports that have shaped a solution."""
     needs = (need for key in sorted(solution.pins) for need in solution.needs[key])
     return ((need, need.rule) for need in needs if isinstance(need.rule, Importable))

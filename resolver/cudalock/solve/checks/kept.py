@@ -41,7 +41,7 @@ class CanBeLocked:
 
 
 def first_preferences(request: Request) -> Iterator[Need]:
-    """Strongest first."""
+    """Yields the needs of those preferences, strongest first."""
     earlier, names = request.earlier, [key_name(each.name) for each in request.requirements]
     for name in sorted(
         {*leaders(), LIBTORCH, *names} & set(() if earlier.upgraded else earlier.versions)

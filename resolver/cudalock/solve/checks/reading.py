@@ -35,7 +35,7 @@ class WheelContents:
 
 
 def relevant(solution: Solution, catalog: Catalog) -> list[Release]:
-    """By name. It may include sdists, which cannot be read."""
+    """Returns the releases that are worth reading, by name. Sdists among them cannot be read."""
     requested, host = catalog.requested, catalog.host
     has_gpu = catalog.gpu.use_gpu and bool(host.gpus or host.driver)
     releases, graph = solution.releases, solution.dependency_names

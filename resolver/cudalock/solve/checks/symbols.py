@@ -24,7 +24,7 @@ RECORDED = "recorded bound"
 
 
 class Aspect(StrEnum):
-    """Each is the name of a method of `Linking`."""
+    """What a package needs of torch. Each member is the name of a method of `Linking`."""
 
     PYTHON_NAMES = auto()
     CUDA_LIBRARIES = auto()
@@ -71,7 +71,7 @@ class AsLabelled:
     catalog: Catalog
 
     def finding(self, torch: Offer) -> Finding | None:
-        """It is hard where we chose the wheel for its name, and a doubt where the user chose it."""
+        """Returns a mismatch: hard if we chose the wheel by name, a doubt if the user did."""
         if _is_ruled_out(torch, self.catalog) or not (problem := self._mismatch(torch)):
             return None
         cause = self.release.has(problem, f"declared: {self.release.filename}")
@@ -135,7 +135,7 @@ class Symbols(PairCheck):
 
 
 def _is_ruled_out(torch: Offer, catalog: Catalog) -> bool:
-    """Such a torch is not read for the sake of a rule."""
+    """Returns whether a torch is unusable anyway, and so is not read for the sake of a rule."""
     if any(cause.code is Code.NO_BUILD for cause in torch.verdict.causes):
         return True
     return not catalog.builds.is_known(torch) and bool(catalog.gpu.verdict(torch).causes)

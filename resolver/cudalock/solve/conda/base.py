@@ -49,7 +49,7 @@ class Clash:
     """conda has no solution with one of each of these sets of builds."""
 
     parts: tuple[tuple[str, frozenset[str]], ...]
-    """One or two, each with its project's name."""
+    """One or two sets of URLs, each with its project's name."""
 
     def has(self, release: Offer, part: int) -> bool:
         name, urls = self.parts[part]
@@ -91,7 +91,7 @@ class CondaBase:
         return self._projects[name][0]
 
     def host(self) -> Host:
-        """The target with conda's Python and C++ runtime in place of its own."""
+        """Returns the target with conda's Python and C++ runtime in place of its own."""
         python = python_of(self.chosen["python"])
         assert python
         host = replace(self.problem.host, python=python)
@@ -119,7 +119,10 @@ class CondaBase:
 
     @cached_property
     def _owners(self) -> dict[str, Record]:
-        """By path. A package may hold a project without depending on Python, as libopencv does."""
+        """The package of each path.
+
+        One may hold a project without depending on Python, as libopencv does.
+        """
         chosen = [record for _, record in sorted(self.chosen.items())]
         with ThreadPoolExecutor(CONNECTIONS) as pool:
             listings = pool.map(self._packages.paths, map(as_file, chosen))
@@ -127,7 +130,7 @@ class CondaBase:
 
     @cached_property
     def _projects(self) -> dict[str, tuple[Record, str]]:
-        """Each with its package, and the version that its own metadata gives."""
+        """The package of each project, and the version that the project's own metadata gives."""
         found: dict[str, tuple[Record, str]] = {}
         for path, record in self._owners.items():
             if project := distribution_at(path):
@@ -153,7 +156,7 @@ class CondaBase:
         ]
 
     def _rank(self, record: Record) -> tuple[object, ...]:
-        """Highest best. Within a release, the newest CUDA that the driver fully supports."""
+        """Returns a key, highest best: the release, then the newest fully supported CUDA."""
         cuda, ceiling = cuda_of(record), rules.ceiling(self.problem.host)
         is_wanted = bool(cuda) == self.problem.judge.has_gpu
         return (
@@ -210,7 +213,7 @@ class CondaBase:
         return TorchFacts(Stamp(cuda) if is_clear else None, build, lambda: read()[1])
 
     def _holder(self, record: Record) -> Record:
-        """The package with the libraries of a build of pytorch."""
+        """Returns the package with the libraries of a build of pytorch."""
         if "libtorch" not in map(spec_name, record.depends):
             return record
         candidates = [*self.chosen.values(), *reversed(self.problem.records("libtorch"))]
@@ -219,7 +222,7 @@ class CondaBase:
 
 
 def _kind(record: Record) -> tuple[object, ...]:
-    """Builds that are alike in this are one release to a wheel."""
+    """Returns a key that is shared by the builds which are one release to a wheel."""
     return str(record.version), cuda_of(record) if role_of(record) is Role.TORCH else None
 
 

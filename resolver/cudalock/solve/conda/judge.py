@@ -45,7 +45,7 @@ class Judge:
         self._verdicts: dict[str, Verdict] = {}
 
     def has_rules_for(self, name: str) -> bool:
-        """Otherwise the virtual packages rule out just what `verdict` would."""
+        """Returns whether `verdict` may rule out more of a package than the virtual packages do."""
         is_observed = any(seen.package == CONDA + name for seen in self._request.observed)
         is_known = name in facts.roles() or name == "python" or has_library_needs(CONDA + name)
         return is_known or is_observed or bool(self.waived)
@@ -64,7 +64,7 @@ class Judge:
         return self._verdicts[record.url]
 
     def needs(self, record: Record) -> Needs | None:
-        """What it asks of any host and does not declare."""
+        """Returns what a record asks of any host and does not declare."""
         role, version = role_of(record), as_pep440(str(record.version))
         source = f"declared: {record.file_name}"
         if name_of(record) == "python" and self._host.musl:
@@ -79,7 +79,7 @@ class Judge:
         return known or self._read.get(_kin(record)) or Needs(cuda, source=source)
 
     def is_doubtful(self, record: Record) -> bool:
-        """Whether it is a libtorch with unknown kernels, whose CUDA is older than some GPU."""
+        """Returns whether it is a libtorch with unknown kernels, and a CUDA older than a GPU."""
         needs = self.needs(record) if role_of(record) is Role.TORCH else None
         return bool(self.has_gpu and needs and not needs.kernels and self.newer_gpus(record))
 
@@ -119,7 +119,7 @@ class Judge:
 
 
 def python_of(record: Record) -> Python | None:
-    """None for one that cudalock cannot use: before 3.7, or not CPython."""
+    """Returns a record's Python, or None if it is older than 3.7 or not CPython."""
     version = re.match(r"3\.(\d+)(?:\.(\d+))?", str(record.version))
     if not version or int(version[1]) < 7 or re.search("pypy|graalpy", str(record.build)):
         return None
@@ -128,6 +128,6 @@ def python_of(record: Record) -> Python | None:
 
 
 def _kin(record: Record) -> tuple[object, ...]:
-    """What builds with the same kernels share, be they pytorch's or libtorch's."""
+    """Returns what builds with the same kernels share, be they pytorch's or libtorch's."""
     boards = (spec for spec in record.depends if spec.startswith("arm-variant"))
     return record.channel, record.subdir, str(record.version), cuda_of(record), *boards

@@ -19,7 +19,7 @@ from cudalock.model.host import Host
 from cudalock.model.problems.releases import PythonMisfit
 from cudalock.model.request import Request
 from cudalock.solve.attempt import Attempt
-from cudalock.solve.catalog import Base, Catalog
+from cudalock.solve.catalog import Catalog, CondaSide
 from cudalock.solve.conda.base import Clash, CondaBase
 from cudalock.solve.conda.judge import Judge
 from cudalock.solve.conda.problem import CondaProblem, Limits
@@ -36,7 +36,7 @@ from cudalock.sources.repository import Repository
 
 MAX_ROUNDS = 30
 
-SolveWheels = Callable[[Request, Host, Base | None], Attempt]
+SolveWheels = Callable[[Request, Host, CondaSide | None], Attempt]
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,9 @@ class Joint:
     base: CondaBase
     wheels: Attempt
     headline: list[str]
-    """conda's."""
+    """The headline packages on conda's side."""
     demands: dict[str, Reason]
-    """For the conda packages that the wheels have limited, what does that."""
+    """Why the wheels have limited each conda package that they have."""
 
 
 class Rounds:
@@ -85,7 +85,10 @@ class Rounds:
         ).varied(near=tuple(near))
 
     def run(self, solve_wheels: SolveWheels) -> Joint | CondaRefusal:
-        """The wheels of a `Joint` may be a failure. Raises `BadInput` or `NoAnswer`."""
+        """Returns both sides, of which the wheels may have failed.
+
+        Raises `BadInput` or `NoAnswer`.
+        """
         if not (chosen := self.search.best({})):
             return self._refused()
         request = self._wheels_request
@@ -99,7 +102,10 @@ class Rounds:
         return joint
 
     def _on_the_best_python(self, first: Chosen, solve_wheels: SolveWheels) -> Joint | None:
-        """conda likes the newest, for which wheels come late. None if each needs compiling."""
+        """Returns both sides on the best Python with wheels, or None if each needs compiling.
+
+        conda likes the newest, for which wheels come late.
+        """
         request = self._wheels_request.varied(no_compile=True)
         chosen: Chosen | None = first
         best: Joint | None = None
@@ -162,7 +168,7 @@ class Rounds:
                 require_target(CONDA + name, self.problem.judge.choice, self.problem.host)
 
     def _moved(self, base: CondaBase, solution: Solution) -> Chosen | None:
-        """conda's next solution, or the same one with a new clash. None if the two sides agree."""
+        """Returns conda's next solution, the same after a new clash, or None if both agree."""
         if TORCH in solution.releases and BARE_LIBTORCH in base.names and not self.problem.added:
             self.problem.added.append("pytorch")  # The wheel would bring a second libtorch.
             if chosen := self.search.best(self._limits):
@@ -187,7 +193,7 @@ class Rounds:
         return base.chosen
 
     def _accepted(self, name: str, base: CondaBase, solution: Solution) -> frozenset[str]:
-        """The builds that would do as well as the one that the wheels were solved with."""
+        """Returns the builds that would do as well as the one that the wheels were solved with."""
         used, needs = solution.releases[name], solution.needs[Key(name)]
         needs = [need for need in needs if need.by is not used]
         first, *others = base.releases(name)
@@ -242,7 +248,7 @@ class Rounds:
 
 
 def _as_limits(accepted: dict[str, frozenset[str]], base: CondaBase) -> Limits:
-    """One package may hold several projects."""
+    """Returns the accepted builds by package, since one package may hold several projects."""
     limits: dict[str, frozenset[str]] = {}
     for name, urls in accepted.items():
         package = name_of(base.owner(name))
@@ -261,7 +267,7 @@ def _is_held_by_python(catalog: Catalog, solution: Solution) -> bool:
 
 
 def _is_better(joint: Joint, other: Joint) -> bool:
-    """Whether some headline package is newer, and none but Python is older."""
+    """Returns whether some headline package is newer, and none but Python is older."""
     catalog, own, theirs = joint.wheels.catalog, joint.wheels.outcome, other.wheels.outcome
     if isinstance(own, Proof) or isinstance(theirs, Proof):
         return False

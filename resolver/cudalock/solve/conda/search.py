@@ -16,7 +16,7 @@ from cudalock.sources.conda.channels import Record
 from cudalock.sources.conda.records import Chosen, cuda_of
 
 MAX_READS = 8
-"""Of libtorches whose kernels are not recorded, in one request."""
+"""The most libtorches with unrecorded kernels that one request reads."""
 _MAX_SERIES = 12
 _HEEDS = (Heed(last_resort=True), Heed())
 
@@ -155,7 +155,7 @@ class CondaSearch:
         return limits
 
     def _solve(self, limits: Limits, heed: Heed) -> Chosen | None:
-        """A recorded clash stays only where nothing else fits."""
+        """Runs the solver. A recorded clash stays in its solution only where nothing else fits."""
         if isinstance(outcome := self._problem.solve(limits, heed), str):
             return None
         for row in clashes(outcome):

@@ -43,7 +43,7 @@ class CondaTimeline:
         return Tiers(self._last + 1, self._tier, _ALMOST) if self._request.moment else None
 
     def prefers(self, record: Record, other: Record) -> bool:
-        """Whether the first is strictly the better of two records of one package."""
+        """Returns whether the first is strictly the better of two records of one package."""
         if not self.moment(name_of(record)):
             return bool(record.version > other.version)
         own, theirs = self._distance(record), self._distance(other)
@@ -85,12 +85,12 @@ class CondaTimeline:
         return _ALMOST if self._is_early(record) else in_time
 
     def _distance(self, record: Record) -> tuple[int, datetime]:
-        """The solver takes the newest in a tier, where among later releases the first is better."""
+        """Returns a sort key: the tier, and among later releases the earliest date."""
         tier = self._tier(record)
         return tier, self._released(record) if _LATER <= tier < self._last else _UNDATED
 
     def _is_early(self, record: Record) -> bool:
-        """Whether it is a Python that projects had not yet taken up."""
+        """Returns whether it is a Python that projects had not yet taken up."""
         own = python_of(record) if name_of(record) == "python" else None
         return bool(own and own.minor > self._python.minor)
 

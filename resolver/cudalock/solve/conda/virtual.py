@@ -79,7 +79,7 @@ class Virtual:
 
 
 def declared_needs(record: Record) -> Needs:
-    """As far as a lock can say them."""
+    """Returns what a record asks of the virtual packages, as far as a lock can say it."""
     needs = Needs(source=f"declared: {record.file_name}")
     for name, bound, _ in _bounds(record):
         if not (floor := _floor(bound)):
@@ -94,7 +94,7 @@ def declared_needs(record: Record) -> Needs:
 
 
 def _bounds(record: Record) -> Iterator[tuple[str, str, bool]]:
-    """Each with whether the virtual package has to be there at all."""
+    """Yields each virtual package that a record names, its bound, and whether it is required."""
     for specs, is_needed in ((record.depends, True), (record.constrains, False)):
         for spec in specs:
             if spec.startswith("__") and spec_name(spec) in CODES:

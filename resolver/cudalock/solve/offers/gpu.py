@@ -49,7 +49,7 @@ def cuda_choice(request: Request, host: Host) -> CudaChoice | None:
 
 
 def _named_accelerators(requirements: Iterable[Requirement]) -> set[str]:
-    """Of `ROCm` and `XPU`, those of which a build is pinned, or named by its file."""
+    """Returns which of `ROCm` and `XPU` have a build that is pinned, or named by its file."""
     texts = []
     for each in requirements:
         texts += [clause.version for clause in each.specifier if clause.operator != "!="]
@@ -117,14 +117,17 @@ class GpuConstraints:
         self.verdict = cache(self._verdict)
 
     def needs(self, release: Offer) -> Needs | None:
-        """What a usable release asks of any host."""
+        """Returns what a usable release asks of any host."""
         if release.name == TORCH:
             build = self._builds.build(release)
             return build.needs if build else None
         return library_needs(release.name, release.version)
 
     def recorded(self, release: Offer) -> RecordedBuild | None:
-        """For a wheel on a GPU target. A file that the user names may be anybody's build."""
+        """Returns the recorded build of a wheel on a GPU target.
+
+        A file that the user names may be anybody's build.
+        """
         if not (self.use_gpu and isinstance(release, Release)) or release.direct:
             return None
         if release.version.local:
@@ -145,7 +148,7 @@ class GpuConstraints:
         )
 
     def _published_rank(self, release: Offer) -> tuple[object, ...]:
-        """The index's own wheel, then those for the newest torch, then the sdist."""
+        """Returns a sort key: the index's wheel, those for the newest torch, then the sdist."""
         if not (label := release.label):
             return (int(not self.use_gpu) if release.is_wheel else 3,)
         series = tuple(-number for number in label.torch or ())
@@ -153,7 +156,7 @@ class GpuConstraints:
         return place, series, self.rank(Stamp(label.cuda))
 
     def rank(self, stamp: Stamp | None) -> tuple[int, tuple[int, int]]:
-        """Lowest best: the newest CUDA that the driver fully supports leads."""
+        """Returns a sort key, in which the newest CUDA that the driver fully supports leads."""
         cuda = stamp.cuda if stamp else None
         if stamp and stamp.accelerator:
             return 3, (0, 0)

@@ -25,7 +25,7 @@ _HEAD_START = timedelta(days=4)
 
 
 class Linking:
-    """Each method takes a release of torch, and gives its objection or None."""
+    """A release's links to torch. Each check takes a torch, and returns a finding or None."""
 
     def __init__(self, release: Release, footprint: Footprint, builds: Builds) -> None:
         self._release = release
@@ -90,7 +90,7 @@ class Linking:
         return Finding(self._release.has(problem, self._footprint.source([path])), absence.hard)
 
     def built_for(self, declared: SpecifierSet) -> SpecifierSet | None:
-        """The torch that a wheel with no stable ABI was most likely built against.
+        """Returns the torch that a wheel with no stable ABI was most likely built against.
 
         Another may have all of its symbols and still lay its data out differently.
         """
@@ -114,7 +114,10 @@ class Linking:
         return SpecifierSet(f">={first.major}.{first.minor},<{last.major}.{last.minor + 1}")
 
     def _failing(self, fails: Callable[[Part], object]) -> Part | None:
-        """A part that fails. Back ends whose names differ only in numbers are alternatives."""
+        """Returns a part that fails.
+
+        Back ends whose names differ only in numbers are alternatives.
+        """
         groups: dict[str, list[Part]] = {}
         for part in self.parts:
             name = part.path if self.is_hard else re.sub(r"[\d.]+", "", part.path)

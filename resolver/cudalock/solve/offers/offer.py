@@ -59,7 +59,7 @@ class Offer:
 
     @property
     def filename(self) -> str:
-        """For messages. Empty if it has no file."""
+        """The name of its file for messages, or nothing if it has none."""
         return ""
 
     def has(self, problem: Problem, source: str = "") -> Cause:

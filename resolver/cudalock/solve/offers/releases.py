@@ -44,7 +44,7 @@ class FilePolicy:
     request: Request
 
     def has_hash(self, name: str, version: Version, sha256: str | None) -> bool:
-        """Whether it is among those given for the release. An unknown one may be."""
+        """Returns whether a hash is among those given for the release. An unknown one may be."""
         return not sha256 or all(
             sha256 in hashes
             for requirement, hashes in self._hashes.get(name, ())
@@ -108,7 +108,7 @@ class Release(Offer):
 
     @cached_property
     def published(self) -> datetime | None:
-        """Wheels may be added years later."""
+        """The time of its first upload. Wheels may be added years later."""
         times = map(upload_moment, self._uploads or (f.upload_time or "" for f in self._files))
         return min(filter(None, times), default=None)
 
@@ -154,7 +154,10 @@ class Release(Offer):
 
     @cached_property
     def must_compile(self) -> bool:
-        """A project that publishes wheels for this platform is seldom easy to compile."""
+        """Whether it has only an sdist here, of a project that publishes native wheels.
+
+        Such a project is seldom easy to compile.
+        """
         if self.file.is_wheel or not self._policy.request.files.takes_wheels(self.name):
             return False
         return any(
@@ -255,7 +258,10 @@ class _NewestFirst(list[Release]):
 
 
 def within(releases: Sequence[Offer], specifier: SpecifierSet) -> Sequence[Offer]:
-    """All that match, and a few more. Checking each of thousands is most of a long search."""
+    """Returns the releases that match, and a few more.
+
+    Checking each of thousands is most of a long search.
+    """
     start, end = 0, len(releases)
     for clause in specifier if isinstance(releases, _NewestFirst) else ():
         if clause.operator in ("!=", "===") or "*" in clause.version:
@@ -271,7 +277,7 @@ def within(releases: Sequence[Offer], specifier: SpecifierSet) -> Sequence[Offer
 
 
 def _side(bound: Version, release: Offer) -> int:
-    """-1 above the bound, 0 at it, and 1 below."""
+    """Returns -1 above the bound, 0 at it, and 1 below."""
     own = _base(release.version)
     return (own < bound) - (own > bound)
 
@@ -282,7 +288,7 @@ def _base(version: Version) -> Version:
 
 
 def group_releases(name: str, files: Iterable[DistFile], policy: FilePolicy) -> list[Release]:
-    """Newest first, without files uploaded after the cutoff or with unreadable names."""
+    """Returns the releases, newest first, without files past the cutoff or with bad names."""
     request = policy.request
     by_version: dict[Version, list[tuple[Group, datetime | None]]] = {}
     for group in Listing.of(files, name).groups:
@@ -323,7 +329,7 @@ def group_releases(name: str, files: Iterable[DistFile], policy: FilePolicy) -> 
 def distance_from(
     specifier: SpecifierSet, releases: Sequence[Offer]
 ) -> Callable[[Offer], tuple[bool, int, int]]:
-    """A sort key: those that match, then by how many minor series lie between.
+    """Returns a sort key: those that match, then by how many minor series lie between.
 
     Within another series it is level, so that a stable sort keeps the latest patch first.
     """

@@ -42,7 +42,10 @@ class Timeline:
         return first and max(moment, first)
 
     def published(self, release: Offer) -> datetime | None:
-        """PyTorch's index gives no dates, but PyPI has a build of each of its releases."""
+        """Returns when a release came out.
+
+        PyTorch's index gives no dates, but PyPI has a build of each of its releases.
+        """
         return release.published or self._dates(release.name).get(release.version.public)
 
     def ordered(self, name: str, releases: Iterable[Offer]) -> Iterable[Offer]:
@@ -54,7 +57,7 @@ class Timeline:
         return sorted(listed, key=lambda release: self._distance(release, current, moment))
 
     def had_come_out(self, release: Offer, by: str = "") -> bool:
-        """Whether it was there at its package's moment, or at that of the package named `by`."""
+        """Returns whether it was there at its package's moment, or at that of package `by`."""
         moment, published = self.preferred_moment(by or release.name), self.published(release)
         return bool(moment) and (
             release.direct or bool(moment and published and published <= moment)
@@ -78,7 +81,7 @@ class Timeline:
         return next((r for r in dated if not (r.on_request or r.verdict.causes)), None)
 
     def _distance_of(self, release: Offer, current: Offer | None, moment: datetime) -> Distance:
-        """An ancient release comes last, since it would fit merely because it declares less.
+        """Returns a sort key. An ancient release comes last: it may fit only by declaring less.
 
         torchvision 0.2 takes any torch, so where torch has to move on, its family goes with it.
         """

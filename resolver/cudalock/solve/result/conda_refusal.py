@@ -19,7 +19,7 @@ _OTHER_KINDS = (Code.CPU_BUILD, Code.CUDA_MISMATCH)
 
 
 def refusal(problem: CondaProblem) -> tuple[list[Cause], set[str]]:
-    """The causes, and the requested packages that they are likely to rest on."""
+    """Returns the causes, and the requested packages that they are likely to rest on."""
     if direct := {name: c for name in problem.asked if (c := _of_one_package(problem, name))}:
         return [each for causes in direct.values() for each in causes], set(direct)
     # Heed less and less. What the first solution then breaks is what stood in the way.
@@ -40,7 +40,7 @@ def refusal(problem: CondaProblem) -> tuple[list[Cause], set[str]]:
 
 
 def _why_cpu(found: Cause, account: str, problem: CondaProblem) -> Cause:
-    """This is how a plain conda ends up with a CPU build."""
+    """Returns why a package with GPU builds got a CPU build, as it would from a plain conda."""
     has_others = any(map(is_for_gpus, problem.named(found.package.removeprefix(CONDA) or "python")))
     if found.code is not Code.CPU_BUILD or not has_others:
         return found
@@ -48,7 +48,7 @@ def _why_cpu(found: Cause, account: str, problem: CondaProblem) -> Cause:
 
 
 def objections(problem: CondaProblem, records: Sequence[Record]) -> list[Cause]:
-    """Why none of a package's records will do, or nothing if one would.
+    """Returns why none of a package's records will do, or nothing if one would.
 
     Builds of another kind altogether are left out, if some are of the kind wanted.
     """
@@ -89,7 +89,7 @@ def _nothing_published(
 
 
 def _broken_by(chosen: Chosen, problem: CondaProblem) -> list[Cause]:
-    """Those of the packages that matter most, since a whole stack may need one newer glibc."""
+    """Returns the causes against the main packages, since a whole stack may share one."""
 
     def rank(record: Record) -> tuple[bool, bool, bool, str]:
         name = name_of(record)
@@ -122,7 +122,7 @@ def _broken_by(chosen: Chosen, problem: CondaProblem) -> list[Cause]:
 
 
 def _lacks_python(record: Record, problem: CondaProblem) -> bool:
-    """Whether each of its usable builds is for some other Python."""
+    """Returns whether each usable build of that package is for some other Python."""
     assert problem.python
     own = f"python_abi {problem.python.series}."
     name = name_of(record)

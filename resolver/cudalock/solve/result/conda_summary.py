@@ -110,7 +110,7 @@ def _package(record: Record, repository: Repository) -> CondaPackage:
 
 
 def _needs(chosen: Chosen, problem: CondaProblem) -> Iterator[tuple[str, tuple[Needs, ...]]]:
-    """Ours, and of what is declared the one package that asks most of each fact."""
+    """Yields the needs that we know of, and the highest that is declared for each fact."""
     declared = {name: declared_needs(record) for name, record in sorted(chosen.items())}
     kept: dict[str, list[Needs]] = {}
     for name, record in sorted(chosen.items()):
@@ -191,7 +191,7 @@ def _older_than_gpu(runtime: Record, problem: CondaProblem) -> Iterator[Cause]:
 
 
 def _cpu_build(record: Record, problem: CondaProblem) -> Iterator[Cause]:
-    """Many packages that are of full use on the CPU have a CUDA build too."""
+    """Yields a warning for a CPU build of a package that has a CUDA build too."""
     name = name_of(record)
     has_build = any(each.build for each in problem.asked[name])
     others = [

@@ -89,7 +89,10 @@ class _Reasons:
         self._dead_ends = given_up.proof.dead_ends if given_up else {}
 
     def against(self, versions: Sequence[Sequence[Offer]]) -> Reason:
-        """Where the host rules out the newest, something else may rule out one that it runs."""
+        """Returns why none of the versions was chosen.
+
+        Where the host rules out the newest, something else may rule out one that it runs.
+        """
         for need in self._incoming:  # Any other bound may only follow from such a one.
             is_of_code = isinstance(need.rule, Importable | NotAsSeen | BelowTwo)
             if is_of_code and (cause := need.objection(versions[-1][0])):
@@ -103,13 +106,13 @@ class _Reasons:
         return reason
 
     def _may_run(self, release: Offer) -> bool:
-        """As far as is known without reading it."""
+        """Returns whether the host runs a release, as far as is known without reading it."""
         is_known = self._catalog.builds.is_known(release)
         verdict = self._universe.verdict(release) if is_known else release.verdict
         return not (verdict.causes or verdict.last_resort)
 
     def _of_version(self, variants: Sequence[Offer]) -> tuple[Reason, bool]:
-        """The reason, and whether it is the host."""
+        """Returns why a version was not chosen, and whether the host is the reason."""
         catalog, name = self._catalog, variants[0].name
         variants = catalog.gpu.best_first(variants)
         excluding = next((need for need in self._incoming if not need.names(variants[0])), None)
@@ -136,7 +139,7 @@ class _Reasons:
         return min(variants, key=faults)
 
     def _proved(self, release: Offer) -> Reason | None:
-        """From the first dead end that the release led to when it was tried."""
+        """Returns the reason in the first dead end that the release led to when it was tried."""
         for end in sorted(self._dead_ends, key=lambda end: end.clash):
             for link in end.links:
                 if (path := _path(release, link)) and (reason := self._stuck(path, end)):
@@ -163,7 +166,7 @@ class _Reasons:
         return Requires(chain, rival=rival) if chain or rival else None
 
     def _demand(self, need: Need) -> Demand:
-        """With the requested package for whose sake it is there."""
+        """Returns a need's demand, with the requested package for whose sake it is there."""
         graph, requested = self._solution.dependency_names, self._catalog.requested
         above = [need.by.name] if need.by else []
         for name in above:
@@ -173,7 +176,10 @@ class _Reasons:
         return need.demand
 
     def _unmet_need(self, release: Offer) -> Reason | None:
-        """For a package that the search had no reason to raise, which leaves no proof."""
+        """Returns the first need of a release that the solution breaks.
+
+        A package that the search had no reason to raise leaves no proof.
+        """
         if not (release.is_wheel or is_foreign(release.name)):
             return None  # An sdist is not built merely to say why it was passed over.
         headline = self._catalog.headline(self._solution)
@@ -195,7 +201,7 @@ class _Reasons:
 
 
 def _path(release: Offer, link: Link) -> list[Need]:
-    """The needs that lead from a release to a link, if any do."""
+    """Returns the needs that lead from a release to a link, if any do."""
     upwards = list(link.chain())
     own = [place for place, need in enumerate(upwards) if need.by is release]
     return upwards[own[0] :: -1] if own else []

@@ -48,7 +48,7 @@ def causes_of(dead_ends: Collection[DeadEnd], attempt: Attempt) -> list[Cause]:
 
 
 def _causes(end: DeadEnd, attempt: Attempt) -> list[Cause]:
-    """Nothing, where declared requirements merely disagree."""
+    """Returns the causes of a dead end, or none if declared requirements merely disagree."""
     name, needs, catalog, universe = end.key.name, end.needs, attempt.catalog, attempt.universe
     if faults := needs[-1].faults:
         return list(faults)
@@ -83,7 +83,7 @@ def disagreeing(end: DeadEnd, catalog: Catalog) -> Sequence[Need]:
 
 
 def _version_conflict(group: Sequence[Sequence[Need]], catalog: Catalog) -> Cause:
-    """Each entry of `group` has requirements from the same packages, in the same order."""
+    """Returns one cause for conflicts between the same packages, in the same order."""
     sides = zip(*group, strict=True)
     demands = tuple(dict.fromkeys(_folded_demand(side, catalog) for side in sides))
     files = [r.by.filename for r in group[0] if r.by and r.by.filename]
@@ -124,7 +124,7 @@ def _nothing_published(need: Need, catalog: Catalog) -> Cause:
 
 
 def _fold(causes: Sequence[Cause], catalog: Catalog) -> list[Cause]:
-    """One cause for each problem of a package, with the newest release's details.
+    """Returns one cause for each problem of a package, with the newest release's details.
 
     The host's own faults come first, and releases that were never built for it last.
     """

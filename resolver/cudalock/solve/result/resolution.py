@@ -93,7 +93,7 @@ def resolution_of(
 
 
 def _is_required(name: str, solution: Solution) -> bool:
-    """Whether another package brings it in, or a twin has taken its place."""
+    """Returns whether another package brings that one in, or a twin has taken its place."""
     needs = solution.needs.get(Key(name))
     return not needs or any(need.by and need.brings_in for need in needs)
 

@@ -33,7 +33,7 @@ def index_warnings(indexes: Indexes) -> list[Cause]:
 
 
 def source_warnings(indexes: Indexes, names: Collection[str]) -> Iterator[Cause]:
-    """Places that were not used for some of the packages."""
+    """Yields a warning for each place that was not used for one of the packages."""
     for name in sorted(names):
         if why := indexes.publisher_failures.get(name):
             yield Cause(problems.PublisherFailed(), name, found=why)
@@ -73,7 +73,10 @@ def solution_warnings(
 
 
 def _move(solution: Solution, catalog: Catalog, name: str) -> Move | None:
-    """The day's release counts even if this Python has no file of it, or a pin rules it out."""
+    """Returns a package's move from the day's release.
+
+    The day's release counts even if this Python has no file of it, or a pin rules it out.
+    """
     had_come_out = catalog.timeline.had_come_out
     if not (chosen := solution.with_files.get(name)) or had_come_out(chosen):
         return None
@@ -83,7 +86,7 @@ def _move(solution: Solution, catalog: Catalog, name: str) -> Move | None:
 
 
 def _unmet_pairs(solution: Solution, attempt: Attempt) -> Iterator[Cause]:
-    """Each that was allowed, and one doubt for each pair of packages."""
+    """Yields each pair's findings that were allowed, and one doubt for each pair."""
     warned = set()
     for need, finding in attempt.pairs.findings(solution):
         if finding.hard or (need.by, need.on) not in warned:
@@ -92,7 +95,7 @@ def _unmet_pairs(solution: Solution, attempt: Attempt) -> Iterator[Cause]:
 
 
 def _unread(solution: Solution, host: Host, universe: Universe) -> Iterator[Cause]:
-    """Compiled packages that use torch or CUDA, and cannot be read, or not in full."""
+    """Yields warnings for compiled GPU packages that cannot be read, or not in full."""
     graph, catalog = solution.dependency_names, universe.catalog
     unread = [
         release
@@ -130,7 +133,7 @@ def _old_vc_runtime(solution: Solution, host: Host, universe: Universe) -> Itera
 
 
 def _escapes(solution: Solution, universe: Universe) -> Iterator[Cause]:
-    """Releases that fit only because they are older than the package's compiled code."""
+    """Yields a warning for each release that fits only by predating its compiled code."""
     footprints = universe.evidence.footprints
     native = [*universe.evidence.cut_short, *(r for r, each in footprints.items() if each.required)]
     for name, release in sorted(solution.releases.items()):

@@ -76,7 +76,7 @@ class Libtorches:
 
     @cached_property
     def releases(self) -> list[LibtorchBuild]:
-        """Newest first, and within a release in order of preference."""
+        """The builds, newest first, and within a release in order of preference."""
         self._gpu.require_target("libtorch")
         if self._provided:  # Any other would be a second copy.
             return list(map(self._of_conda, self._project(self._provided) or ()))
@@ -95,7 +95,7 @@ class Libtorches:
         return sorted(ranked, key=lambda build: Version(build.version.public), reverse=True)
 
     def described(self, build: LibtorchBuild) -> Libtorch:
-        """With its variant and ABI, for which a wheel that the facts lack is read."""
+        """Returns a build's libtorch with its variant and ABI, reading its wheel if need be."""
         if build.needs or not build.wheel or not (facts := self._builds.build(build.wheel)):
             return build.libtorch
         return replace(_of_wheel(build.version, facts), origin=build.libtorch.origin)
@@ -139,7 +139,7 @@ class Libtorches:
             yield from self._recorded_wheels(are_listed=bool(listed))
 
     def _recorded_wheels(self, *, are_listed: bool) -> Iterator[LibtorchBuild]:
-        """Those that the facts know of, on an index that was not asked or did not answer."""
+        """Yields the wheels in the facts, for an index that was not asked or did not answer."""
         cutoffs = self._request.cutoffs
         limit = f" that {cutoffs.label(TORCH)} allows" if cutoffs.of(TORCH, None) else ""
         unlisted = self.index_failure or f"no index has torch{limit}"
@@ -159,7 +159,7 @@ class Libtorches:
                 yield build
 
     def _packages(self) -> Iterator[LibtorchBuild]:
-        """They have no headers, and so serve only .NET."""
+        """Yields NuGet's builds. They have no headers, and so serve only .NET."""
         wanted = [name for name in self._requested if name.startswith("nuget:")]
         if not wanted or (
             TORCH in self._requested and not any(map(wrappers.holds_libtorch, wanted))

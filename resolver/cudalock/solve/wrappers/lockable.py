@@ -16,7 +16,10 @@ from cudalock.sources.repository import Repository
 def lockable(
     resolution: Resolution, request: Request, host: Host, repository: Repository
 ) -> Resolution:
-    """If a source fails, another is used where one fits, with a warning. Raises `NoAnswer`."""
+    """Returns the resolution with the hashes of its libtorch.
+
+    If a source fails, another is used where one fits, with a warning. Raises `NoAnswer`.
+    """
     foreign = resolution.foreign
     if (libtorch := foreign.libtorch) and foreign.obstacle:
         raise NoAnswer(

@@ -35,7 +35,7 @@ class ForeignPin:
 class Foreign:
     pins: tuple[ForeignPin, ...] = ()
     wrappers: tuple[Wrapper, ...] = ()
-    """For their own package managers, with the companions that must be pinned beside them."""
+    """The pins for other package managers, with the companions that must stand beside them."""
     libtorch: Libtorch | None = None
     obstacle: str = ""
     """Why the libtorch cannot be locked now."""

@@ -50,7 +50,7 @@ class Runtime(Recorded):
 
 @dataclass(frozen=True)
 class Suits:
-    """For a wrapper's libtorch or CUDA runtime."""
+    """The rule that a libtorch or CUDA runtime suits a wrapper."""
 
     package: WrapperRelease
     wrappers: "Wrappers"
@@ -90,7 +90,7 @@ class Wrappers:
         return verdict.allowing(self._request.allow, package.name)
 
     def misfits(self, package: WrapperRelease, build: LibtorchBuild) -> Iterator[Finding]:
-        """How a libtorch differs from the one that a wrapper is for."""
+        """Yields how a libtorch differs from the one that a wrapper is for."""
         row, libtorch = package.row_for(build), self.libtorches.described(build)
         found = libtorch.version, libtorch.whence
 
@@ -108,7 +108,7 @@ class Wrappers:
             yield finding(NoShim(tuple(offered), *found), hard=True)
 
     def shim(self, row: Row, libtorch: Libtorch) -> str:
-        """The wrapper's prebuilt library for the same string ABI and CUDA major, if any."""
+        """Returns the wrapper's prebuilt library for the same string ABI and CUDA major, if any."""
         shims = row["shims"].split()
         if any(shim.endswith(_OLD_STRINGS) for shim in shims):
             shims = [s for s in shims if s.endswith(_OLD_STRINGS) == (libtorch.cxx11 is False)]
@@ -143,7 +143,10 @@ class Wrappers:
         return package
 
     def _other_cuda(self, package: WrapperRelease) -> Iterator[Cause]:
-        """The search would find this too, but would blame each toolkit in place of the package."""
+        """Yields a cause if a package has no build for the chosen CUDA.
+
+        The search would find this too, but would blame each toolkit in place of the package.
+        """
         choice, rows = self._gpu.choice, package.rows
         if rows[0].partner != CUDA_RUNTIME or not choice or choice.is_cpu:
             return
@@ -202,7 +205,10 @@ class Wrappers:
         return ()
 
     def _is_forced(self, package: WrapperRelease) -> bool:
-        """Whether the user pinned both sides. Until then, what is inferred binds the search."""
+        """Returns whether the user pinned both sides.
+
+        Until then, what is inferred binds the search.
+        """
         holders = (n in (TORCH, LIBTORCH) or wrappers.holds_libtorch(n) for n in self._pinned)
         return package.name in self._pinned and any(holders)
 

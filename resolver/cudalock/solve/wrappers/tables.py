@@ -24,7 +24,10 @@ class WrapperTables:
 
     @cached_property
     def _newer(self) -> dict[str, Newer]:
-        """By requested package. A pin on a recorded release needs no registry."""
+        """The newer releases of each requested package.
+
+        A pin on a recorded one asks no registry.
+        """
         return {
             name: self._ask(name.partition(":")[0])
             for name, specifier in self._asked
@@ -33,7 +36,7 @@ class WrapperTables:
 
     @cached_property
     def releases(self) -> dict[str, dict[Version, list[Row]]]:
-        """By package, then by release, newest first."""
+        """The rows by package, then by release, newest first."""
         lists = {id(each): each.rows for each in self._newer.values()}.values()
         found = by_release(row for rows in lists for row in rows)
         return recorded() | {name: own | recorded().get(name, {}) for name, own in found.items()}
@@ -50,7 +53,7 @@ class WrapperTables:
                 yield Cause(RegistryFailed(max(recorded()[name])), name, found=newer.unasked)
 
     def check_reach(self) -> None:
-        """Unknown is not incompatible: only a whole list shows that a release does not exist."""
+        """Raises `NoAnswer` for an unknown release, unless a whole list shows there is none."""
         for name, specifier in self._asked:
             if not (known := self.releases.get(name)):
                 continue

@@ -26,7 +26,7 @@ def role_of(record: Record) -> Role | None:
 
 
 def channel_of(record: Record) -> str:
-    """The last part of its URL, which a mirror keeps."""
+    """Returns the last part of the channel's URL, which a mirror keeps."""
     return record.channel.rstrip("/").rpartition("/")[2]
 
 
@@ -46,7 +46,7 @@ def has(record: Record, problem: Problem, source: str = "") -> Cause:
 
 
 def cuda_of(record: Record) -> CudaVersion | None:
-    """What it was built with, or for a runtime what it is."""
+    """Returns the CUDA that a record was built with, or that a runtime is."""
     if role_of(record) is Role.RUNTIME:
         return _first_version(str(record.version))
     if (cuda := cuda_in_build(str(record.build))) or "cpu" in str(record.build):
@@ -61,7 +61,7 @@ def is_for_gpus(record: Record) -> bool:
 
 
 def libtorch_holder(chosen: Chosen) -> Record | None:
-    """pytorch had the libraries itself until libtorch became a package."""
+    """Returns the package with torch's libraries: libtorch, or before that existed, pytorch."""
     return chosen.get("libtorch") or chosen.get("pytorch")
 
 

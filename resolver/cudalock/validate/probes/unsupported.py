@@ -37,7 +37,10 @@ def _is_of_the_interface(error: BaseException) -> bool:
 
 
 def _is_the_probes_own(error: BaseException) -> bool:
-    """The same error from deeper down says that the package does not fit its dependencies."""
+    """Returns whether the probe's own call raised the error.
+
+    The same error from deeper down says that the package does not fit its dependencies.
+    """
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

@@ -85,7 +85,10 @@ class Leads:
                 yield from (lead for lead in [self._move(failure, name, last)] if not lead.is_dated)
 
     def _where_it_returns(self, lead: Lead, check: CheckResult) -> int | None:
-        """Reading a release takes a moment, and trying one may take a minute."""
+        """Returns the first step that brings back the missed name.
+
+        Reading a release takes a moment, and trying one may take a minute.
+        """
         missed = [each.name for each in check.missing if each.name]
         name = ".".join([check.module, *missed[:1]])
         plain = list(filter(is_plain, self._catalog.releases(check.provider)))
@@ -149,7 +152,7 @@ class Leads:
         return Lead(list(map(step, floors)), is_dated)
 
     def _floors(self, current: Release, tested: Release | None, is_named: bool) -> list[str]:
-        """Each is the oldest release to rule out: first the current, and then whole series."""
+        """Returns the oldest release that each step rules out: the current, then whole series."""
         own = self._reader.published(current)
         plain = filter(is_plain, self._catalog.releases(current.name))
         older = (each for each in plain if each.version < Version(current.version.public))

@@ -41,7 +41,7 @@ from cudalock.workflow.repair.blame import Lead, Leads
 
 MAX_ENVIRONMENTS = 16
 MAX_LEADS = 4
-"""That are followed for one failure."""
+"""The most leads that are followed for one failure."""
 _MAX_BYTES_TO_REFINE = 1 << 30
 # Another release would meet the same compiler and the same driver.
 _OF_THE_HOST = (*OF_THE_TOOLS, Code.DRIVER_BROKEN)
@@ -50,7 +50,7 @@ _OF_THE_HOST = (*OF_THE_TOOLS, Code.DRIVER_BROKEN)
 @dataclass(frozen=True)
 class Trial:
     request: Request
-    """With what was observed on the way."""
+    """The request, with what was observed on the way."""
     resolution: Resolution
     validation: Validation
 
@@ -97,7 +97,10 @@ class Bench:
         return parse_lock(self._path, lock_text(self._path, request, self._target, resolution))
 
     def tried(self, request: Request, resolution: Resolution) -> Trial:
-        """Each environment has the same path, so that most of the bytecode is compiled once."""
+        """Installs and validates a resolution.
+
+        Each environment has the same path, so that most of the bytecode is compiled once.
+        """
         self._fetched.update(pin.file.url for pin in resolution.pins)
         lock = self.lock_of(request, resolution)
         if (files := digest(lock, self._folder)) not in self._validations:
@@ -131,7 +134,10 @@ class Bench:
         return prefix
 
     def _drop_stale_bytecode(self, prefix: Path, resolution: Resolution) -> None:
-        """Python goes by a source's size and second, which two releases can share."""
+        """Deletes the bytecode of packages that have moved.
+
+        Python goes by a source's size and second, which two releases can share.
+        """
         files = {pin.name: pin.file.url for pin in resolution.pins}
         moved = {name for name, url in files.items() if self._compiled.get(name, url) != url}
         self._compiled |= files
@@ -144,7 +150,10 @@ class Bench:
                     file.unlink()
 
     def mended(self, trial: Trial) -> Trial:
-        """With as many of its failures gone as can be. The project's own imports come last."""
+        """Returns the trial with as many failures mended as can be.
+
+        The project's own imports come last.
+        """
         followed: set[tuple[str, ...]] = set()
         try:
             trial = self._with_missing(trial)
@@ -185,7 +194,10 @@ class Bench:
     def _open_failures(
         self, trial: Trial, followed: set[tuple[str, ...]]
     ) -> Iterator[tuple[Cause, CheckResult]]:
-        """A kernel's failure on a GPU that is not the target's is no reason to change its lock."""
+        """Yields the failures that are still to be followed.
+
+        A kernel's failure on a GPU that is not the target's is no reason to change its lock.
+        """
         kernels = _kernel_checks(trial.validation)
         for cause, check in _failures(trial.validation):
             if _mark(check) not in followed and not (check in kernels and self._here.lacks_gpu):
@@ -193,7 +205,7 @@ class Bench:
                 yield replace(cause, version=str(pin.version)) if pin else cause, check
 
     def _follow(self, lead: Lead, trial: Trial, failed: CheckResult) -> Trial | None:
-        """The weakest step after which the failure is gone, by galloping and then bisection."""
+        """Returns the weakest step that mends the failure, by galloping and then bisection."""
 
         @cache
         def solved(place: int) -> tuple[Request, Resolution] | None:
@@ -201,7 +213,7 @@ class Bench:
 
         @cache
         def outcome(place: int) -> Trial | None:
-            """None if it cannot be solved or built."""
+            """Returns the trial of a step, or None if that cannot be solved or built."""
             if not (found := solved(place)):
                 return None
             if self._tried >= MAX_ENVIRONMENTS:
@@ -219,7 +231,10 @@ class Bench:
             return not found or _mark(failed) not in map(_mark, found.validation.failures)
 
         def is_better(place: int) -> bool:
-            """A newer release is not worth another torch."""
+            """Returns whether a step mends it cheaply.
+
+            A newer release is not worth another torch.
+            """
             pins = found[1].pins if (found := solved(place)) else ()
             new = (pin.download_size or 0 for pin in pins if pin.file.url not in self._fetched)
             return sum(new) < _MAX_BYTES_TO_REFINE and is_past(place)
@@ -259,7 +274,10 @@ def check_evidence(found: Validation) -> None:
 
 @contextmanager
 def _passing_over_failed_builds() -> Iterator[None]:
-    """A release that does not build is of no use. Any other failure says nothing about it."""
+    """Suppresses a failed build, which rules a release out.
+
+    Any other failure says nothing of it.
+    """
     try:
         yield
     except (BuildFailed, UvFailed) as error:
@@ -269,7 +287,7 @@ def _passing_over_failed_builds() -> Iterator[None]:
 
 
 def refusal(found: Validation, lock: Lock, *, gave_up: bool) -> Incompatible | NoAnswer:
-    """For a lock that still fails."""
+    """Returns the error for a lock that still fails."""
     if gave_up:
         return NoAnswer(
             f"gave up after {MAX_ENVIRONMENTS} environments failed validation",
@@ -310,7 +328,10 @@ def _lacking_a_name(failure: str) -> str:
 
 
 def _breaks_more(after: Trial, before: Trial) -> bool:
-    """Whether a check that passed now fails. One that only an example has does not count."""
+    """Returns whether a check that passed now fails.
+
+    One that only an example has does not count.
+    """
     passed = before.validation.tried - before.validation.failed
     return any(c.name in passed and (c.is_own or not c.file) for c in after.validation.failures)
 
@@ -321,7 +342,7 @@ def _kernel_checks(found: Validation) -> set[CheckResult]:
 
 
 def _failures(found: Validation) -> Iterator[tuple[Cause, CheckResult]]:
-    """Those that another release might mend, which fail with the user's variables and without."""
+    """Yields the failures that another release might mend: those under any variables."""
     anyway = {check.name for check in found.runs[0].failures}
     checks: dict[str | None, CheckResult] = {}
     for check in (each for run in found.runs for each in run.failures):
@@ -333,7 +354,7 @@ def _failures(found: Validation) -> Iterator[tuple[Cause, CheckResult]]:
 
 
 def _is_worth_trying(check: CheckResult) -> bool:
-    """Whether a failure that only warns is of the project's main code, and could have a cure."""
+    """Returns whether a mere warning is about the project's main code, and may have a cure."""
     return check.is_own and check.optional and bool(check.usual or not check.is_absent)
 
 
@@ -344,6 +365,6 @@ def _is_of_host(cause: Cause) -> bool:
 
 
 def _mark(check: CheckResult) -> tuple[str, ...]:
-    """What stays the same from one environment to the next, unlike its paths and versions."""
+    """Returns what a failure keeps between environments, unlike its paths and versions."""
     said = str(check.failure).partition("\n")[0]
     return check.name, check.provider, re.sub(r"\S*[/\\]\S*|\d+", "", said)

@@ -18,7 +18,7 @@ _OF_ANOTHER_TORCH = (Code.TORCH_ABI, Code.CXX_ABI, Code.CUDA_MISMATCH, Code.CPU_
 
 
 def culprits(problem: Variations, causes: Iterable[Cause]) -> list[str]:
-    """The projects that a conda build might rid of their cause."""
+    """Returns the projects that a conda build might rid of their cause."""
     codes = (*OF_THE_SYSTEM, *(_OF_ANOTHER_TORCH if problem.request.conda else ()))
     names = (cause.package for cause in causes if cause.code in codes)
     return [name for name in dict.fromkeys(names) if name and not is_foreign(name)]
@@ -27,7 +27,7 @@ def culprits(problem: Variations, causes: Iterable[Cause]) -> list[str]:
 def from_conda(
     problem: Variations, projects: Collection[str], solver: Solver
 ) -> tuple[Fix, Resolution] | None:
-    """The requirements stay as they are, and the conda packages that are added meet them."""
+    """Returns a fix that adds conda packages to meet the requirements, and its resolution."""
     hosts = [problem.host]
     if "python" in problem.host.given:
         hosts.append(replace(problem.host, given=problem.host.given - {"python"}))

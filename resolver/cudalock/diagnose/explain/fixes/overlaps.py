@@ -21,7 +21,7 @@ TIME_LIMIT = 30
 
 
 def overlap_fixes(problem: Variations, resolution: Resolution, repository: Repository) -> list[Fix]:
-    """Each has been solved as it is offered, and has no such pair."""
+    """Returns the fixes that have been solved as offered, and leave no such pair."""
     pair = next(_pairs(resolution), ())
     if not pair or problem.request.conda or problem.request.allow.covers(Code.FILE_CONFLICT, *pair):
         return []
@@ -46,7 +46,7 @@ def _pairs(resolution: Resolution) -> Iterator[tuple[str, ...]]:
 
 
 def _without(name: str, problem: Variations, before: Resolution, solver: Solver) -> Iterator[Fix]:
-    """The changes to the requirements with which that wheel is left out."""
+    """Yields the changes to the requirements with which that wheel is left out."""
     request = problem.request.varied(no_compile=True)
     constraints = (*request.constraints, Requirement(f"{name}<0"))
     barred = Variations(replace(request, constraints=constraints), problem.host)

@@ -21,7 +21,7 @@ TIME_LIMIT = 30
 def import_fixes(
     problem: Variations, resolution: Resolution, repository: Repository, new: Collection[str] = ()
 ) -> list[Fix]:
-    """Each has been solved as it is offered, and leaves fewer such warnings.
+    """Returns the fixes that have been solved as offered, and leave fewer import warnings.
 
     Those that keep the `new` requirements come first, and then those that move the fewest pins.
     """

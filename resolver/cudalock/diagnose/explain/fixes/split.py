@@ -12,7 +12,7 @@ from cudalock.model.listing import some
 
 
 def splits(problem: Variations, solver: Solver) -> tuple[list[Fix], list[str]]:
-    """A fix for each group that can share a lock, and a hint about the kinds that have none."""
+    """Returns a fix for each group that can share a lock, and a hint about the rest."""
 
     def solves(kinds: list[Host]) -> bool:
         host = replace(merged(kinds), python=problem.host.python)

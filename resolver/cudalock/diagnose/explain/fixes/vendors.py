@@ -23,7 +23,7 @@ _OF_THE_BUILD = (Code.NO_BUILD, Code.TORCH_ABI, Code.CXX_ABI, Code.CUDA_MISMATCH
 def for_a_lock(
     problem: Variations, resolution: Resolution, settings: IndexSettings
 ) -> Iterator[Fix]:
-    """For what would be compiled, and for a CUDA build where the CPU was asked for."""
+    """Yields fixes for what would be compiled, and for a CUDA build on a CPU target."""
     names = (
         pin.name
         for pin in resolution.pins
@@ -51,7 +51,7 @@ def _fixes(
     ceiling = rules.ceiling(problem.host)
 
     def merit(build: VendorBuild) -> tuple[object, ...]:
-        """What moves torch least, and then the newest that the driver fully supports."""
+        """Returns a key that prefers what moves torch least, then the newest supported."""
         series, cuda = Version(build.torch or "0").release, build.cuda or CudaVersion(0, 0)
         is_kept = bool(locked and series == locked[0])
         is_supported = not ceiling or cuda <= ceiling
