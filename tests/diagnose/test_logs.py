@@ -88,7 +88,9 @@ def test_a_damaged_log_gives_whole_sentences(case, edits):
     words = case["log"].split()
     for place, word in edits:
         words[place % len(words)] = word.replace("{", "")
-    assert all("{" not in str(cause) for cause in recognise(" ".join(words), bare_host()).causes)
+    assert all(
+        "{" not in cause.problem.says for cause in recognise(" ".join(words), bare_host()).causes
+    )
 
 
 def test_every_kind_has_a_source_and_uses_clues_that_exist():

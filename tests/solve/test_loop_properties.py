@@ -13,7 +13,7 @@ from cudalock.errors import Incompatible
 from cudalock.lock.lockfile import parse_lock
 from cudalock.lock.targets import Target, aligned, differing
 from cudalock.lock.write import lock_text
-from cudalock.model.causes import Code, Finding
+from cudalock.model.causes import Code, Finding, Quoted
 from cudalock.model.earlier import Earlier
 from cudalock.solve.checks.pairs import PairCheck
 from cudalock.solve.resolve import resolve
@@ -52,7 +52,9 @@ class Rule:
     release: object
 
     def finding(self, other):
-        cause = self.release.cause(Code.TORCH_ABI, f"does not work with {self.misfit.partner}")
+        cause = self.release.has(
+            Quoted(Code.TORCH_ABI, f"does not work with {self.misfit.partner}")
+        )
         is_bad = str(other.version) in self.misfit.bad
         return Finding(cause, self.misfit.hard) if is_bad else None
 
@@ -101,7 +103,7 @@ def test_only_hard_needs_refuse_and_each_doubt_that_stays_is_said(case, random):
     pins = pins_of(resolution)
     assert is_solution(universe, roots, pins)
     assert not any(each.is_in(pins) for each in hard)
-    warned = {(w.package, str(w.problem)) for w in resolution.warnings if w.code is Code.TORCH_ABI}
+    warned = {(w.package, w.problem.says) for w in resolution.warnings if w.code is Code.TORCH_ABI}
     assert warned == {
         (each.name, f"does not work with {each.partner}") for each in misfits if each.is_in(pins)
     }
