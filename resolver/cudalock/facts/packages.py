@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from cudalock.facts.frameworks import about, rows
 from cudalock.facts.tables import read_rows
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Code, Quoted
 from cudalock.model.cuda import Capability
 from cudalock.model.needs import Needs
 
@@ -27,7 +27,7 @@ class LibraryRoles:
     opens: tuple[str, ...] = ()
     """NVIDIA's libraries that it loads by name, such as `libcudnn` or `libcudnn.so.8`."""
     may_open: tuple[str, ...] = ()
-    """Those for one feature, as NCCL is for several GPUs. They bring no wheel in."""
+    """The libraries for one feature, as NCCL is for several GPUs. They bring no wheel in."""
     lazy: tuple[str, ...] = ()
     """Modules that it imports on first use, and needs for any work with torch."""
     sets: tuple[tuple[str, str], ...] = ()
@@ -50,7 +50,7 @@ class RecordedBuild:
     """How a framework's wheel for one platform uses a GPU, where no name or label says."""
 
     source: str
-    lacks: Cause | None
+    lacks: Quoted | None
     """Why it cannot use one with what can be locked."""
     refuses: bool
     """Whether that rules it out for a user who asks for it."""
@@ -65,7 +65,7 @@ def recorded_build(name: str, version: Version, platform: str) -> RecordedBuild 
         if any(fnmatchcase(platform, pattern) for pattern in row["platforms"]):
             return RecordedBuild(
                 f"recorded: {row['source']}",
-                Cause(Code(row["code"]), row["says"]) if "code" in row else None,
+                Quoted(Code(row["code"]), row["says"]) if "code" in row else None,
                 row.get("refuses", False),
                 tuple(row.get("wants", ())),
                 tuple(map(Requirement, row.get("bounds", ()))),
@@ -74,7 +74,7 @@ def recorded_build(name: str, version: Version, platform: str) -> RecordedBuild 
 
 
 def library_needs(name: str, version: Version) -> Needs | None:
-    """For a GPU library that dropped older GPUs before CUDA itself did."""
+    """Returns the needs of a GPU library that dropped older GPUs before CUDA itself did."""
     for row in about(read_rows("library-gpus.csv"), name, version):
         oldest = Capability.parse(row["oldest_cc"])
         return Needs(oldest_gpu=oldest, source=f"recorded: {row['source']}")

@@ -36,7 +36,7 @@ class Suspect:
 
 
 @dataclass(frozen=True)
-class Kind:
+class Symptom:
     id: str
     pattern: re.Pattern[str]
     condition: Condition
@@ -51,10 +51,10 @@ class Kind:
 
 
 @cache
-def kinds() -> tuple[Kind, ...]:
+def kinds() -> tuple[Symptom, ...]:
     tables = {table["id"]: table for table in tomllib.loads(read_text("symptoms.toml"))["kind"]}
     return tuple(
-        Kind(
+        Symptom(
             name,
             re.compile(table["match"]),
             Condition(table.get("when", ""), table.get("unless", "")),
@@ -73,7 +73,7 @@ def shows_busy_gpu(text: str) -> bool:
 
 
 def driver_cure(problem: str) -> str:
-    """What to do about a fault that detection has put into words."""
+    """Returns what to do about a fault that detection has put into words."""
     cures = (
         kind.suspects[0].cure for kind in kinds() if kind.suspects and kind.pattern.search(problem)
     )

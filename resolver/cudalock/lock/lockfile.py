@@ -14,13 +14,14 @@ from cudalock.files import read_toml
 from cudalock.host import rules
 from cudalock.host.platforms import macos_misfit
 from cudalock.lock_format import check_format
-from cudalock.model.causes import Allowances, Cause, Code, Verdict
+from cudalock.model.causes import Allowances, Cause, Verdict
 from cudalock.model.compilers import Build
 from cudalock.model.conda import VARIABLE_NAME, CondaPackage
 from cudalock.model.day import Day
 from cudalock.model.host import Host, Python
 from cudalock.model.libtorch import Libtorch, Wrapper, matching
 from cudalock.model.needs import Loading, Needs
+from cudalock.model.problems.host import LockForOtherPlatform, NoGpu
 from cudalock.model.request import BuiltOn, Observation
 from cudalock.urls import filename
 
@@ -40,7 +41,7 @@ class LockedFile(NamedTuple):
     name: str
     url: str | None
     path: str | None
-    """From the lock's folder."""
+    """The path from the lock's folder."""
     sha256: str
     size: int | None
 
@@ -66,12 +67,12 @@ class Lock:
     wrappers: tuple[Wrapper, ...]
     conda: tuple[CondaPackage, ...]
     variables: dict[str, str]
-    """Those that activating a conda environment sets."""
+    """The variables that activating a conda environment sets."""
     request: Mapping[str, Any]
     fingerprint: str
     hosts: tuple[Mapping[str, Any], ...]
     flags: Mapping[str, Any] | None
-    """Those that were typed. None for a lock from before they were kept."""
+    """The flags that were typed. It is None for a lock from before they were kept."""
     other_indexes: frozenset[str]
     """A mark for each index, other than the default, that it was made with."""
     secret_links: frozenset[str]
@@ -96,11 +97,11 @@ class Lock:
         return {build.package for build in self.builds}
 
     def place(self, path: str) -> Path:
-        """Its paths are from its own folder."""
+        """Returns the absolute form of a path in the lock, which is from the lock's folder."""
         return (self.path.parent / path).resolve()
 
     def loader_data(self) -> bytes | None:
-        """None unless the wheel is beside it, as it was written."""
+        """Returns the loader's wheel, or None unless that is beside the lock, unchanged."""
         if self.loader and (path := self.path.with_name(self.loader.name)).is_file():
             data = path.read_bytes()
             return data if hashlib.sha256(data).hexdigest() == self.loader.sha256 else None
@@ -110,12 +111,9 @@ class Lock:
         return file.url or self.place(str(file.path)).as_uri()
 
     def check(self, host: Host, *, gpu: bool = True) -> Verdict:
-        """Whether `host` can run it; without `gpu`, whether it can load it."""
+        """Returns whether `host` can run it; without `gpu`, whether it can load it."""
         if host.platform != self.platform:
-            problem = f"the lock is for {self.platform}"
-            return Verdict(
-                (Cause(Code.NO_BUILD, problem, found=host.platform, needed=self.platform),)
-            )
+            return Verdict((Cause(LockForOtherPlatform(self.platform, host.platform)),))
         use_gpu = gpu and self.use_gpu
         verdict = Verdict()
         for package in self.pylock.packages if host.distro and not host.is_linux else ():
@@ -125,9 +123,7 @@ class Lock:
         for entry in self.needs:
             found = rules.judge(entry.package, entry.version, entry.needs, host, use_gpu=use_gpu)
             if use_gpu and entry.needs.cuda and host.lacks_gpu:
-                problem = "needs an NVIDIA GPU and its driver"
-                lack = host.gpu_obstacle or "no GPU"
-                cause = Cause(Code.DRIVER_BROKEN, problem, entry.package, entry.version, lack)
+                cause = Cause(NoGpu(host.gpu_obstacle), entry.package, entry.version)
                 found |= Verdict((cause,))
             tools = entry.needs.compilers if use_gpu and host.compilers else ()
             lacks = (rules.missing_tool(tool, replace(host, python=self.python)) for tool in tools)
@@ -159,12 +155,12 @@ def read_lock(path: Path) -> Lock:
 
 
 def parse_lock(path: Path, text: str) -> Lock:
-    """For one that has just been made, and is to be written to `path`."""
+    """Returns the lock in a text that has just been made, and is to be written to `path`."""
     return _from_table(path, tomllib.loads(text))
 
 
 def package_file(package: Package) -> LockedFile | None:
-    """None for a folder or a repository."""
+    """Returns the package's file, or None for a folder or a repository."""
     file = next(filter(None, (*(package.wheels or ()), package.sdist, package.archive)), None)
     if not file:
         return None

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from cudalock.facts.symptoms import Kind, Suspect, kinds
+from cudalock.facts.symptoms import Suspect, Symptom, kinds
 from cudalock.host.pasted import plain_text
 from cudalock.logs.clues import Clues
-from cudalock.model.causes import Cause, Code, Fix
+from cudalock.model.causes import Cause, Code, Fix, Quoted
 from cudalock.model.host import Host
 
 _MAX_MATCHES = 200
-"""Of one kind."""
+"""The most matches of one symptom that are looked at."""
 _MAX_LIBRARIES = 3
 # What launchers and loggers put before each line, and so in the middle of a wrapped message.
 _PREFIX = re.compile(r"^(?:[ >#|]|\[rank\d+\]:)+", re.MULTILINE)
@@ -41,36 +41,35 @@ def recognise(text: str, host: Host) -> Recognition:
             continue
         suspects = [each for each in kind.suspects if _is_possible(each, clues, log)]
         for rank, suspect in enumerate(suspects, start=1):
+            says = _filled(suspect.says, clues)
             cause = Cause(
-                suspect.code,
-                _filled(suspect.says, clues),
+                Quoted(suspect.code, says, _filled(suspect.needed, clues)),
                 found=_filled(suspect.found, clues),
-                needed=_filled(suspect.needed, clues),
                 source=f"recorded: {kind.source}",
                 file=clues.path,
                 check=_filled(suspect.check, clues) if suspects[1:] else "",
                 rank=rank,
             )
-            causes.setdefault(cause.problem, cause)
+            causes.setdefault(says, cause)
             cures.append((rank, _filled(suspect.cure, clues)))
     ordered = dict.fromkeys(cure for _, cure in sorted(cures, key=lambda pair: pair[0]) if cure)
     return Recognition(
         tuple(causes.values()),
-        tuple(map(Fix.saying, ordered)),
+        tuple(map(Fix, ordered)),
         tuple(dict.fromkeys(kind.harmless for kind, _ in found if kind.harmless)),
     )
 
 
-def _stands_alone(vague: Kind, sharp: list[tuple[Kind, Clues]]) -> bool:
-    """A kernel that fails to start is a fault of its own, unless the log has said why."""
+def _stands_alone(vague: Symptom, sharp: list[tuple[Symptom, Clues]]) -> bool:
+    """Returns whether a vague symptom is a fault of its own, and follows from no other."""
     code = vague.suspects[0].code
     if code is Code.GPU_UNSUPPORTED:
         return all(kind.suspects[0].code is not code for kind, _ in sharp)
     return not sharp
 
 
-def _matches(log: str, host: Host) -> Iterator[tuple[Kind, Clues]]:
-    """For each kind the most telling match, or one for each of a few libraries."""
+def _matches(log: str, host: Host) -> Iterator[tuple[Symptom, Clues]]:
+    """Yields each symptom's most telling match, or one for each of a few libraries."""
     left = log
     for kind in kinds():
         matches = list(islice(kind.pattern.finditer(left), _MAX_MATCHES))
@@ -92,7 +91,10 @@ def _is_possible(suspect: Suspect, clues: Clues, log: str) -> bool:
 
 
 def _filled(template: str, clues: Clues) -> str:
-    """A part in square brackets is left out if a clue in it is missing."""
+    """Returns the template filled in.
+
+    A part in square brackets is left out if a clue in it is missing.
+    """
 
     def optional(part: re.Match[str]) -> str:
         return part[1] if all(clues[name] for name in _FIELD.findall(part[1])) else ""

@@ -48,13 +48,18 @@ class Python:
 
     @property
     def released(self) -> datetime:
-        """When its series came out: each October since 3.8 (PEP 569, PEP 602)."""
+        """The date when its series came out: each October since 3.8 (PEP 569, PEP 602)."""
         return datetime(2011 + self.minor, 10, 1, tzinfo=UTC)
 
     @property
     def tag(self) -> str:
         """What tells its wheels from another Python's: 3.13, or 3.13t."""
         return self.series + "t" * self.free_threaded
+
+    def distance(self, other: "Python", *, older_first: bool = False) -> tuple[int, int]:
+        """Returns a sort key for the other: the nearest series leads, and of two the newer."""
+        apart = other.minor - self.minor
+        return abs(apart), apart if older_first else -apart
 
     def __str__(self) -> str:
         patch = "" if self.patch is None else f".{self.patch}"
@@ -88,7 +93,7 @@ class Host:
     libraries: tuple[str, ...] | None = None
     """The sonames that the loader can find."""
     toolchains: tuple[Toolchain, ...] | None = None
-    """Those whose version is known. Any other may still be there."""
+    """The toolchains whose version is known. Any other may still be there."""
     compilers: tuple[str, ...] | None = None
     """Such as `cc=no` and `nvcc=12.8`. They bring warnings, and never change a lock."""
     given: frozenset[str] = field(default=frozenset(), compare=False)
@@ -96,7 +101,7 @@ class Host:
     sources: tuple[str, ...] = field(default=(), compare=False)
     """The values of `--host` that name it."""
     kinds: tuple["Host", ...] = ()
-    """For a fleet, of which the other fields have the least."""
+    """The hosts of a fleet, of whose facts the other fields have the least."""
 
     @property
     def is_linux(self) -> bool:

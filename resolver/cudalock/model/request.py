@@ -11,7 +11,7 @@ from typing import Any, Self
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
-from cudalock.model.causes import Allowances, Cause, Code
+from cudalock.model.causes import OBSERVED, Allowances, Cause, Code, Quoted
 from cudalock.model.conda import CondaRequirement
 from cudalock.model.corrections import Correction
 from cudalock.model.cuda import CudaVersion
@@ -20,7 +20,7 @@ from cudalock.model.earlier import Earlier
 
 EVERY_PACKAGE = ":all:"
 NO_CUTOFF = "false"
-_OBSERVED = ("code", "package", "version", "problem")
+_CAUSE_KEYS = ("code", "package", "version", "problem")
 _SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _UNITS = "w|wks?|weeks?|d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?"
 _SPAN = re.compile(rf"(\d+ ?({_UNITS}),? ?)+(ago)?|p(?=.*\d)(\d+[wd])*(t(\d+[hms])+)?")
@@ -60,14 +60,14 @@ class Observation:
     """What a failed validation has shown that one package must be."""
 
     cause: Cause
-    """It names the release that failed, if one did."""
+    """It names the release that failed, if one did. Its problem is `Quoted`, as a lock has it."""
     package: str
     versions: tuple[str, str] | None
     """The oldest and newest of a run of its releases that fail. None if it was missing."""
 
     @property
     def is_alone(self) -> bool:
-        """If not, it holds only beside the release that the cause names."""
+        """Whether it holds always, and not only beside the release that the cause names."""
         return self.cause.package in ("", self.package)
 
     def __str__(self) -> str:
@@ -83,15 +83,15 @@ class Observation:
         return str(version) in self.versions
 
     def to_table(self) -> dict[str, Any]:
-        cause = {key: str(value) for key in _OBSERVED if (value := getattr(self.cause, key))}
+        cause = {key: text for key in _CAUSE_KEYS if (text := str(getattr(self.cause, key)))}
         versions = {"versions": list(self.versions)} if self.versions else {}
         return {"package": self.package, **versions, "cause": cause}
 
     @classmethod
     def from_table(cls, table: Mapping[str, Any]) -> Self:
         """Raises `KeyError`, `TypeError` or `ValueError`."""
-        code, package, version, problem = (str(table["cause"].get(key, "")) for key in _OBSERVED)
-        cause = Cause(Code(code), problem, package, version, source="observed")
+        code, package, version, problem = (str(table["cause"].get(key, "")) for key in _CAUSE_KEYS)
+        cause = Cause(Quoted(Code(code), problem), package, version, OBSERVED)
         oldest, newest = map(str, table.get("versions", ("", "")))
         return cls(cause, str(table["package"]), (oldest, newest) if oldest else None)
 
@@ -103,7 +103,7 @@ class Project:
     name: str
     url: str
     built_with: frozenset[str] = frozenset()
-    """As `Metadata` has it."""
+    """The tools that its build uses, as `Metadata` has them."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class BuiltOn:
 
     interpreter: str
     versions: tuple[tuple[str, str], ...]
-    """Of its packages. A lock has those that it uses."""
+    """The versions of its packages. A lock has those that it uses."""
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class Cutoffs:
     cooldown: str = ""
     """If that was given as a time before now, then as it was given."""
     own: tuple[tuple[str, str], ...] = ()
-    """Those of some packages and indexes, as they were given."""
+    """The cutoffs of particular packages and indexes, as they were given."""
 
     def of(self, name: str, index: str | None) -> datetime | None:
         own = (text for key in (name, index) for each, text in self.own if each == key)
@@ -178,15 +178,15 @@ class ForLock:
     """What the lock records, and the solver never looks at."""
 
     indexes: tuple[str, ...] = ()
-    """Those that flags or the project name, without secrets, each after its pinned packages."""
+    """The indexes that were named, without secrets, each after its pinned packages."""
     other_indexes: frozenset[str] = frozenset()
     """A mark for each that is searched, other than the default."""
     editable: frozenset[str] = frozenset()
     """The URLs of folders."""
     variables: tuple[tuple[str, str], ...] = ()
-    """Those that activating a conda environment sets."""
+    """The variables that activating a conda environment sets."""
     flags: Mapping[str, object] = field(default_factory=dict, compare=False)
-    """Those that were typed, as the lock keeps them."""
+    """The flags that were typed, as the lock keeps them."""
 
 
 @dataclass(frozen=True)
@@ -203,7 +203,7 @@ class Request:
     """These packages' pre-releases count as final ones, even without `prereleases`."""
     cuda: CudaChoice | None = None
     channels: tuple[str, ...] = ()
-    """As they were named, without credentials."""
+    """The channels as they were named, without credentials."""
     allow: Allowances = field(default_factory=Allowances)
     cutoffs: Cutoffs = Cutoffs()
     day: Day | None = None
@@ -214,7 +214,7 @@ class Request:
     project: Project | None = None
     base: BuiltOn | None = None
     folder: Path | None = None
-    """That of the project, whose own code has needs too."""
+    """The folder of the project, whose own code has needs too."""
     earlier: Earlier = field(default_factory=Earlier, compare=False)
     variation: Variation = Variation()
 
@@ -229,7 +229,7 @@ class Request:
         return min(filter(None, (datetime.now(UTC), self.cutoffs.moment)))
 
     def without_cutoff(self) -> Self:
-        """Packages and indexes keep their own."""
+        """Returns the request without the general cutoff. Packages and indexes keep their own."""
         return replace(self, cutoffs=Cutoffs(own=self.cutoffs.own))
 
     def takes_prereleases(self, name: str) -> bool:
@@ -240,23 +240,26 @@ class Request:
 
     @property
     def conda(self) -> list[CondaRequirement]:
-        """With any of these, the environment is conda's, and so is its Python."""
+        """The conda requirements. With any, the environment is conda's, and so is its Python."""
         return [each for each in self.requirements if isinstance(each, CondaRequirement)]
 
 
 def parse_timestamp(text: str) -> datetime:
-    """In UTC, which is also the zone of one that names none. Raises `ValueError`."""
+    """Returns the moment in UTC, which is also the default zone. Raises `ValueError`."""
     moment = datetime.fromisoformat(text)
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def is_cooldown(text: str) -> bool:
-    """Whether it is a length of time as uv takes one: `7 days`, or ISO 8601's `P7D`."""
+    """Returns whether it is a length of time as uv takes one: `7 days`, or ISO 8601's `P7D`."""
     return bool(_SPAN.fullmatch(text.lower()))
 
 
 def parse_cutoff(text: str) -> datetime | None:
-    """The first moment to exclude. A date includes its whole day; the default zone is UTC."""
+    """Returns the first moment to exclude.
+
+    A date includes its whole day; the default zone is UTC.
+    """
     try:
         if text.lower() == NO_CUTOFF:
             return None

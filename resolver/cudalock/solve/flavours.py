@@ -6,7 +6,6 @@ A flavour is for one CUDA major, so each major that the host runs is solved for 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
-from cudalock import problems
 from cudalock.facts.flavours import Flavour, flavours
 from cudalock.host import rules
 from cudalock.model.causes import Cause, Verdict
@@ -14,6 +13,8 @@ from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import key_name
 from cudalock.model.host import Host
 from cudalock.model.needs import Needs
+from cudalock.model.problems.pairs import NoExtraFits
+from cudalock.model.problems.releases import NoFlavour
 from cudalock.model.request import Request
 from cudalock.solve.attempt import Attempt
 from cudalock.solve.catalog import Catalog, Picks
@@ -35,7 +36,10 @@ class _Major:
 
     @property
     def faults(self) -> tuple[bool, ...]:
-        """Worst first. To run on the CPU is better than not to import, unless that is refused."""
+        """A sort key, worst fault first.
+
+        To run on the CPU is better than not to import, unless that is refused.
+        """
         if isinstance(outcome := self.attempt.outcome, Proof):
             return (True,) * 5
         is_asked = any(cause.package in self.attempt.catalog.requested for cause in self.lacking)
@@ -45,7 +49,7 @@ class _Major:
 
 
 def flavoured(request: Request, host: Host, solve: Callable[[Picks], Attempt]) -> Attempt:
-    search = _Search(request, host, solve)
+    search = _MajorSearch(request, host, solve)
     majors = [search.next_major()]
     while search.untried and majors[-1].is_flavoured and any(majors[-1].faults):
         majors.append(search.next_major())
@@ -57,7 +61,7 @@ def flavoured(request: Request, host: Host, solve: Callable[[Picks], Attempt]) -
     return replace(best.attempt, remarks=best.lacking)
 
 
-class _Search:
+class _MajorSearch:
     def __init__(self, request: Request, host: Host, solve: Callable[[Picks], Attempt]) -> None:
         self._request = request
         self._host = host
@@ -73,7 +77,7 @@ class _Search:
         self._is_first = True
 
     def _majors(self) -> list[int]:
-        """Those that the host runs: what the lock has, and then the newest."""
+        """Returns the majors that the host runs: what the lock has, and then the newest."""
         locked = self._request.earlier.versions
         ranks = sorted(
             (bool(verdict.warnings), each.brings not in locked, -each.cuda)
@@ -143,7 +147,7 @@ class _Search:
         return {f.package: f.gpu.name for f in self._known if f.is_twin and f.gpu.name in names}
 
     def _plain(self, catalog: Catalog, solution: Solution) -> Iterator[str]:
-        """The packages in a solution that want an extra, for which nobody has picked one."""
+        """Yields the packages in a solution that want an extra, for which nobody has picked one."""
         picked = {f.package for f in self._unasked if f.brings in solution.releases}
         for each in self._unasked:
             extras = [key.extra for key in solution.pins if key.name == each.package]
@@ -155,10 +159,9 @@ class _Search:
         assert flavour.cuda
         name, platform = flavour.package, self._host.platform
         if not flavour.is_for(platform):
-            return Verdict((problems.no_flavour_on(platform).about(name, source=flavour.source),))
+            return Verdict((Cause(NoFlavour(platform), name, source=flavour.source),))
         if self._major not in (None, flavour.cuda):
-            problem = problems.no_flavour_for_cuda(self._major)
-            return Verdict((problem.about(name, source=flavour.source),))
+            return Verdict((Cause(NoFlavour(major=self._major), name, source=flavour.source),))
         needs = Needs(runtime=CudaVersion(flavour.cuda, 0), source=flavour.source)
         verdict = rules.judge(name, "", needs, self._host, use_gpu=True)
         return verdict.allowing(self._request.allow, name)
@@ -168,5 +171,5 @@ class _Search:
         if not why and (causes := self._verdict(oldest).causes):
             return causes[0]
         obstacle = why if why and why.package != name else None
-        problem = problems.no_extra_fits(str(oldest.gpu), obstacle)
+        problem = NoExtraFits(str(oldest.gpu), obstacle)
         return solution.releases[name].has(problem, oldest.source)

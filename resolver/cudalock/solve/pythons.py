@@ -14,22 +14,23 @@ from cudalock.model.ecosystems import is_foreign
 from cudalock.model.host import Host, Python
 from cudalock.model.listing import some
 from cudalock.model.metadata import BadMetadata
+from cudalock.model.problems.releases import PythonMisfit
 from cudalock.model.request import Request
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.draft import draft
 from cudalock.solve.implied import add_implied
 from cudalock.solve.moments import date_dependencies
 from cudalock.solve.need import Key
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.offers.releases import FilePolicy, Release, group_releases, within
 from cudalock.solve.solution import Solution
+from cudalock.solve.start import draft
 from cudalock.sources.source import Source
 
 _ADOPTION = timedelta(days=365)
 """How long a new Python takes to be the one that projects are run with."""
 
 
-class Choice(NamedTuple):
+class PythonChoice(NamedTuple):
     python: Python
     reason: str
 
@@ -58,7 +59,7 @@ def choose_python(
     allowed: SpecifierSet,
     source: Source,
     is_obtainable: Callable[[Python], bool],
-) -> Choice | None:
+) -> PythonChoice | None:
     """Returns None if the host's is as good as any."""
     first, moment = likeliest(request, host), request.moment
     catalog = Catalog(request.varied(any_python=True), replace(host, python=first), source)
@@ -70,9 +71,9 @@ def choose_python(
         return [each for each in wanted if not _has_wheel(each, policy, source)]
 
     def rank(python: Python) -> tuple[int, ...]:
-        lacks, apart = lacking(python), python.minor - first.minor
+        lacks = lacking(python)
         vital = sum(each.is_vital for each in lacks)
-        return vital, len(lacks), abs(apart), apart if moment else -apart
+        return vital, len(lacks), *first.distance(python, older_first=bool(moment))
 
     pythons = [host.python, *(each for each in PYTHONS if each.tag != host.python.tag)]
     usable = [p for p in pythons if Interpreter(replace(host, python=p)).satisfies(allowed & own)]
@@ -84,9 +85,9 @@ def choose_python(
         return None
     if lacks := [each.label for each in lacking(host.python) if each not in lacking(best)]:
         limit = f" that {request.cutoffs.label()} allows" if request.cutoffs.moment else ""
-        return Choice(best, f"{host.python.series} has no wheel of {some(lacks)}{limit}")
+        return PythonChoice(best, f"{host.python.series} has no wheel of {some(lacks)}{limit}")
     is_allowed = host.python in usable
-    return Choice(best, "it is of that day" if is_allowed else f"the project requires {own}")
+    return PythonChoice(best, "it is of that day" if is_allowed else f"the project requires {own}")
 
 
 def _wanted(catalog: Catalog) -> tuple[list[_Wanted], SpecifierSet]:
@@ -115,7 +116,7 @@ def _wanted(catalog: Catalog) -> tuple[list[_Wanted], SpecifierSet]:
 
 
 def _has_wheel(wanted: _Wanted, policy: FilePolicy, source: Source) -> bool:
-    """Also true where there is no such release at all, which no Python would help."""
+    """Returns whether it has a wheel, or no such release at all, which no Python would help."""
     releases = group_releases(wanted.name, source.files(wanted.name) or (), policy)
     named = [
         r for r in within(releases, wanted.versions) if wanted.versions.contains(r.version, True)
@@ -125,5 +126,5 @@ def _has_wheel(wanted: _Wanted, policy: FilePolicy, source: Source) -> bool:
 
 def _installs_quickly(release: Offer) -> bool:
     if release.verdict.causes:
-        return not any(cause.of_python for cause in release.verdict.causes)
+        return not any(cause.is_a(PythonMisfit) for cause in release.verdict.causes)
     return not release.must_compile

@@ -14,9 +14,11 @@ from cudalock.model.causes import Cause, Code
 from cudalock.model.ecosystems import LIBTORCH, TORCH, key_name
 from cudalock.model.host import Host
 from cudalock.model.listing import some
+from cudalock.model.problems.host import MixedPlatforms
+from cudalock.model.problems.releases import TorchIndexOff
 from cudalock.model.request import Request
 from cudalock.solve.attempt import Attempt, attempt
-from cudalock.solve.catalog import Base, Catalog, Picks
+from cudalock.solve.catalog import Catalog, CondaSide, Picks
 from cudalock.solve.flavours import flavoured
 from cudalock.solve.offers.gpu import require_nvidia
 from cudalock.solve.pins import Resolution
@@ -52,7 +54,7 @@ class Unresolvable(Incompatible):
         self.stuck = frozenset(stuck)
         """The packages that had no release left."""
         self.yanked = frozenset(yanked)
-        """Those of them that a pin on a yanked release might help."""
+        """The stuck packages that a pin on a yanked release might help."""
 
 
 def check(request: Request, host: Host, repository: Repository, deadline: float) -> None:
@@ -77,7 +79,7 @@ def resolve(
 
 
 def _for_gpus(resolution: Resolution, request: Request) -> Iterator[str]:
-    """The packages that are of little use without CUDA, and frameworks with no flavour picked."""
+    """Yields the packages that need CUDA to be of use, and frameworks with no flavour picked."""
     extras = [(key_name(r.name), extra) for r in request.requirements for extra in r.extras]
     plain = {
         each.package
@@ -94,12 +96,9 @@ def _solved(
     request: Request, host: Host, repository: Repository, deadline: float, *, best: bool
 ) -> tuple[Attempt, Solution, "Joint | None"]:
     if len(platforms := {kind.platform: kind.name for kind in host.kinds}) > 1:
-        listed = ", ".join(f"{name} is {platform}" for platform, name in platforms.items())
-        raise Unresolvable(
-            request, [Cause(Code.NO_BUILD, f"a lock is for one platform: {listed}")], ()
-        )
+        raise Unresolvable(request, [Cause(MixedPlatforms(tuple(platforms.items())))], ())
 
-    def solve_wheels(request: Request, host: Host, base: Base | None) -> Attempt:
+    def solve_wheels(request: Request, host: Host, base: CondaSide | None) -> Attempt:
         def solve(picks: Picks) -> Attempt:
             catalog = Catalog(request, host, repository, deadline, base, picks)
             if best:
@@ -110,12 +109,12 @@ def _solved(
 
     conda = None
     if request.conda:
-        from cudalock.solve.conda.rounds import Refused, Rounds  # It needs the conda extra.
+        from cudalock.solve.conda.rounds import CondaRefusal, Rounds  # It needs the conda extra.
 
         Interpreter(host)  # It refuses an unknown platform.
         rounds = Rounds(request, host, repository, deadline, improve=best)
         rounds.problem.check_names()
-        if isinstance(joint := rounds.run(solve_wheels), Refused):
+        if isinstance(joint := rounds.run(solve_wheels), CondaRefusal):
             repository.indexes.passed_over |= repository.channels.passed_over(rounds.problem.subdir)
             names = {*joint.asked, *(cause.package for cause in joint.causes)}
             warnings = list(source_warnings(repository.indexes, names))
@@ -176,8 +175,7 @@ def _refusal(
     warnings += source_warnings(repository.indexes, {*proof.asked, *(e.key.name for e in ends)})
     warnings += catalog.wrappers.libtorches.tables.warnings()
     if lacks_cuda and not (repository.settings.torch_index or catalog.is_provided(TORCH)):
-        problem = "PyTorch's index is off (CUDALOCK_TORCH_INDEX), and it may have a CUDA build"
-        warnings.append(Cause(Code.INDEX_UNREACHABLE, problem))
+        warnings.append(Cause(TorchIndexOff()))
     return Unresolvable(
         request,
         causes,

@@ -15,6 +15,7 @@ from cudalock.install.prefix.installed import Installed
 from cudalock.install.prefix.layout import read_receipt
 from cudalock.model.causes import Allowances, Cause
 from cudalock.model.host import Host
+from cudalock.model.problems.installed import OnlyWithVariables
 from cudalock.sources.uv import python_in
 from cudalock.validate.last_proof import INFLUENTIAL
 from cudalock.validate.local_code import with_project
@@ -54,7 +55,7 @@ class Validation:
 
     @property
     def failures(self) -> list[CheckResult]:
-        """Those of the last run, which has the variables that the user's program will have."""
+        """The failures of the last run, which has the variables of the user's program."""
         return self.runs[-1].failures
 
     @property
@@ -78,7 +79,7 @@ class Validation:
     def with_warnings_of_reading(self, read: Iterable[Cause]) -> list[Cause]:
         """Returns both lists of warnings, less reading's about modules whose import was tried."""
         tried = {name.partition(".")[0] for name in self.tried}
-        return [*(w for w in read if w.package or w.needed not in tried), *self.warnings]
+        return [*(w for w in read if w.package or w.wanted not in tried), *self.warnings]
 
     def failing_on(self, checks: Iterable[CheckResult]) -> Self:
         """Returns it with the warnings about those checks as causes."""
@@ -89,7 +90,7 @@ class Validation:
         return replace(self, outcome=outcome, causes=self.causes + more, warnings=rest)
 
     def allowing(self, allow: Allowances) -> Self:
-        """With what the user has allowed to fail as warnings."""
+        """Returns the validation with what the user has allowed to fail as warnings."""
         allowed = tuple(cause for cause in self.causes if allow.covers(cause.code, cause.package))
         causes = tuple(cause for cause in self.causes if cause not in allowed)
         rest = Outcome.NO_GPU if self.runs[-1].obstacle else Outcome.PASSED
@@ -107,7 +108,7 @@ def validate(
     offline: bool,
     bytecode: Path | None = None,
 ) -> Validation:
-    """With a `project`, what the code in that folder imports is tried too."""
+    """Runs the stages. With a `project`, what the code in that folder imports is tried too."""
     receipt = read_receipt(prefix)
     environment = Installed.at(prefix).upon(of_base(receipt.base if receipt else {}), prefix)
     plan = make_plan(environment, receipt)
@@ -139,16 +140,17 @@ def _may_need_variables(clean: Run) -> bool:
 
 
 def _judged(runs: list[Run], not_exercised: tuple[str, ...], unread: tuple[str, ...]) -> Validation:
-    """The last run decides, since it has the variables that the user's program will have."""
+    """Returns the outcome of the last run, which has the variables of the user's program."""
     clean, final = runs[0], runs[-1]
     if final.failures == clean.failures and final.variables == ("variables",):
         final, runs = clean, [clean]
     failed = {check.name for check in final.failures}
     cured = {check.failure for check in clean.failures if check.name not in failed}
-    depends = f", and works only with your {' and '.join(final.variables)}"
     warnings = final.warnings()
     warnings += (
-        replace(c, problem=c.problem + depends) for c in clean.causes() if c.found in cured
+        replace(c, problem=OnlyWithVariables(c.problem, final.variables))
+        for c in clean.causes()
+        if c.found in cured
     )
     plain = {gist(cause): cause for cause in clean.causes()}
     causes = tuple(plain.get(gist(cause), cause) for cause in final.causes())

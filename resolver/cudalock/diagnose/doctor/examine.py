@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from cudalock.diagnose.doctor.installed import Environment
 from cudalock.diagnose.doctor.loading import Loaded, load
-from cudalock.diagnose.doctor.reading import Reading
+from cudalock.diagnose.doctor.reading import Prediction
 from cudalock.facts import nvidia
 from cudalock.facts.symptoms import driver_cure
 from cudalock.facts.torch import family
@@ -13,11 +13,14 @@ from cudalock.host.fleet import mapped
 from cudalock.host.system import libstdcxx_facts
 from cudalock.host.target import stand_in
 from cudalock.install.prefix.layout import read_receipt
+from cudalock.model.advice import Reinstall
 from cudalock.model.causes import Cause, Code, Finding, Fix
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
+from cudalock.model.problems.installed import ReplacedCondas, UnmetRequirement
 from cudalock.model.request import CudaChoice, Request
 from cudalock.validate.plan import top_level
+from cudalock.validate.probes.tracing import missing_in
 from cudalock.validate.stages import Run
 from cudalock.validate.validation import Outcome
 
@@ -37,7 +40,7 @@ class Examination:
     is_of_packages: bool
     """Whether any cause lies in what is installed."""
     request: Request
-    """With the choices that the environment was judged by."""
+    """The request, with the choices that the environment was judged by."""
     requested: tuple[str, ...]
     stack: tuple[str, ...]
     """The packages that use torch or CUDA."""
@@ -61,7 +64,7 @@ def examine(
     if not use_gpu or not (host.is_gpu_target or request.cuda):
         request = replace(request, cuda=CudaChoice())
     report("reading the installed libraries")
-    reading = Reading(
+    reading = Prediction(
         environment, requested, request, mapped(host, lambda each: _with_conda(each, environment))
     )
     predicted = reading.findings(elsewhere=host.libraries not in (None, here.libraries))
@@ -88,11 +91,9 @@ def examine(
 
     actions = [fix for cause, fix in (*loaded.outside, *observed) if fix and cause in causes]
     broken = [c for c in causes if c.code is Code.DRIVER_BROKEN]
-    actions += (
-        Fix.saying(driver_cure(host.driver_problem or "")) for c in broken[:1] if c not in outside
-    )
+    actions += (Fix(driver_cure(host.driver_problem or "")) for c in broken[:1] if c not in outside)
     gone = [c for c in causes if c.package in wanted and c.package not in environment.packages]
-    actions += (Fix(f"Put {c.package} back: `cudalock install`") for c in gone if receipt)
+    actions += (Fix(Reinstall(c.package)) for c in gone if receipt)
     if causes:
         outcome = Outcome.FAILED
     elif loaded.run.obstacle and (not host.is_gpu_target or host.gpus == here.gpus):
@@ -109,12 +110,12 @@ def examine(
         tuple(requested),
         (*reading.compiled, *reading.importers),
         loaded.run,
-        (*(c.message for c in rest if c.code is Code.NOT_CHECKED), *loaded.not_exercised),
+        (*(str(c) for c in rest if c.code is Code.NOT_CHECKED), *loaded.not_exercised),
     )
 
 
 def _with_conda(host: Host, environment: Environment) -> Host:
-    """A conda environment's programs look in its own lib folder first."""
+    """Returns the host with conda's libraries, in whose folder its programs look first."""
     own = environment.installed.shared
     libraries = host.libraries and (*host.libraries, *own)
     return replace(host, libraries=libraries, **libstdcxx_facts(own))
@@ -124,13 +125,13 @@ def _replaced(environment: Environment, projects: Sequence[str]) -> Iterator[Fin
     for name in projects:
         linked, package = environment.from_conda.get(name), environment.packages.get(name)
         if linked and package and not environment.is_condas(name):
-            problem = f"was installed over conda's {linked.name} {linked.version}"
-            version, source = str(package.metadata.version), "read: conda-meta"
-            yield Finding(Cause(Code.FILE_CONFLICT, problem, name, version, source=source), False)
+            problem = ReplacedCondas(f"{linked.name} {linked.version}")
+            version = str(package.metadata.version)
+            yield Finding(Cause(problem, name, version, "read: conda-meta"), False)
 
 
 def _weighed(predicted: list[Finding], loaded: Loaded, *, same_system: bool) -> Iterator[Finding]:
-    """What was seen to work outranks a rule, and what was seen to fail confirms a doubt."""
+    """Yields the findings: what works outranks a rule, and a failure confirms a doubt."""
     loads = same_system and loaded.stack_loads
     computes = TORCH in loaded.run.proved
     has_stub = any(cause.code is Code.DRIVER_BROKEN for cause, _ in loaded.outside)
@@ -153,12 +154,12 @@ def _weighed(predicted: list[Finding], loaded: Loaded, *, same_system: bool) -> 
 
 
 def _explains(cause: Cause, failure: Cause) -> bool:
-    """Whether reading has named the cause of a failure, which it does more exactly."""
-    if cause.code in _ABOUT_A_SONAME and cause.needed and cause.needed in failure.found:
+    """Returns whether reading has named the cause of a failure, which it does more exactly."""
+    if cause.code in _ABOUT_A_SONAME and cause.wanted and cause.wanted in failure.found:
         return True
-    if cause.code is Code.VERSION_CONFLICT and cause.found.startswith("no "):
-        module = cause.found.removeprefix("no ").replace("-", "_")
-        if f"No module named '{module}'" in failure.found:
+    if isinstance(problem := cause.problem, UnmetRequirement) and not problem.installed:
+        absent = (each.module for each in missing_in(failure.found) if each.kind == "module")
+        if problem.name.replace("-", "_") in absent:
             return True
     if cause.code is failure.code:
         return cause.package in (failure.package, TORCH, "") or not failure.package

@@ -10,6 +10,7 @@ from cudalock.diagnose.doctor.examine import Examination
 from cudalock.diagnose.doctor.installed import Environment
 from cudalock.diagnose.explain.changes import mismatches
 from cudalock.errors import CudalockError
+from cudalock.model.advice import InstallRange
 from cudalock.model.causes import Cause, Code, Fix
 from cudalock.model.host import Host
 from cudalock.model.request import Request
@@ -23,7 +24,10 @@ _OF_PYTHON_CODE = (Code.API_MISMATCH, Code.VALIDATION_FAILED)
 def with_ranges(
     environment: Environment, found: Examination, host: Host, repository: Repository
 ) -> Examination:
-    """The other releases are read from the index. Without one, the causes stay as they are."""
+    """Returns the examination with a range that works for each failed import.
+
+    The other releases are read from the index. Without one, the causes stay as they are.
+    """
     checks = {check.failure: check for stage in found.run.stages for check in stage.checks}
     causes, actions = [], list(found.actions)
     for cause in found.causes:
@@ -32,7 +36,7 @@ def with_ranges(
             with suppress(CudalockError):
                 read = next(_read(check, environment, found.request, host, repository), None)
         if read:
-            actions.append(Fix(f"Install '{read.needed}'"))
+            actions.append(Fix(InstallRange(read.wanted)))
         causes.append(replace(read, found=cause.found) if read else cause)
     return replace(found, causes=tuple(causes), actions=tuple(dict.fromkeys(actions)))
 
@@ -44,7 +48,7 @@ def _read(
     host: Host,
     repository: Repository,
 ) -> Iterator[Cause]:
-    """By solving for just the releases that are involved, as if the user had pinned them."""
+    """Yields the causes that the solver finds when just the releases involved are pinned."""
     names = dict.fromkeys(filter(None, (*check.trail, check.provider, *check.mentions)))
     versions = {name: environment.packages[name].metadata.version.public for name in names}
     pins = tuple(Requirement(f"{name}=={version}") for name, version in versions.items())
@@ -53,7 +57,7 @@ def _read(
     importer = check.importer
     own = [each for each in mismatches(resolution) if each.package in (importer, check.package)]
     about = (check.provider, *check.mentions)
-    yield from (each for each in own if Requirement(each.needed).name in about)
+    yield from (each for each in own if Requirement(each.wanted).name in about)
     for name, cause in resolution.undeclared if not check.provider else ():
         if cause.package == importer and name not in environment.packages:
             is_held = any(each.name == name for each in resolution.held_back)

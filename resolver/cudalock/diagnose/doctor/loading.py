@@ -8,15 +8,17 @@ from pathlib import Path
 
 from cudalock.diagnose.doctor import shadows
 from cudalock.diagnose.doctor.installed import Environment
-from cudalock.diagnose.doctor.reading import Reading
+from cudalock.diagnose.doctor.reading import Prediction
 from cudalock.facts import nvidia
 from cudalock.host.nvidia import STUB
 from cudalock.host.system import visible_libraries
 from cudalock.install.prefix.installed import Chain
 from cudalock.logs.recognise import recognise
-from cudalock.model.causes import Cause, Code, Fix
+from cudalock.model.advice import DropStub, UnsetVariables
+from cudalock.model.causes import OBSERVED, Cause, Code, Fix, Quoted
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
+from cudalock.model.problems.installed import BrokenByVariables, FailedImport, Recognised
 from cudalock.validate.plan import Plan, plan_for
 from cudalock.validate.probing import CheckResult
 from cudalock.validate.stages import FROM_ELSEWHERE, Run, Runner, driver_alone, gist
@@ -33,14 +35,14 @@ class Loaded:
     failures: list[tuple[Cause, Fix | None]] = field(default_factory=list)
     """The rest of what failed."""
     import_errors: set[str] = field(default_factory=set)
-    """Those of the requested packages."""
+    """The errors of the requested packages' own imports."""
     stack_loads: bool = True
     """Whether every package that reading has judged links and imports."""
 
 
 def load(
     environment: Environment,
-    reading: Reading,
+    reading: Prediction,
     asked: Sequence[str],
     here: Host,
     use_gpu: bool,
@@ -87,7 +89,9 @@ def load(
     return loaded
 
 
-def _plan(environment: Environment, reading: Reading, asked: Sequence[str], use_gpu: bool) -> Plan:
+def _plan(
+    environment: Environment, reading: Prediction, asked: Sequence[str], use_gpu: bool
+) -> Plan:
     if environment.python:
         imported = [*reading.compiled, *reading.importers, *reading.linkers]
         return plan_for(environment.installed, imported, reading.loading, use_gpu, asked)
@@ -101,7 +105,10 @@ def _plan(environment: Environment, reading: Reading, asked: Sequence[str], use_
 
 
 def _stub(runner: Runner, run: Run, variables: dict[str, str]) -> tuple[Cause, Fix] | None:
-    """Detection lets a stub pass on a machine with no GPU, where it is usual for building."""
+    """Returns the fault of a stub libcuda, if it is one.
+
+    Detection lets a stub pass on a machine with no GPU, where it is usual for building.
+    """
     if not (path := visible_libraries().get("libcuda.so.1")):
         return None
     if runner.host.lacks_gpu or runner.host.driver_problem:  # The driver stage then asked nothing.
@@ -113,28 +120,26 @@ def _stub(runner: Runner, run: Run, variables: dict[str, str]) -> tuple[Cause, F
         "CUDA error 34" in answer or "undefined symbol: cuInit" in answer for answer in answers
     ):
         return None
-    cause = Cause(Code.DRIVER_BROKEN, STUB, found=str(path), source="observed: cuInit")
-    return cause, Fix(f"Take {path.parent} off the loader's path: a stub is only for linking")
+    cause = Cause(Quoted(Code.DRIVER_BROKEN, STUB), found=str(path), source="observed: cuInit")
+    return cause, Fix(DropStub(path.parent))
 
 
 def _blame_variables(names: list[str], failure: Cause) -> tuple[Cause, Fix]:
-    setting = " and ".join(names)
-    problem = f"your {setting} brings in a library that breaks the environment"
-    cause = Cause(Code.SHADOWED_LIBRARY, problem, found=failure.found, source="observed")
-    return cause, Fix(f"Unset {setting}: everything loads without")
+    cause = Cause(BrokenByVariables(tuple(names)), found=failure.found, source=OBSERVED)
+    return cause, Fix(UnsetVariables(tuple(names)))
 
 
 def _mismatch(
     failure: Cause, check: CheckResult | None, environment: Environment
 ) -> tuple[Cause, None] | None:
-    """The traceback shows which two packages disagree, as the error's own words do not."""
+    """Returns the failure as a problem of the importer, if its traceback shows which that is."""
     if not (check and check.module and failure.code is Code.API_MISMATCH):
         return None
     if not (own := environment.packages.get(check.importer)):
         return None
-    problem = f"imports {check.module}, which no installed package has"
-    if other := environment.packages.get(check.provider):
-        problem = f"uses what {check.provider} {other.metadata.version} does not have"
+    other = environment.packages.get(check.provider)
+    provider = f"{check.provider} {other.metadata.version}" if other else ""
+    problem = FailedImport(check.module, provider)
     version = str(own.metadata.version)
     return replace(failure, package=check.importer, version=version, problem=problem), None
 
@@ -146,6 +151,7 @@ def _recognised(failure: Cause, environment: Environment, here: Host) -> tuple[C
     if not found.causes or FROM_ELSEWHERE in failure.found:
         return failure, None
     likeliest = found.causes[0]
-    problem = f"fails: {likeliest.problem}" if failure.package else likeliest.problem
-    cause = replace(failure, problem=problem, needed=likeliest.needed, file=likeliest.file)
+    assert isinstance(likeliest.problem, Quoted)
+    problem = Recognised(failure.code, likeliest.problem, bool(failure.package))
+    cause = replace(failure, problem=problem, file=likeliest.file)
     return cause, next(iter(found.fixes), None)

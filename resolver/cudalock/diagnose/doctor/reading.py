@@ -12,10 +12,11 @@ from cudalock.facts import nvidia
 from cudalock.facts.torch import family
 from cudalock.install.installed_index import InstalledSource
 from cudalock.install.prefix.overlaps import overwritten
-from cudalock.model.causes import Cause, Code, Finding
+from cudalock.model.causes import Cause, Finding
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
 from cudalock.model.needs import Loading
+from cudalock.model.problems.installed import DamagedLibrary, LostLibraries, UnmetRequirement
 from cudalock.model.request import Request
 from cudalock.model.sonames import is_vendored
 from cudalock.solve.catalog import Catalog
@@ -26,7 +27,7 @@ from cudalock.solve.solution import Solution
 from cudalock.solve.start import prepared
 
 
-class Reading:
+class Prediction:
     def __init__(
         self, environment: Environment, requested: Sequence[str], request: Request, host: Host
     ) -> None:
@@ -61,7 +62,7 @@ class Reading:
             if name not in self.compiled
             if footprint.contents.torch_names or footprint.contents.likely_torch_names
         ]
-        """Those that use torch from Python alone."""
+        """The packages that use torch from Python alone."""
         self.linkers = [
             name
             for name in requested
@@ -71,14 +72,14 @@ class Reading:
 
     @property
     def has_cuda(self) -> bool:
-        """Or may have, as a torch whose files are elsewhere and cannot be read."""
+        """Whether a package has CUDA code, or may have, as a torch that cannot be read does."""
         if (torch := self._releases.get(TORCH)) and not self._catalog.builds.stamp(torch):
             return True
         return any(map(self._universe.evidence.cuda_majors, self._releases.values()))
 
     @property
     def loading(self) -> dict[str, Loading]:
-        """Without libraries that are opened by name, which a package may know where to find."""
+        """What each package must load, less what it opens by name and may know where to find."""
         names = (*self.compiled, *self.linkers)
         footprints = {name: self._footprints[name] for name in names if name in self._footprints}
         return {name: Loading(each.loading.libraries) for name, each in footprints.items()}
@@ -102,7 +103,7 @@ class Reading:
         found += (Finding(each, False) for each in self._lacking_tools())
         for cause in self._universe.supplies.warnings(solution):
             certain = self._universe.supplies.from_host(self._releases[cause.package], solution)
-            found.append(Finding(cause, elsewhere and cause.needed in certain))
+            found.append(Finding(cause, elsewhere and cause.wanted in certain))
         return [Finding(_versionless(cause), hard) for cause, hard in dict.fromkeys(found)]
 
     def _lacking_tools(self) -> Iterator[Cause]:
@@ -114,7 +115,7 @@ class Reading:
         return any(part.links_torch or part.runtime or part.kernels for part in parts)
 
     def _can_miss(self, name: str) -> bool:
-        """A library that was renamed for its wheel can be neither missing nor shadowed."""
+        """Returns whether the loader searches for a library. One renamed for its wheel is safe."""
         return any(
             part.foreign or not all(is_vendored(each.name) for each in part.libraries[1:])
             for part in self._footprints[name].required
@@ -126,10 +127,8 @@ class Reading:
             if release := self._releases.get(TORCH):
                 self._catalog.builds.build(release)
         except MalformedBinary as error:
-            cause = self._releases.pop(TORCH).cause(
-                Code.MISSING_LIBRARY, "has a library that is damaged or cut short", found=str(error)
-            )
-            self._damage.append(Finding(cause, True))
+            cause = self._releases.pop(TORCH).has(DamagedLibrary())
+            self._damage.append(Finding(replace(cause, found=str(error)), True))
 
     def _as_solution(self) -> Solution:
         pins = {Key(name): Candidate(release) for name, release in self._releases.items()}
@@ -148,7 +147,7 @@ class Reading:
         return Solution(pins, requirements)
 
     def _unmet(self) -> Iterator[Finding]:
-        """Declared requirements within the GPU stack. The rest is for `pip check`."""
+        """Yields the unmet requirements within the GPU stack. The rest is for `pip check`."""
         stack = {*self.compiled, *nvidia.provider_names()}
         for need in self._declared:
             parent, name = need.by, need.on.name
@@ -160,31 +159,22 @@ class Reading:
                 self._packages[each] for each in (parent.name, name) if each in self._packages
             )
             if is_about_stack and is_unmet and not any(each.is_foreign for each in packages):
-                cause = parent.cause(
-                    Code.VERSION_CONFLICT,
-                    f"requires {need}",
-                    found=str(release or f"no {name}"),
-                    needed=str(need),
-                    source=f"declared: {parent.filename}",
-                )
-                yield Finding(cause, True)
+                problem = UnmetRequirement(str(need), name, str(release or ""))
+                yield Finding(parent.has(problem, f"declared: {parent.filename}"), True)
 
     def _lost_files(self) -> Iterator[Finding]:
-        """Uninstalling one of two wheels that share paths, as NVIDIA's do, deletes the other's."""
+        """Yields the packages that have lost libraries.
+
+        Uninstalling one of two wheels that share paths, as NVIDIA's do, deletes the other's.
+        """
         for name in sorted({*self.compiled, *nvidia.provider_names()} & set(self._releases)):
             package = self._packages[name]
             gone = [file for file, path in package.libraries.items() if not os.path.exists(path)]
             if gone and not package.is_foreign:
-                more = f" and {len(gone) - 1} more libraries" if gone[1:] else ""
-                cause = self._releases[name].cause(
-                    Code.MISSING_LIBRARY,
-                    f"has lost {gone[0]}{more}",
-                    needed=os.path.basename(gone[0]),
-                    source="declared: its RECORD",
-                )
+                cause = self._releases[name].has(LostLibraries(tuple(gone)), "declared: its RECORD")
                 yield Finding(cause, True)
 
 
 def _versionless(cause: Cause) -> Cause:
-    """A libtorch that does not give its version is shown to the solver as release 0."""
+    """Returns the cause without version 0, which stands in for a libtorch's unknown one."""
     return replace(cause, version="") if cause.version.partition("+")[0] == "0" else cause

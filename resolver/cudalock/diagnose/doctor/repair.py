@@ -13,7 +13,8 @@ from cudalock.extras import has_conda
 from cudalock.facts.torch import family
 from cudalock.install.prefix.conda_meta import Linked
 from cudalock.install.prefix.inspection import Package
-from cudalock.model.causes import Code, Fix
+from cudalock.model.advice import LockAfresh
+from cudalock.model.causes import OBSERVED, Code, Fix
 from cudalock.model.conda import CondaRequirement
 from cudalock.model.host import Host
 from cudalock.model.listing import some
@@ -32,7 +33,10 @@ class Repair:
 def repair(
     environment: Environment, found: Examination, host: Host, repository: Repository
 ) -> Repair:
-    """The verdict stands without an index, so a failure to reach one is only a hint."""
+    """Returns the fixes for a faulty environment.
+
+    The verdict stands without an index, so a failure to reach one is only a hint.
+    """
     names = _names(environment, found)
     condas = _from_conda(environment, names)
     urls = (linked.url.rsplit("/", 2)[0] for linked in condas.values() if "://" in linked.url)
@@ -46,7 +50,7 @@ def repair(
     hints = []
     if "cuda" in flags and host.lacks_gpu:
         hints.append("the fixes are for this machine, which has no GPU; host flags change that")
-    if any(c.source == "observed" and c.code is not Code.MISSING_LIBRARY for c in found.causes):
+    if any(c.source == OBSERVED and c.code is not Code.MISSING_LIBRARY for c in found.causes):
         hints.append("only loading shows that fault, so add --validate to `cudalock resolve`")
     unsolved = f"`cudalock resolve {' '.join(names)}` picks releases that work together"
     try:
@@ -73,7 +77,7 @@ def repair(
         request = replace(
             found.request, requirements=requirements, texts=pins, channels=channels
         ).varied(no_compile=True)
-        afresh = Fix("Lock these afresh, and install in a new --prefix", pins)
+        afresh = Fix(LockAfresh(), pins)
         fixes = resolve_or_explain(request, host, repository).fixes or (afresh,)
     except Incompatible as refusal:
         fixes = refusal.fixes
@@ -85,7 +89,7 @@ def repair(
 
 
 def _names(environment: Environment, found: Examination) -> list[str]:
-    """What the user would have asked for. Of a crowded environment, only the GPU stack."""
+    """Returns what the user would have asked for: in a crowded environment, the GPU stack."""
     others = [name for name in _requested(environment, found) if name not in found.stack]
     condas = _from_conda(environment, others)
     others = [
@@ -103,7 +107,7 @@ def _names(environment: Environment, found: Examination) -> list[str]:
 
 
 def _requested(environment: Environment, found: Examination) -> list[str]:
-    """conda's packages depend on more than their Python metadata says."""
+    """Returns the requested packages, less those that another conda package depends on."""
     needed = {name for linked in environment.from_conda.values() for name in linked.depends} | {
         "pip"
     }
@@ -121,7 +125,7 @@ def _from_conda(environment: Environment, names: list[str]) -> dict[str, Linked]
 
 
 def _pin(name: str, package: Package, repository: Repository) -> Iterator[str]:
-    """Nothing for a package that can no longer be had, or comes from a folder or repository."""
+    """Yields the package's pin, unless it can no longer be had or is from a source tree."""
     version = package.metadata.version
     path = local_path(package.origin)
     if package.origin.endswith(".whl") and (not path or path.is_file()):

@@ -1,10 +1,10 @@
 """From a set of changes, such as "this pin may move", to a fix with exact values."""
 
 import copy
-import math
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Final, Literal
 
 from packaging.requirements import Requirement
@@ -18,10 +18,13 @@ from cudalock.host import rules
 from cudalock.host.fleet import mapped
 from cudalock.host.hostfile import parse_facts
 from cudalock.host.target import overlay
-from cudalock.model.causes import Cause, Code, Fix
+from cudalock.model import advice
+from cudalock.model.causes import Advice, Cause, Code, Fix
 from cudalock.model.conda import CondaRequirement, is_pinned
 from cudalock.model.ecosystems import LIBTORCH, TORCH
 from cudalock.model.host import Host, Python
+from cudalock.model.problems.host import OnlyPtx
+from cudalock.model.problems.pairs import BrokenUse, OutsideBound
 from cudalock.model.request import CudaChoice
 from cudalock.solve.offers.gpu import cuda_choice
 from cudalock.solve.pins import AnyPin, CondaPin, Resolution
@@ -48,7 +51,7 @@ class Forced:
     overrides: tuple[Requirement, ...]
     constraints: tuple[Requirement, ...]
     """They are for what no package declares, which an override would not reach."""
-    step: str
+    step: Advice
 
 
 Change = Loosen | Remove | Forced | Fact | Literal["cpu"]
@@ -58,7 +61,7 @@ Change = Loosen | Remove | Forced | Fact | Literal["cpu"]
 class Proposal:
     fix: Fix
     changes: frozenset[Change]
-    """Less any pin that was free to move, and stayed."""
+    """The changes that it makes, less any pin that was free to move and stayed."""
     doubted: frozenset[str]
     """The packages that it resolves with, and that may still not work."""
     may_not_import: bool
@@ -68,7 +71,7 @@ class Proposal:
 def settle(
     problem: Variations, changes: Collection[Change], causes: Sequence[Cause], solver: Solver
 ) -> Proposal | Unresolvable | None:
-    """The refusal if the changes are not enough, or None if they lead to nothing worth offering."""
+    """Returns a proposal, the refusal if the changes are not enough, or None if it is no cure."""
     draft = _Draft(problem, changes, solver)
     if not draft.texts:
         return None
@@ -81,7 +84,7 @@ def settle(
 
 
 def unpinned(problem: Variations, changes: Collection[Change], solver: Solver) -> Proposal | None:
-    """The same requirements with no versions at all, if that gives other releases."""
+    """Returns the same requirements with no versions at all, if that gives other releases."""
     return _Draft(problem, changes, solver).unpinned()
 
 
@@ -92,8 +95,9 @@ def nearer(problem: Variations, changes: Collection[Change], solver: Solver) -> 
 
 
 def mismatches(resolution: Resolution) -> list[Cause]:
-    """The warnings that name a provider's release, and the range that is `needed` in its place."""
-    return [each for each in resolution.warnings if each.code is Code.API_MISMATCH and each.found]
+    """Returns the warnings about an import, whose `wanted` is a range of its provider."""
+    of_imports = (each for each in resolution.warnings if each.code is Code.API_MISMATCH)
+    return [each for each in of_imports if each.is_a(BrokenUse | OutsideBound)]
 
 
 class _Draft:
@@ -107,14 +111,14 @@ class _Draft:
         self._host = problem.host
         self._flags: dict[str, str | tuple[str, ...] | None] = {}
         self._uses: list[str] = []
-        self._steps: list[str] = []
+        self._steps: list[Advice | str] = []
         self._is_action = False
         asked = problem.asked()
         self.texts = {each: problem.text(each) for each in asked if Remove(each) not in changes}
         self._loose = [each for each in self.texts if Loosen(each) in changes]
         self._requirements = {each: self._original(each) for each in self.texts}
         self._requirements |= {each: _with(self._original(each), "") for each in self._loose}
-        self._steps += [f"leave out {each.name}" for each in asked if each not in self.texts]
+        self._steps += [advice.LeaveOut(each.name) for each in asked if each not in self.texts]
         # Compiling is no fix, and merely learning what such an sdist needs can take gigabytes.
         self._request = problem.request.varied(no_compile=True)
         self._change_choices()
@@ -128,17 +132,17 @@ class _Draft:
         request = self._request
         if Fact.CUTOFF in self._open:
             self._request = request.without_cutoff()
-            self._note("leave out --exclude-newer", exclude_newer=None)
+            self._note(advice.LeaveOut("--exclude-newer"), exclude_newer=None)
         if CPU in self._changes:
-            self._note("do without the GPU", cuda=CPU)
+            self._note(advice.DoWithoutGpu(), cuda=CPU)
         elif Fact.CUDA in self._open:
-            self._note(f"leave out --cuda {request.cuda}", cuda=None)
+            self._note(advice.LeaveOut(f"--cuda {request.cuda}"), cuda=None)
         elif (
             cuda_choice(request, self._host)
             == CudaChoice()
             != cuda_choice(self._now().request, self._host)
         ):
-            self._note("add --cuda cpu", cuda=CPU)  # The pin that implied it has gone.
+            self._note(advice.AskForCpu(), cuda=CPU)  # The pin that implied it has gone.
         if "cuda" in self._flags:
             self._request = replace(
                 self._request, cuda=CudaChoice() if self._flags["cuda"] else None
@@ -157,7 +161,7 @@ class _Draft:
         if limits := tuple(str(each) for each in forced.constraints if each.name not in loose):
             self._flags["constrain"] = limits
 
-    def _note(self, step: str, **flags: str | None) -> None:
+    def _note(self, step: Advice | str, **flags: str | None) -> None:
         self._steps.append(step)
         self._flags |= flags
 
@@ -225,9 +229,7 @@ class _Draft:
         self._host = hosts[lowest]
         self._open.discard(Fact.BROKEN_DRIVER)
         driver, last = self._host.driver, last_branch(self._host)
-        newer = " or newer" if last == math.inf else f" or newer, up to {last}"
-        verb = "move to a JetPack with" if rules.has_jetson(self._host) else "install"
-        step = f"{verb} driver {driver}{newer if driver and driver.branch < last else ''}"
+        step = advice.InstallDriver(driver, last, rules.has_jetson(self._host))
         self._note(step, driver=str(driver))
         return True
 
@@ -240,24 +242,23 @@ class _Draft:
             if floor.name in own and not own[floor.name].reaches(floor):
                 own[floor.name] = floor
         for newer in sorted(set(own.values()).difference(self._host.toolchains or ())):
-            self._note(f"install {newer.name} {newer.version} or newer")
+            self._note(advice.InstallToolchain(newer.name, str(newer.version)))
         self._flags["toolchain"] = tuple(map(str, own.values()))
         self._host = mapped(self._host, lambda each: replace(each, toolchains=tuple(own.values())))
 
     def repair_host(self, causes: Sequence[Cause]) -> None:
-        """What no flag can say."""
+        """Adds the steps that no flag can express."""
         host = self._host
         if Fact.BROKEN_DRIVER in self._open and host.driver_problem:
             self._note(driver_cure(host.driver_problem))
             self._is_action = True
         if Fact.LIBRARIES in self._open and host.libraries:
             self._open.remove(Fact.LIBRARIES)
-            sonames = sorted({c.needed for c in causes if c.code is Code.MISSING_LIBRARY})
+            sonames = sorted({c.wanted for c in causes if c.code is Code.MISSING_LIBRARY})
             libraries = (*host.libraries, *sonames)
             self._host = mapped(host, lambda each: replace(each, libraries=libraries))
             for soname in sonames:
-                command = how_to_install(soname, host.distro)
-                self._note(f"install {soname} on the host" + (f" ({command})" if command else ""))
+                self._note(advice.InstallLibrary(soname, how_to_install(soname, host.distro)))
             self._is_action = True
 
     def pinned(self) -> Proposal | None:
@@ -269,8 +270,8 @@ class _Draft:
         self._requirements |= {a: self._original(a) for a in self._loose if a not in moved}
         if self._loose:
             resolution = self._solver.resolution(self._now(near=False))
-        uses = [*map(str, moved.values()), *self._uses]
-        steps = [*([f"use {_listed(uses)}"] if uses else ()), *self._steps]
+        uses = (*map(str, moved.values()), *self._uses)
+        steps = [advice.UseInstead(uses), *self._steps] if uses else self._steps
         return self._offer(steps, resolution) if resolution else None
 
     def unpinned(self) -> Proposal | None:
@@ -280,10 +281,8 @@ class _Draft:
             return None
         if self._is_escape(newest):
             return None
-        pins = "pins" if self._loose[1:] else "pin"
-        return self._offer(
-            [f"drop the {pins}, for {_listed(list(map(str, moved.values())))}"], newest
-        )
+        releases = tuple(map(str, moved.values()))
+        return self._offer([advice.DropPins(len(self._loose), releases)], newest)
 
     def _moved(self, resolution: Resolution) -> dict[Asked, AnyPin]:
         pins = resolution.by_name
@@ -303,25 +302,24 @@ class _Draft:
         return found
 
     def _is_escape(self, resolution: Resolution) -> bool:
-        """Moving to a release that is too old or too obscure to be judged is no cure."""
+        """Returns whether a pin moves to a release that is too old or obscure to be judged."""
         free = (asked for asked in self.texts if not is_pinned(self._original(asked)))
         moved = {asked.name for asked in (*self._moved(resolution), *(free if self._loose else ()))}
         if not resolution.use_gpu:  # There a CUDA build of torch is a last resort, and will do.
             moved -= {TORCH, LIBTORCH}
         # One that has only PTX for the GPU has been judged, and runs.
         unjudged = (
-            w for w in resolution.warnings if w.code is Code.LAST_RESORT and not w.capability
+            w for w in resolution.warnings if w.code is Code.LAST_RESORT and not w.is_a(OnlyPtx)
         )
         return any(warning.package in moved for warning in unjudged)
 
-    def _offer(self, steps: list[str], resolution: Resolution) -> Proposal | None:
+    def _offer(self, steps: Sequence[Advice | str], resolution: Resolution) -> Proposal | None:
         if not steps:
             return None
         doubts = [warning for warning in resolution.warnings if warning.code in _DOUBTS]
         of_host = (w for w in resolution.warnings if w.code in Fact.DRIVER.value and not w.package)
         unmet = mismatches(resolution)
-        caveats = [f"but {each.message} [{each.code}]" for each in (*doubts, *of_host, *unmet)]
-        fix = Fix.saying("; ".join([", and ".join(steps), *caveats[:1]]))
+        fix = Fix(advice.Steps(tuple(steps), next(chain(doubts, of_host, unmet), None)))
         stayed = [a for a in self._loose if self._requirements[a] == self._original(a)]
         if not self._is_action:
             texts = self.texts | {
@@ -333,7 +331,7 @@ class _Draft:
             flags = tuple(self._flags.items())
             added = (name for name, cause in resolution.undeclared if not cause.package)
             implied = tuple(dict.fromkeys(added)) if self._request.folder else ()
-            fix = Fix(fix.message, tuple(dict.fromkeys(texts.values())), flags, moves, implied)
+            fix = Fix(fix.advice, tuple(dict.fromkeys(texts.values())), flags, moves, implied)
         changes = frozenset(self._changes).difference(map(Loosen, stayed))
         return Proposal(fix, changes, frozenset(doubt.package for doubt in doubts), bool(unmet))
 
@@ -350,8 +348,3 @@ def _with(requirement: Requirement, specifier: str) -> Requirement:
     changed = copy.copy(requirement)
     changed.specifier = SpecifierSet(specifier)
     return changed
-
-
-def _listed(items: list[str]) -> str:
-    items = list(dict.fromkeys(items))
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -61,7 +61,7 @@ def find_fixes(
 
     `new` has the texts of the requirements that the user has just asked for, which move last.
     """
-    search = _Search(problem, refusal, conflicts, solver, new)
+    search = _FixSearch(problem, refusal, conflicts, solver, new)
     offers = search.run()
     loosening = next((o for o in offers if all(isinstance(c, Loosen) for c in o.changes)), None)
     culprits = _ruled_out_by_gpu(refusal, conflicts)
@@ -91,7 +91,7 @@ def _ruled_out_by_gpu(refusal: Unresolvable, conflicts: Sequence[Conflict]) -> s
     return names or set(refusal.asked if is_of_gpu else ())
 
 
-class _Search:
+class _FixSearch:
     """Best first. A set of changes that is not enough grows by one that its refusal points to."""
 
     def __init__(
@@ -153,12 +153,12 @@ class _Search:
         return sum(sizes) + _UNDOING * len(changes & self._undoing)
 
     def _rank(self, changes: Changes) -> tuple[int, int]:
-        """However many pins move, that is less than undoing a new one, or changing the host."""
+        """Returns a sort key. Moving any number of pins is less than one larger change."""
         largest = max((self.size(frozenset([change])) for change in changes), default=0)
         return largest, self.size(changes)
 
     def _loosen_all(self) -> Changes:
-        """Where many pins must move, this gets there in one step, and moves only those."""
+        """Returns the change that frees every pin. Only those that have to will move."""
         changes = (c for m in self._problem.members() for c in _changes_to(m, self._problem))
         return frozenset(change for change in changes if isinstance(change, Loosen))
 

@@ -13,6 +13,7 @@ from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
 from cudalock.model.needs import Needs
+from cudalock.model.problems.releases import UnreadKernels
 from cudalock.model.request import Request
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.offers.offer import Offer
@@ -29,7 +30,7 @@ class Cell:
 
 
 def cells(request: Request, host: Host, repository: Repository) -> list[Cell]:
-    """Newest first. Only torch itself is judged, and not what it depends on."""
+    """Returns the cells, newest first. Only torch is judged, and not what it depends on."""
     catalog = Catalog(request, host, repository)
     catalog.gpu.require_target(TORCH)
     wanted = SpecifierSet()
@@ -55,13 +56,13 @@ def _listed(release: Offer, catalog: Catalog, host: Host) -> Cell | None:
     if catalog.builds.is_known(release) and (build := catalog.builds.build(release)):
         verdict = _judged(build.needs, catalog, host) | verdict
     elif stamp.cuda:
-        unread = Cause(Code.NOT_CHECKED, "has kernels that were not read")
+        unread = Cause(UnreadKernels())
         verdict = _judged(Needs(stamp.cuda), catalog, host) | verdict | Verdict(warnings=(unread,))
     return Cell(Version(release.version.public), stamp.cuda, verdict, True)
 
 
 def _recorded(release: Offer, catalog: Catalog, host: Host) -> Iterator[Cell]:
-    """A release's variants are built for the same Pythons."""
+    """Yields the cells of a release's recorded variants, which are for the same Pythons."""
     of_python = tuple(cause for cause in release.verdict.causes if cause.code is Code.NO_BUILD)
     for variant in torch.variants():
         if build := torch.recorded_build(Version(f"{release.version}+{variant}"), host.platform):

@@ -19,13 +19,14 @@ from cudalock.host import rules
 from cudalock.model.causes import Cause, Code, Fix
 from cudalock.model.earlier import Earlier
 from cudalock.model.host import Host
+from cudalock.model.problems.releases import PythonMisfit
 from cudalock.model.request import Request
 from cudalock.solve.pins import Resolution
 from cudalock.solve.resolve import Unresolvable, resolve
 from cudalock.sources.repository import Repository
 
 TIME_LIMIT = 90
-"""In seconds, for all that follows a refusal. The conflicts may take half."""
+"""The seconds for all that follows a refusal. The conflicts may take half."""
 CONDA_TIME_LIMIT = 45
 """Each variation runs conda's solver several times, so a long file would use all of any limit."""
 _OF_THE_GPU = (Code.DRIVER_TOO_OLD, Code.GPU_UNSUPPORTED, Code.CPU_BUILD)
@@ -83,7 +84,7 @@ def explained(
     if rules.has_jetson(problem.host) and any(
         cause.code in _OF_THE_GPU and cause.package in family() for cause in causes
     ):
-        fixes.insert(0, Fix.saying(rules.JETPACK))
+        fixes.insert(0, Fix(rules.JETPACK))
     fixes += vendors.for_a_refusal(problem, causes, repository.settings)
     if trouble:
         hints.append(f"there may be other fixes: {trouble}")
@@ -95,7 +96,7 @@ def explained(
 def conda_fixes(
     problem: Variations, projects: Sequence[str], repository: Repository, deadline: float
 ) -> tuple[list[tuple[Fix, Resolution]], str]:
-    """One or none, and why there may be one that was not found."""
+    """Returns one fix or none, and why there may be one that was not found."""
     if not has_conda():
         return [], f"conda's builds need less of the system; to try them, {HOW_TO_ADD_CONDA}"
     if not (repository.settings.has_public_indexes or problem.request.channels):
@@ -106,7 +107,7 @@ def conda_fixes(
 
 
 def _hidden(refusal: Unresolvable, conflicts: Sequence[Conflict]) -> Sequence[Cause]:
-    """Requirements that disagree are in no smallest conflict if one of them also fails alone."""
+    """Returns the disagreements that are in no smallest conflict, since one side fails alone."""
     causes = [cause for conflict in conflicts for cause in conflict.causes]
     is_declared = {cause.code for cause in refusal.causes} == {Code.VERSION_CONFLICT}
     is_said = not causes or any(cause.code is Code.VERSION_CONFLICT for cause in causes)
@@ -114,7 +115,10 @@ def _hidden(refusal: Unresolvable, conflicts: Sequence[Conflict]) -> Sequence[Ca
 
 
 def _causes(problem: Variations, conflicts: Sequence[Conflict]) -> Iterator[Cause]:
-    """Requirements that run into one fault, as torchvision does after torch, share its causes."""
+    """Yields the causes of each fault once.
+
+    Requirements that run into one fault, as torchvision does after torch, share its causes.
+    """
     groups: list[list[Conflict]] = []
     for conflict in sorted(conflicts, key=lambda conflict: len(conflict.members)):
         alike = (group for group in groups if _is_same_fault(group[0], conflict))
@@ -131,15 +135,15 @@ def _is_same_fault(first: Conflict, second: Conflict) -> bool:
     def facts(conflict: Conflict) -> list[Member]:
         return [member for member in conflict.members if not isinstance(member, Asked)]
 
-    def problems(conflict: Conflict) -> set[tuple[str, str]]:
-        return {(cause.package, cause.problem) for cause in _telling(conflict)}
+    def problems(conflict: Conflict) -> set[tuple[str, object]]:
+        return {(cause.package, cause.problem.gist) for cause in _telling(conflict)}
 
     return facts(first) == facts(second) and problems(first) <= problems(second)
 
 
 def _telling(conflict: Conflict) -> Sequence[Cause]:
-    """Less those that rule out only releases which would not have helped."""
+    """Returns a conflict's causes, less those against releases that would not have helped."""
     causes = [cause for cause in conflict.causes if not cause.package] or conflict.causes
     if Fact.PYTHON in conflict.members:
         return causes
-    return [cause for cause in causes if not cause.of_python] or causes
+    return [cause for cause in causes if not cause.is_a(PythonMisfit)] or causes

@@ -16,6 +16,8 @@ from cudalock.model.conda import is_pinned
 from cudalock.model.ecosystems import key_name
 from cudalock.model.host import Gpu, Host
 from cudalock.model.metadata import Metadata
+from cudalock.model.problems.host import TooOld
+from cudalock.model.problems.releases import PythonMisfit
 from cudalock.model.request import Request
 from cudalock.solve.offers.gpu import cuda_choice
 from cudalock.solve.pins import Pin, Resolution
@@ -36,7 +38,7 @@ class Asked:
 
 
 class Fact(Enum):
-    """Each has the codes of the causes that it can bring about."""
+    """A fact of the host or a choice. Its value has the codes that it can bring about."""
 
     CUDA = (Code.CUDA_MISMATCH,)
     CUTOFF = (Code.NO_BUILD, Code.VERSION_CONFLICT)
@@ -96,7 +98,7 @@ class Variations:
         return [Asked(n, key_name(r.name)) for n, r in enumerate(self.request.requirements)]
 
     def can_loosen(self, asked: Asked) -> bool:
-        """Whether it has a version, and is in force on this host."""
+        """Returns whether the requirement has a version, and is in force on this host."""
         requirement = self.request.requirements[asked.position]
         applies = not requirement.marker or Interpreter(self.host).evaluate(requirement.marker, "")
         return is_pinned(requirement) and applies
@@ -167,25 +169,29 @@ class Variations:
         return self.asking([*kept, *(Requirement(new) for old, new in fix.moves if not old)])
 
     def suspects(self, refusal: Unresolvable) -> list[Member]:
-        """The members that a refusal points to. They are nearly always enough to cause it."""
+        """Returns the members that a refusal points to.
+
+        They are nearly always enough to cause it.
+        """
         codes = {cause.code for cause in refusal.causes}
 
         def is_suspect(member: Member) -> bool:
             if isinstance(member, Asked):
                 return member.name in refusal.asked
             if member is Fact.PYTHON:
-                return any(cause.of_python for cause in refusal.causes)
+                return any(cause.is_a(PythonMisfit) for cause in refusal.causes)
             if member is Fact.SYSTEM and not self.host.is_linux:
-                return any(cause.needed.startswith("macOS") for cause in refusal.causes)
+                roots = (cause.root for cause in refusal.causes)
+                return any(isinstance(each, TooOld) and each.what == "macOS" for each in roots)
             own = Fact.DRIVER.value if isinstance(member, Gpu) else member.value
             return not codes.isdisjoint(own)
 
         return list(filter(is_suspect, self.members()))
 
     def on_other_pythons(self) -> Iterator["Variations"]:
-        """The nearest first, and of two the newer."""
+        """Yields the same request on each other Python, the nearest first."""
         own, request = self.host.python, self.request.varied(no_compile=True)
-        for python in sorted(PYTHONS, key=lambda p: (abs(p.minor - own.minor), -p.minor)):
+        for python in sorted(PYTHONS, key=own.distance):
             if python.tag != own.tag:
                 yield Variations(request, replace(self.host, python=python))
 
@@ -217,10 +223,10 @@ class Solver:
         return self._refusals[problem]
 
     def on_any_python(self, problem: Variations) -> Variations | Unresolvable:
-        """The problem on the nearest Python that solves it, or a refusal that holds for all."""
+        """Returns the problem on the nearest Python that solves it, or a refusal for all."""
         if not (first := self.refusal(problem)):
             return problem
-        if not any(cause.of_python for cause in first.causes):
+        if not any(cause.is_a(PythonMisfit) for cause in first.causes):
             return first
         # One solve with every Python's builds on offer usually saves one for each.
         mixed = Variations(problem.request.varied(any_python=True), problem.host)

@@ -19,7 +19,7 @@ _NUMPY_2_SETTLED = datetime(2025, 7, 1, tzinfo=UTC)
 _NVIDIAS = re.compile(r"nvidia-|cuda-toolkit")
 
 
-class Reading:
+class WheelContents:
     def __init__(self, pairs: PairChecks) -> None:
         self._pairs = pairs
 
@@ -35,7 +35,7 @@ class Reading:
 
 
 def relevant(solution: Solution, catalog: Catalog) -> list[Release]:
-    """By name. It may include sdists, which cannot be read."""
+    """Returns the releases that are worth reading, by name. Sdists among them cannot be read."""
     requested, host = catalog.requested, catalog.host
     has_gpu = catalog.gpu.use_gpu and bool(host.gpus or host.driver)
     releases, graph = solution.releases, solution.dependency_names

@@ -10,7 +10,6 @@ from functools import cache, cached_property, partial
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from cudalock import problems
 from cudalock.binary.torch_wheel import Stamp
 from cudalock.facts import conda as facts
 from cudalock.facts.conda import Role
@@ -23,6 +22,13 @@ from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
 from cudalock.model.metadata import BadMetadata, Metadata
 from cudalock.model.needs import Needs, TorchBuild
+from cudalock.model.problems.requirements import (
+    FromConda,
+    NotTogether,
+    RuledOut,
+    UnfitForPython,
+    UnfitForTheRest,
+)
 from cudalock.net.http import CONNECTIONS
 from cudalock.solve.conda.judge import python_of
 from cudalock.solve.conda.problem import CondaProblem
@@ -43,7 +49,7 @@ class Clash:
     """conda has no solution with one of each of these sets of builds."""
 
     parts: tuple[tuple[str, frozenset[str]], ...]
-    """One or two, each with its project's name."""
+    """One or two sets of URLs, each with its project's name."""
 
     def has(self, release: Offer, part: int) -> bool:
         name, urls = self.parts[part]
@@ -58,7 +64,7 @@ class NoClash:
     def finding(self, other: Offer) -> Finding | None:
         if not self.clash.has(other, 1):
             return None
-        return Finding(self.release.has(problems.not_together(str(other))), hard=True)
+        return Finding(self.release.has(NotTogether(str(other))), hard=True)
 
 
 class CondaBase:
@@ -85,7 +91,7 @@ class CondaBase:
         return self._projects[name][0]
 
     def host(self) -> Host:
-        """The target with conda's Python and C++ runtime in place of its own."""
+        """Returns the target with conda's Python and C++ runtime in place of its own."""
         python = python_of(self.chosen["python"])
         assert python
         host = replace(self.problem.host, python=python)
@@ -113,7 +119,10 @@ class CondaBase:
 
     @cached_property
     def _owners(self) -> dict[str, Record]:
-        """By path. A package may hold a project without depending on Python, as libopencv does."""
+        """The package of each path.
+
+        One may hold a project without depending on Python, as libopencv does.
+        """
         chosen = [record for _, record in sorted(self.chosen.items())]
         with ThreadPoolExecutor(CONNECTIONS) as pool:
             listings = pool.map(self._packages.paths, map(as_file, chosen))
@@ -121,7 +130,7 @@ class CondaBase:
 
     @cached_property
     def _projects(self) -> dict[str, tuple[Record, str]]:
-        """Each with its package, and the version that its own metadata gives."""
+        """The package of each project, and the version that the project's own metadata gives."""
         found: dict[str, tuple[Record, str]] = {}
         for path, record in self._owners.items():
             if project := distribution_at(path):
@@ -147,7 +156,7 @@ class CondaBase:
         ]
 
     def _rank(self, record: Record) -> tuple[object, ...]:
-        """Highest best. Within a release, the newest CUDA that the driver fully supports."""
+        """Returns a key, highest best: the release, then the newest fully supported CUDA."""
         cuda, ceiling = cuda_of(record), rules.ceiling(self.problem.host)
         is_wanted = bool(cuda) == self.problem.judge.has_gpu
         return (
@@ -162,19 +171,22 @@ class CondaBase:
         torch = self._torch_facts(first, version) if role_of(first) is Role.TORCH else None
         release = Provided(name, version, urls, cache(partial(self._metadata, name, first)), torch)
         if self.owner(name).url not in urls:
-            causes = map(problems.from_conda, self._objections(release, group))
-            release.verdict = Verdict(tuple(map(release.has, causes)))
+            causes = (
+                replace(c, problem=FromConda(c.problem)) for c in self._objections(release, group)
+            )
+            release.verdict = Verdict(tuple(map(release.inherits, causes)))
         return release
 
     def _objections(self, release: Provided, group: Sequence[Record]) -> Sequence[Cause]:
         problem = self.problem
         for requirement in problem.asked.get(name_of(group[0]), ()):
             if not (group := problem.matching(requirement, group)):
-                return [problems.ruled_out_by(str(requirement))]
+                return [Cause(RuledOut(str(requirement)))]
         if causes := min((problem.judge.verdict(record).causes for record in group), key=len):
             return causes
-        clashes = any(not clash.parts[1:] and clash.has(release, 0) for clash in self._clashes)
-        return [problems.not_with_the_rest(problem.python)] if clashes else []
+        if any(not clash.parts[1:] and clash.has(release, 0) for clash in self._clashes):
+            return [Cause(UnfitForPython(problem.python) if problem.python else UnfitForTheRest())]
+        return []
 
     def _metadata(self, name: str, record: Record) -> Metadata:
         for path in self._packages.paths(as_file(record)):
@@ -201,7 +213,7 @@ class CondaBase:
         return TorchFacts(Stamp(cuda) if is_clear else None, build, lambda: read()[1])
 
     def _holder(self, record: Record) -> Record:
-        """The package with the libraries of a build of pytorch."""
+        """Returns the package with the libraries of a build of pytorch."""
         if "libtorch" not in map(spec_name, record.depends):
             return record
         candidates = [*self.chosen.values(), *reversed(self.problem.records("libtorch"))]
@@ -210,7 +222,7 @@ class CondaBase:
 
 
 def _kind(record: Record) -> tuple[object, ...]:
-    """Builds that are alike in this are one release to a wheel."""
+    """Returns a key that is shared by the builds which are one release to a wheel."""
     return str(record.version), cuda_of(record) if role_of(record) is Role.TORCH else None
 
 

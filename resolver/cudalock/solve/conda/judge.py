@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from cudalock import problems
 from cudalock.facts import conda as facts
 from cudalock.facts.conda import FRAMEWORKS, Role
 from cudalock.facts.packages import has_library_needs, library_needs
@@ -17,6 +16,7 @@ from cudalock.model.conda import as_pep440
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Gpu, Host, Python
 from cudalock.model.needs import Needs
+from cudalock.model.problems.releases import OtherCuda, WithoutCuda
 from cudalock.model.request import Request
 from cudalock.solve.conda.virtual import CODES, Virtual
 from cudalock.solve.offers.gpu import cuda_choice
@@ -45,7 +45,7 @@ class Judge:
         self._verdicts: dict[str, Verdict] = {}
 
     def has_rules_for(self, name: str) -> bool:
-        """Otherwise the virtual packages rule out just what `verdict` would."""
+        """Returns whether `verdict` may rule out more of a package than the virtual packages do."""
         is_observed = any(seen.package == CONDA + name for seen in self._request.observed)
         is_known = name in facts.roles() or name == "python" or has_library_needs(CONDA + name)
         return is_known or is_observed or bool(self.waived)
@@ -64,7 +64,7 @@ class Judge:
         return self._verdicts[record.url]
 
     def needs(self, record: Record) -> Needs | None:
-        """What it asks of any host and does not declare."""
+        """Returns what a record asks of any host and does not declare."""
         role, version = role_of(record), as_pep440(str(record.version))
         source = f"declared: {record.file_name}"
         if name_of(record) == "python" and self._host.musl:
@@ -79,7 +79,7 @@ class Judge:
         return known or self._read.get(_kin(record)) or Needs(cuda, source=source)
 
     def is_doubtful(self, record: Record) -> bool:
-        """Whether it is a libtorch with unknown kernels, whose CUDA is older than some GPU."""
+        """Returns whether it is a libtorch with unknown kernels, and a CUDA older than a GPU."""
         needs = self.needs(record) if role_of(record) is Role.TORCH else None
         return bool(self.has_gpu and needs and not needs.kernels and self.newer_gpus(record))
 
@@ -110,19 +110,16 @@ class Judge:
         if not (role and self.has_gpu):
             return
         if role in FRAMEWORKS and not records.is_for_gpus(record):
-            yield has(record, problems.WITHOUT_CUDA)
+            yield has(record, WithoutCuda())
         elif choice and (cuda := cuda_of(record)):
             # A runtime may be a later minor release than the one that a pinned build names.
             is_exact = role is Role.TORCH or (role is Role.RUNTIME and self._request.cuda)
             if not (choice if is_exact else replace(choice, minor=None)).admits(cuda):
-                is_runtime = role is Role.RUNTIME
-                yield has(
-                    record, problems.other_cuda(choice, f"CUDA {cuda}", is_runtime=is_runtime)
-                )
+                yield has(record, OtherCuda(choice, f"CUDA {cuda}", role is Role.RUNTIME))
 
 
 def python_of(record: Record) -> Python | None:
-    """None for one that cudalock cannot use: before 3.7, or not CPython."""
+    """Returns a record's Python, or None if it is older than 3.7 or not CPython."""
     version = re.match(r"3\.(\d+)(?:\.(\d+))?", str(record.version))
     if not version or int(version[1]) < 7 or re.search("pypy|graalpy", str(record.build)):
         return None
@@ -131,6 +128,6 @@ def python_of(record: Record) -> Python | None:
 
 
 def _kin(record: Record) -> tuple[object, ...]:
-    """What builds with the same kernels share, be they pytorch's or libtorch's."""
+    """Returns what builds with the same kernels share, be they pytorch's or libtorch's."""
     boards = (spec for spec in record.depends if spec.startswith("arm-variant"))
     return record.channel, record.subdir, str(record.version), cuda_of(record), *boards

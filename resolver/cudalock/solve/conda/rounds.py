@@ -14,19 +14,21 @@ from cudalock.errors import NoAnswer
 from cudalock.facts.conda import FRAMEWORKS
 from cudalock.model.causes import Cause, Code
 from cudalock.model.ecosystems import CONDA, LIBTORCH, TORCH, ForeignRequirement, is_conda
+from cudalock.model.held_back import NoWheelForPython, Reason, WheelsNeedIt
 from cudalock.model.host import Host
+from cudalock.model.problems.releases import PythonMisfit
 from cudalock.model.request import Request
 from cudalock.solve.attempt import Attempt
-from cudalock.solve.catalog import Base, Catalog
+from cudalock.solve.catalog import Catalog, CondaSide
 from cudalock.solve.conda.base import Clash, CondaBase
 from cudalock.solve.conda.judge import Judge
 from cudalock.solve.conda.problem import CondaProblem, Limits
-from cudalock.solve.conda.search import Search
+from cudalock.solve.conda.search import CondaSearch
 from cudalock.solve.need import Key
 from cudalock.solve.offers.gpu import require_target
 from cudalock.solve.offers.provided import BARE_LIBTORCH, Provided
 from cudalock.solve.result.conda_refusal import refusal
-from cudalock.solve.result.refusal import causes_of, demand
+from cudalock.solve.result.refusal import causes_of
 from cudalock.solve.solution import Proof, SearchLimit, Solution
 from cudalock.sources.conda.packages import CondaPackages
 from cudalock.sources.conda.records import Chosen, name_of, role_of
@@ -34,11 +36,11 @@ from cudalock.sources.repository import Repository
 
 MAX_ROUNDS = 30
 
-SolveWheels = Callable[[Request, Host, Base | None], Attempt]
+SolveWheels = Callable[[Request, Host, CondaSide | None], Attempt]
 
 
 @dataclass(frozen=True)
-class Refused:
+class CondaRefusal:
     """conda's side has no solution, whatever the wheels."""
 
     causes: list[Cause]
@@ -50,9 +52,9 @@ class Joint:
     base: CondaBase
     wheels: Attempt
     headline: list[str]
-    """conda's."""
-    demands: dict[str, str]
-    """For the conda packages that the wheels have limited, what does that."""
+    """The headline packages on conda's side."""
+    demands: dict[str, Reason]
+    """Why the wheels have limited each conda package that they have."""
 
 
 class Rounds:
@@ -68,8 +70,8 @@ class Rounds:
         self._packages = CondaPackages(repository)
         judge = Judge(request, host, self._packages)
         self.problem = CondaProblem(request, host, repository.channels, judge, deadline)
-        self.search = Search(self.problem, improve=improve)
-        self._demands: dict[str, str] = {}
+        self.search = CondaSearch(self.problem, improve=improve)
+        self._demands: dict[str, Reason] = {}
         self._improve = improve
         self._limits: Limits = {}
         self._clashes: list[Clash] = []
@@ -82,8 +84,11 @@ class Rounds:
             request, requirements=tuple(others), cuda=judge.choice
         ).varied(near=tuple(near))
 
-    def run(self, solve_wheels: SolveWheels) -> Joint | Refused:
-        """The wheels of a `Joint` may be a failure. Raises `BadInput` or `NoAnswer`."""
+    def run(self, solve_wheels: SolveWheels) -> Joint | CondaRefusal:
+        """Returns both sides, of which the wheels may have failed.
+
+        Raises `BadInput` or `NoAnswer`.
+        """
         if not (chosen := self.search.best({})):
             return self._refused()
         request = self._wheels_request
@@ -97,7 +102,10 @@ class Rounds:
         return joint
 
     def _on_the_best_python(self, first: Chosen, solve_wheels: SolveWheels) -> Joint | None:
-        """conda likes the newest, for which wheels come late. None if each needs compiling."""
+        """Returns both sides on the best Python with wheels, or None if each needs compiling.
+
+        conda likes the newest, for which wheels come late.
+        """
         request = self._wheels_request.varied(no_compile=True)
         chosen: Chosen | None = first
         best: Joint | None = None
@@ -113,7 +121,9 @@ class Rounds:
                 )
                 if not (is_free and _is_held_by_python(catalog, outcome)):
                     break
-            elif not any(cause.of_python for cause in causes_of(outcome.dead_ends, joint.wheels)):
+            elif not any(
+                cause.is_a(PythonMisfit) for cause in causes_of(outcome.dead_ends, joint.wheels)
+            ):
                 return joint
             self.problem.shunned.add(joint.base.host().python.tag)
             chosen = self.search.best({})
@@ -124,7 +134,7 @@ class Rounds:
 
     def _agreed(self, chosen: Chosen, request: Request, solve_wheels: SolveWheels) -> Joint:
         self._limits = {}
-        self._demands = {"python": "some wheel has no build for it"} if self.problem.shunned else {}
+        self._demands = {"python": NoWheelForPython()} if self.problem.shunned else {}
         for _ in range(MAX_ROUNDS):
             self._check_target(chosen)
             base = CondaBase(chosen, self.problem, self._packages, tuple(self._clashes))
@@ -146,11 +156,11 @@ class Rounds:
             f"conda and the wheels did not agree on {disputed} in {MAX_ROUNDS} rounds"
         )
 
-    def _refused(self) -> Refused:
+    def _refused(self) -> CondaRefusal:
         causes, asked = refusal(self.problem)
         if needy := [c for c in causes if c.code is Code.CUDA_MISMATCH]:
             require_target(needy[0].package, self.problem.judge.choice, self.problem.host)
-        return Refused(causes, {CONDA + name for name in asked})
+        return CondaRefusal(causes, {CONDA + name for name in asked})
 
     def _check_target(self, chosen: Chosen) -> None:
         for name in self.search.headline(chosen):
@@ -158,7 +168,7 @@ class Rounds:
                 require_target(CONDA + name, self.problem.judge.choice, self.problem.host)
 
     def _moved(self, base: CondaBase, solution: Solution) -> Chosen | None:
-        """conda's next solution, or the same one with a new clash. None if the two sides agree."""
+        """Returns conda's next solution, the same after a new clash, or None if both agree."""
         if TORCH in solution.releases and BARE_LIBTORCH in base.names and not self.problem.added:
             self.problem.added.append("pytorch")  # The wheel would bring a second libtorch.
             if chosen := self.search.best(self._limits):
@@ -176,16 +186,14 @@ class Rounds:
                 asking = (r for r in solution.needs[Key(name)] if r.by is not used[name])
                 needs = [r for r in asking if not r.accepts(base.releases(name)[0])]
                 objections = (r.objection(base.releases(name)[0]) for r in needs)
-                reasons = [*(c.message for c in objections if c), *map(demand, needs)]
-                self._demands[name_of(base.owner(name))] = next(
-                    iter(reasons), "the wheels need that"
-                )
+                reasons: list[Reason] = [*filter(None, objections), *(r.demand for r in needs)]
+                self._demands[name_of(base.owner(name))] = next(iter(reasons), WheelsNeedIt())
             return chosen
         self._learn(accepted, moved, base)
         return base.chosen
 
     def _accepted(self, name: str, base: CondaBase, solution: Solution) -> frozenset[str]:
-        """The builds that would do as well as the one that the wheels were solved with."""
+        """Returns the builds that would do as well as the one that the wheels were solved with."""
         used, needs = solution.releases[name], solution.needs[Key(name)]
         needs = [need for need in needs if need.by is not used]
         first, *others = base.releases(name)
@@ -240,7 +248,7 @@ class Rounds:
 
 
 def _as_limits(accepted: dict[str, frozenset[str]], base: CondaBase) -> Limits:
-    """One package may hold several projects."""
+    """Returns the accepted builds by package, since one package may hold several projects."""
     limits: dict[str, frozenset[str]] = {}
     for name, urls in accepted.items():
         package = name_of(base.owner(name))
@@ -253,13 +261,13 @@ def _is_held_by_python(catalog: Catalog, solution: Solution) -> bool:
         asked = [root for root in catalog.roots if root.on == Key(name)]
         finals = (r for r in catalog.named(name, asked) if not r.version.is_prerelease)
         newest = next((release for release in finals if not release.on_request), None)
-        if newest and any(cause.of_python for cause in newest.verdict.causes):
+        if newest and any(cause.is_a(PythonMisfit) for cause in newest.verdict.causes):
             return True
     return False
 
 
 def _is_better(joint: Joint, other: Joint) -> bool:
-    """Whether some headline package is newer, and none but Python is older."""
+    """Returns whether some headline package is newer, and none but Python is older."""
     catalog, own, theirs = joint.wheels.catalog, joint.wheels.outcome, other.wheels.outcome
     if isinstance(own, Proof) or isinstance(theirs, Proof):
         return False

@@ -6,6 +6,7 @@ from functools import cache
 
 from cudalock.facts.current import oldest_that_works
 from cudalock.model.conda import as_pep440
+from cudalock.model.day import FAR_BACK
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Python
 from cudalock.model.request import Request
@@ -14,7 +15,6 @@ from cudalock.sources.conda.channels import Record, Tiers
 from cudalock.sources.conda.records import name_of, published
 
 _UNDATED = datetime.min.replace(tzinfo=UTC)
-_FAR_BACK = timedelta(days=365)
 _STEP = timedelta(days=183)
 _MAX_STEPS = 16
 _OF_THE_DAY, _DISCOURAGED, _ALMOST, _LATER = range(4)
@@ -43,7 +43,7 @@ class CondaTimeline:
         return Tiers(self._last + 1, self._tier, _ALMOST) if self._request.moment else None
 
     def prefers(self, record: Record, other: Record) -> bool:
-        """Whether the first is strictly the better of two records of one package."""
+        """Returns whether the first is strictly the better of two records of one package."""
         if not self.moment(name_of(record)):
             return bool(record.version > other.version)
         own, theirs = self._distance(record), self._distance(other)
@@ -80,17 +80,17 @@ class CondaTimeline:
             is_rebuilt = current and current.version == record.version
             return _ALMOST if is_rebuilt else min(_LATER + (date - moment) // _STEP, self._last - 1)
         # An ancient build would fit merely because it declares less.
-        if current and self._released(current) - date > _FAR_BACK:
+        if current and self._released(current) - date > FAR_BACK:
             return self._last
         return _ALMOST if self._is_early(record) else in_time
 
     def _distance(self, record: Record) -> tuple[int, datetime]:
-        """The solver takes the newest in a tier, where among later releases the first is better."""
+        """Returns a sort key: the tier, and among later releases the earliest date."""
         tier = self._tier(record)
         return tier, self._released(record) if _LATER <= tier < self._last else _UNDATED
 
     def _is_early(self, record: Record) -> bool:
-        """Whether it is a Python that projects had not yet taken up."""
+        """Returns whether it is a Python that projects had not yet taken up."""
         own = python_of(record) if name_of(record) == "python" else None
         return bool(own and own.minor > self._python.minor)
 

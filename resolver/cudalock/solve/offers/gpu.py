@@ -7,7 +7,6 @@ from urllib.parse import unquote
 
 from packaging.requirements import Requirement
 
-from cudalock import problems
 from cudalock.binary.torch_wheel import Stamp
 from cudalock.errors import BadInput
 from cudalock.facts import conda, torch, wrappers
@@ -22,6 +21,7 @@ from cudalock.model.cuda import CudaVersion, is_variant, other_accelerator
 from cudalock.model.ecosystems import LIBTORCH, TORCH, is_foreign, key_name
 from cudalock.model.host import Host
 from cudalock.model.needs import Needs
+from cudalock.model.problems import releases as problems
 from cudalock.model.request import CudaChoice, Request
 from cudalock.solve.offers.builds import Builds
 from cudalock.solve.offers.offer import Offer
@@ -49,7 +49,7 @@ def cuda_choice(request: Request, host: Host) -> CudaChoice | None:
 
 
 def _named_accelerators(requirements: Iterable[Requirement]) -> set[str]:
-    """Of `ROCm` and `XPU`, those of which a build is pinned, or named by its file."""
+    """Returns which of `ROCm` and `XPU` have a build that is pinned, or named by its file."""
     texts = []
     for each in requirements:
         texts += [clause.version for clause in each.specifier if clause.operator != "!="]
@@ -117,14 +117,17 @@ class GpuConstraints:
         self.verdict = cache(self._verdict)
 
     def needs(self, release: Offer) -> Needs | None:
-        """What a usable release asks of any host."""
+        """Returns what a usable release asks of any host."""
         if release.name == TORCH:
             build = self._builds.build(release)
             return build.needs if build else None
         return library_needs(release.name, release.version)
 
     def recorded(self, release: Offer) -> RecordedBuild | None:
-        """For a wheel on a GPU target. A file that the user names may be anybody's build."""
+        """Returns the recorded build of a wheel on a GPU target.
+
+        A file that the user names may be anybody's build.
+        """
         if not (self.use_gpu and isinstance(release, Release)) or release.direct:
             return None
         if release.version.local:
@@ -145,7 +148,7 @@ class GpuConstraints:
         )
 
     def _published_rank(self, release: Offer) -> tuple[object, ...]:
-        """The index's own wheel, then those for the newest torch, then the sdist."""
+        """Returns a sort key: the index's wheel, those for the newest torch, then the sdist."""
         if not (label := release.label):
             return (int(not self.use_gpu) if release.is_wheel else 3,)
         series = tuple(-number for number in label.torch or ())
@@ -153,7 +156,7 @@ class GpuConstraints:
         return place, series, self.rank(Stamp(label.cuda))
 
     def rank(self, stamp: Stamp | None) -> tuple[int, tuple[int, int]]:
-        """Lowest best: the newest CUDA that the driver fully supports leads."""
+        """Returns a sort key, in which the newest CUDA that the driver fully supports leads."""
         cuda = stamp.cuda if stamp else None
         if stamp and stamp.accelerator:
             return 3, (0, 0)
@@ -199,10 +202,10 @@ class GpuConstraints:
         if release.version.local:
             is_named |= (release.name, f"=={release.version}") in self._pins
         if self.use_gpu and (release.name in torch.family() or not is_named):
-            return Verdict((release.has(problems.accelerator_for_cuda(accelerator)),))
+            return Verdict((release.has(problems.OtherAccelerator(accelerator, wants_cuda=True)),))
         if not is_named:
-            return Verdict((release.has(problems.accelerator_unasked(accelerator)),))
-        return Verdict(warnings=(release.has(problems.accelerator_unchecked(accelerator)),))
+            return Verdict((release.has(problems.OtherAccelerator(accelerator, wants_cuda=False)),))
+        return Verdict(warnings=(release.has(problems.UncheckedAccelerator(accelerator)),))
 
     def _label_verdict(self, release: Release, label: Label) -> Verdict:
         if not (self.use_gpu and release.file.is_published):
@@ -236,7 +239,7 @@ class GpuConstraints:
         self.require_target(TORCH)
         stamp = self._builds.stamp(release)
         if stamp is None:
-            return Verdict(warnings=(release.has(problems.UNKNOWN_CUDA),))
+            return Verdict(warnings=(release.has(problems.UnknownCuda()),))
         wanted = self.choice_verdict(release, stamp).allowing(self._allow, TORCH)
         if not self._builds.is_known(release):
             # Reading costs most of the wheel, so first see whether its CUDA version rules it out.
@@ -248,7 +251,7 @@ class GpuConstraints:
         assert build
         verdict = wanted | self._judge(release, build.needs)
         if self.use_gpu and stamp.cuda and not build.needs.kernels:
-            verdict |= Verdict(warnings=(release.has(problems.UNKNOWN_KERNELS),))
+            verdict |= Verdict(warnings=(release.has(problems.UnknownKernels()),))
         return verdict
 
     def require_target(self, what: str) -> None:
@@ -258,9 +261,9 @@ class GpuConstraints:
         if stamp.accelerator:
             return self._accelerator_verdict(release, stamp.accelerator)
         if not self.use_gpu:
-            return Verdict(warnings=(release.has(problems.NEEDLESS_CUDA),) if stamp.cuda else ())
+            return Verdict(warnings=(release.has(problems.NeedlessCuda()),) if stamp.cuda else ())
         if stamp.cuda is None:
-            return Verdict((release.has(problems.WITHOUT_CUDA),))
+            return Verdict((release.has(problems.WithoutCuda()),))
         if not self.choice or self.choice.admits(stamp.cuda):
             return Verdict()
-        return Verdict((release.has(problems.other_cuda(self.choice, str(stamp))),))
+        return Verdict((release.has(problems.OtherCuda(self.choice, str(stamp))),))

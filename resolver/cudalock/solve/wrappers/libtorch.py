@@ -7,7 +7,6 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock import problems
 from cudalock.binary.torch_wheel import Stamp
 from cudalock.errors import NoAnswer
 from cudalock.facts import archives, torch, wrappers
@@ -17,6 +16,8 @@ from cudalock.model.ecosystems import LIBTORCH, TORCH, is_foreign, key_name
 from cudalock.model.host import Host
 from cudalock.model.libtorch import Libtorch, Origin
 from cudalock.model.needs import Needs, TorchBuild
+from cudalock.model.problems.pairs import SecondLibtorch
+from cudalock.model.problems.releases import OtherPython
 from cudalock.model.request import Request
 from cudalock.solve.need import Key, Need
 from cudalock.solve.offers.builds import Builds
@@ -45,7 +46,7 @@ class NoSecondCopy:
     build: LibtorchBuild
 
     def finding(self, framework: Offer) -> Finding:
-        problem = problems.second_copy(self.build.libtorch, str(framework))
+        problem = SecondLibtorch(self.build.libtorch.whence, str(framework))
         return Finding(self.build.has(problem), hard=True)
 
 
@@ -75,7 +76,7 @@ class Libtorches:
 
     @cached_property
     def releases(self) -> list[LibtorchBuild]:
-        """Newest first, and within a release in order of preference."""
+        """The builds, newest first, and within a release in order of preference."""
         self._gpu.require_target("libtorch")
         if self._provided:  # Any other would be a second copy.
             return list(map(self._of_conda, self._project(self._provided) or ()))
@@ -94,7 +95,7 @@ class Libtorches:
         return sorted(ranked, key=lambda build: Version(build.version.public), reverse=True)
 
     def described(self, build: LibtorchBuild) -> Libtorch:
-        """With its variant and ABI, for which a wheel that the facts lack is read."""
+        """Returns a build's libtorch with its variant and ABI, reading its wheel if need be."""
         if build.needs or not build.wheel or not (facts := self._builds.build(build.wheel)):
             return build.libtorch
         return replace(_of_wheel(build.version, facts), origin=build.libtorch.origin)
@@ -138,7 +139,7 @@ class Libtorches:
             yield from self._recorded_wheels(are_listed=bool(listed))
 
     def _recorded_wheels(self, *, are_listed: bool) -> Iterator[LibtorchBuild]:
-        """Those that the facts know of, on an index that was not asked or did not answer."""
+        """Yields the wheels in the facts, for an index that was not asked or did not answer."""
         cutoffs = self._request.cutoffs
         limit = f" that {cutoffs.label(TORCH)} allows" if cutoffs.of(TORCH, None) else ""
         unlisted = self.index_failure or f"no index has torch{limit}"
@@ -158,7 +159,7 @@ class Libtorches:
                 yield build
 
     def _packages(self) -> Iterator[LibtorchBuild]:
-        """They have no headers, and so serve only .NET."""
+        """Yields NuGet's builds. They have no headers, and so serve only .NET."""
         wanted = [name for name in self._requested if name.startswith("nuget:")]
         if not wanted or (
             TORCH in self._requested and not any(map(wrappers.holds_libtorch, wanted))
@@ -197,7 +198,7 @@ class Libtorches:
             # The same glibc floor may be in both its symbols and its tag.
             said = {cause.code for cause in verdict.causes}
             causes = (cause for cause in build.wheel.verdict.causes if cause.code not in said)
-            verdict |= Verdict(tuple(map(build.has, causes)))
+            verdict |= Verdict(tuple(map(build.inherits, causes)))
         elif build.libtorch.origin is Origin.WHEEL:
             verdict |= Verdict(tuple(self._other_python(build)))
         verdict = verdict.allowing(self._request.allow, LIBTORCH)
@@ -207,7 +208,7 @@ class Libtorches:
         pythons = torch.pypi_builds()[Version(build.version.public)].pythons
         python = self._host.python
         if not self._request.variation.any_python and python.tag not in pythons:
-            yield build.has(problems.other_python(python, ", ".join(pythons)))
+            yield build.has(OtherPython(python, ", ".join(pythons)))
 
 
 def _of_wheel(version: Version, facts: TorchBuild) -> Libtorch:

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from cudalock import problems
 from cudalock.facts.wrappers import Row, traits
-from cudalock.model.causes import Cause
+from cudalock.model.causes import Cause, Quoted
 from cudalock.model.ecosystems import LIBTORCH
 from cudalock.model.host import Host
 from cudalock.model.libtorch import Libtorch, Wrapper
 from cudalock.model.needs import Needs
+from cudalock.model.problems.releases import InParts
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.need import Key
 from cudalock.solve.solution import Solution
 from cudalock.solve.wrappers.libtorch import LibtorchBuild
-from cudalock.solve.wrappers.releases import Package, Runtime
+from cudalock.solve.wrappers.releases import Runtime, WrapperRelease
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class ForeignPin:
 class Foreign:
     pins: tuple[ForeignPin, ...] = ()
     wrappers: tuple[Wrapper, ...] = ()
-    """For their own package managers, with the companions that must be pinned beside them."""
+    """The pins for other package managers, with the companions that must stand beside them."""
     libtorch: Libtorch | None = None
     obstacle: str = ""
     """Why the libtorch cannot be locked now."""
@@ -51,7 +51,7 @@ def foreign_part(solution: Solution, catalog: Catalog, host: Host) -> Foreign:
         if isinstance(release, Runtime):
             pins.append(ForeignPin(name, release.version, str(release.version), (release.needs,)))
             wrappers.append(Wrapper(name, str(release.version)))
-        elif isinstance(release, Package):
+        elif isinstance(release, WrapperRelease):
             row = _row(release, solution)
             needs = tuple(row.needs(is_linux=host.is_linux))
             pins.append(ForeignPin(name, release.version, row["version"], needs))
@@ -67,7 +67,7 @@ def foreign_warnings(solution: Solution, catalog: Catalog) -> Iterator[Cause]:
     yield from catalog.wrappers.libtorches.tables.warnings()
     build = solution.releases.get(LIBTORCH)
     for _, package in sorted(solution.releases.items()):
-        if not isinstance(package, Package):
+        if not isinstance(package, WrapperRelease):
             continue
         row, known = _row(package, solution), traits(package.name)
         if package.rows[1:]:
@@ -75,11 +75,11 @@ def foreign_warnings(solution: Solution, catalog: Catalog) -> Iterator[Cause]:
         if isinstance(build, LibtorchBuild) and row.partner == LIBTORCH:
             yield from (finding.cause for finding in catalog.wrappers.misfits(package, build))
         if (parts := int(row["parts"] or 0)) > 1:
-            yield package.has(problems.in_parts(parts), row.source)
+            yield package.has(InParts(parts), row.source)
         for caution in known.cautions:
             if package.version in caution.releases and (catalog.gpu.use_gpu or not caution.gpu):
-                yield package.cause(caution.code, caution.says, source=known.source)
+                yield package.has(Quoted(caution.code, caution.says), known.source)
 
 
-def _row(package: Package, solution: Solution) -> Row:
+def _row(package: WrapperRelease, solution: Solution) -> Row:
     return package.row_for(solution.releases.get(package.rows[0].partner))

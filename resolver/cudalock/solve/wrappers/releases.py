@@ -2,24 +2,25 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock import problems
 from cudalock.binary.torch_wheel import Stamp
 from cudalock.facts import wrappers
 from cudalock.facts.toolkits import toolkits
 from cudalock.facts.wrappers import Row
 from cudalock.host import rules
-from cudalock.model.causes import Cause, Code, Finding, Verdict
+from cudalock.model.causes import Cause, Code, Finding, Problem, Quoted, Verdict
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import CUDA_RUNTIME, LIBTORCH, TORCH, is_foreign, key_name
 from cudalock.model.host import Host
 from cudalock.model.libtorch import Libtorch
 from cudalock.model.needs import Needs
+from cudalock.model.problems.pairs import NoShim, OtherLibtorch, OtherLibtorchStrings
+from cudalock.model.problems.releases import OtherPlatform, OtherToolkit
 from cudalock.model.request import Request
 from cudalock.solve.need import Key, Need
 from cudalock.solve.offers.gpu import GpuConstraints
@@ -30,7 +31,7 @@ from cudalock.solve.wrappers.libtorch import LibtorchBuild, Libtorches
 _OLD_STRINGS = "-precxx11"
 
 
-class Package(Recorded):
+class WrapperRelease(Recorded):
     def __init__(self, name: str, rows: Sequence[Row]) -> None:
         super().__init__(name, rows[0].version, rows[0].source)
         self.rows = rows
@@ -49,9 +50,9 @@ class Runtime(Recorded):
 
 @dataclass(frozen=True)
 class Suits:
-    """For a wrapper's libtorch or CUDA runtime."""
+    """The rule that a libtorch or CUDA runtime suits a wrapper."""
 
-    package: Package
+    package: WrapperRelease
     wrappers: "Wrappers"
 
     def finding(self, partner: Offer) -> Finding | None:
@@ -70,15 +71,15 @@ class Wrappers:
         self._pinned = {key_name(each.name) for each in request.requirements if each.specifier}
         self.releases = cache(self._releases)
 
-    def row_verdict(self, package: Package, row: Row) -> Verdict:
+    def row_verdict(self, package: WrapperRelease, row: Row) -> Verdict:
         needs = row.needs(is_linux=self._host.is_linux)
         verdict = package.judged(needs, self._host, use_gpu=self._gpu.use_gpu)
         if row["broken"]:
-            cause = package.cause(Code.BROKEN_RELEASE, row["broken"], source=row.source)
+            cause = package.has(Quoted(Code.BROKEN_RELEASE, row["broken"]), row.source)
             verdict |= Verdict((cause,))
         if row["doubt"]:
-            code, _, problem = row["doubt"].partition(": ")
-            doubt = package.cause(Code(code), problem, source=row.source)
+            code, _, says = row["doubt"].partition(": ")
+            doubt = package.has(Quoted(Code(code), says), row.source)
             verdict |= Verdict(warnings=(doubt,), last_resort=True)
         if row["cuda"] == "cpu" and self._gpu.use_gpu:
             verdict |= self._gpu.choice_verdict(package, Stamp(None))
@@ -88,26 +89,26 @@ class Wrappers:
                 verdict |= Verdict(warnings=(package.has(lack, row.source),))
         return verdict.allowing(self._request.allow, package.name)
 
-    def misfits(self, package: Package, build: LibtorchBuild) -> Iterator[Finding]:
-        """How a libtorch differs from the one that a wrapper is for."""
+    def misfits(self, package: WrapperRelease, build: LibtorchBuild) -> Iterator[Finding]:
+        """Yields how a libtorch differs from the one that a wrapper is for."""
         row, libtorch = package.row_for(build), self.libtorches.described(build)
+        found = libtorch.version, libtorch.whence
 
-        def finding(problem: Cause, *, hard: bool) -> Finding:
-            found = f"libtorch {libtorch.version} from {libtorch.whence}"
-            return Finding(package.has(replace(problem, found=found), row.source), hard)
+        def finding(problem: Problem, *, hard: bool) -> Finding:
+            return Finding(package.has(problem, row.source), hard)
 
         if not row.is_for(build.version):
             meant = (each["libtorch"].removeprefix("==") for each in package.rows)
-            yield finding(problems.other_libtorch(meant), hard=False)
+            yield finding(OtherLibtorch(tuple(meant), *found), hard=False)
         if None not in (row.cxx11, libtorch.cxx11) and row.cxx11 != libtorch.cxx11:
-            problem = problems.other_libtorch_strings(wants_cxx11=bool(row.cxx11))
+            problem = OtherLibtorchStrings(bool(row.cxx11), *found)
             yield finding(problem, hard="?" not in row["abi"])
         if row["shims"] and not self.shim(row, libtorch):
             offered = (shim for shim in row["shims"].split() if "-" not in shim)
-            yield finding(problems.no_shim(offered), hard=True)
+            yield finding(NoShim(tuple(offered), *found), hard=True)
 
     def shim(self, row: Row, libtorch: Libtorch) -> str:
-        """The wrapper's prebuilt library for the same string ABI and CUDA major, if any."""
+        """Returns the wrapper's prebuilt library for the same string ABI and CUDA major, if any."""
         shims = row["shims"].split()
         if any(shim.endswith(_OLD_STRINGS) for shim in shims):
             shims = [s for s in shims if s.endswith(_OLD_STRINGS) == (libtorch.cxx11 is False)]
@@ -129,20 +130,23 @@ class Wrappers:
     def _is_out(self, row: Row) -> bool:
         return is_out(row.published, self._request)
 
-    def _package(self, name: str, rows: Sequence[Row]) -> Package:
+    def _package(self, name: str, rows: Sequence[Row]) -> WrapperRelease:
         platform = self._host.platform
         fitting = [row for row in rows if platform in (row["platforms"] or platform).split()]
-        package = Package(name, fitting or rows)
+        package = WrapperRelease(name, fitting or rows)
         if not fitting:
-            cause = package.has(problems.other_platform(platform), package.source)
+            cause = package.has(OtherPlatform(platform), package.source)
             package.verdict = Verdict((cause,))
         elif not fitting[1:]:
             package.verdict = self.row_verdict(package, fitting[0])
         package.verdict |= Verdict(tuple(self._other_cuda(package)))
         return package
 
-    def _other_cuda(self, package: Package) -> Iterator[Cause]:
-        """The search would find this too, but would blame each toolkit in place of the package."""
+    def _other_cuda(self, package: WrapperRelease) -> Iterator[Cause]:
+        """Yields a cause if a package has no build for the chosen CUDA.
+
+        The search would find this too, but would blame each toolkit in place of the package.
+        """
         choice, rows = self._gpu.choice, package.rows
         if rows[0].partner != CUDA_RUNTIME or not choice or choice.is_cpu:
             return
@@ -151,7 +155,7 @@ class Wrappers:
         if not is_allowed and not any(row.is_for(cuda) for row in rows for cuda in chosen):
             ranges = " or ".join(each for row in rows for each in row["cuda"].split())
             needed = re.sub(r"[=>]=", "", ranges.replace(",<=", " to "))
-            yield package.has(problems.other_toolkit(choice, needed), package.source)
+            yield package.has(OtherToolkit(choice, needed), package.source)
 
     def _runtimes(self) -> Iterator[Runtime]:
         self._gpu.require_target("a Julia GPU package")
@@ -166,7 +170,7 @@ class Wrappers:
     def dependencies(self, release: Recorded) -> Iterator[Need]:
         if isinstance(release, LibtorchBuild):
             yield from self.libtorches.dependencies(release)
-        if not isinstance(release, Package):
+        if not isinstance(release, WrapperRelease):
             return
         row = release.rows[0]
         for text in row["requires"].split():
@@ -189,7 +193,7 @@ class Wrappers:
                 Key(row.partner), release, either=ranges, code=code, rule=Suits(release, self)
             )
 
-    def _ranges(self, package: Package, code: Code) -> tuple[SpecifierSet, ...]:
+    def _ranges(self, package: WrapperRelease, code: Code) -> tuple[SpecifierSet, ...]:
         row, ranges = package.rows[0], tuple(r for row in package.rows for r in row.ranges)
         is_allowed = self._request.allow.covers(code, package.name, row.partner)
         if row.partner == CUDA_RUNTIME:
@@ -200,12 +204,15 @@ class Wrappers:
             return (SpecifierSet(f"{row['libtorch'].rpartition('.')[0]}.*"),)
         return ()
 
-    def _is_forced(self, package: Package) -> bool:
-        """Whether the user pinned both sides. Until then, what is inferred binds the search."""
+    def _is_forced(self, package: WrapperRelease) -> bool:
+        """Returns whether the user pinned both sides.
+
+        Until then, what is inferred binds the search.
+        """
         holders = (n in (TORCH, LIBTORCH) or wrappers.holds_libtorch(n) for n in self._pinned)
         return package.name in self._pinned and any(holders)
 
-    def objection(self, package: Package, partner: Offer) -> Cause | None:
+    def objection(self, package: WrapperRelease, partner: Offer) -> Cause | None:
         # A wheel that is ruled out anyway is not read for the sake of this.
         if isinstance(partner, LibtorchBuild) and (partner.needs or not partner.verdict.causes):
             for cause, hard in self.misfits(package, partner):

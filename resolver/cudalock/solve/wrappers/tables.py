@@ -9,9 +9,10 @@ from packaging.version import Version
 from cudalock.errors import NoAnswer
 from cudalock.facts.torch import pypi_builds
 from cudalock.facts.wrappers import Newer, Row, by_release, recorded, traits
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Cause
 from cudalock.model.ecosystems import key_name
 from cudalock.model.listing import some
+from cudalock.model.problems.releases import RegistryFailed
 from cudalock.model.request import Request
 
 
@@ -23,7 +24,10 @@ class WrapperTables:
 
     @cached_property
     def _newer(self) -> dict[str, Newer]:
-        """By requested package. A pin on a recorded release needs no registry."""
+        """The newer releases of each requested package.
+
+        A pin on a recorded one asks no registry.
+        """
         return {
             name: self._ask(name.partition(":")[0])
             for name, specifier in self._asked
@@ -32,7 +36,7 @@ class WrapperTables:
 
     @cached_property
     def releases(self) -> dict[str, dict[Version, list[Row]]]:
-        """By package, then by release, newest first."""
+        """The rows by package, then by release, newest first."""
         lists = {id(each): each.rows for each in self._newer.values()}.values()
         found = by_release(row for rows in lists for row in rows)
         return recorded() | {name: own | recorded().get(name, {}) for name, own in found.items()}
@@ -46,11 +50,10 @@ class WrapperTables:
     def warnings(self) -> Iterator[Cause]:
         for name, newer in self._newer.items():
             if newer.has_failed:
-                problem = f"may have a release after {max(recorded()[name])}"
-                yield Cause(Code.INDEX_UNREACHABLE, problem, name, found=newer.unasked)
+                yield Cause(RegistryFailed(max(recorded()[name])), name, found=newer.unasked)
 
     def check_reach(self) -> None:
-        """Unknown is not incompatible: only a whole list shows that a release does not exist."""
+        """Raises `NoAnswer` for an unknown release, unless a whole list shows there is none."""
         for name, specifier in self._asked:
             if not (known := self.releases.get(name)):
                 continue

@@ -2,10 +2,9 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Any
 
 from cudalock.facts.conda import Role, roles
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Cause, Problem
 from cudalock.model.conda import cuda_in_build, spec_name
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import CONDA
@@ -27,7 +26,7 @@ def role_of(record: Record) -> Role | None:
 
 
 def channel_of(record: Record) -> str:
-    """The last part of its URL, which a mirror keeps."""
+    """Returns the last part of the channel's URL, which a mirror keeps."""
     return record.channel.rstrip("/").rpartition("/")[2]
 
 
@@ -40,19 +39,14 @@ def as_file(record: Record) -> DistFile:
     return DistFile(record.file_name, record.url, (record.sha256 or b"").hex() or None, record.size)
 
 
-def cause(record: Record, code: Code, problem: str, **details: Any) -> Cause:
-    details.setdefault("source", f"declared: {record.file_name}")
-    return Cause(code, problem, CONDA + name_of(record), str(record.version), **details)
-
-
-def has(record: Record, problem: Cause, source: str = "") -> Cause:
-    """One of `problems`, as said of the record."""
-    name = CONDA + name_of(record)
-    return problem.about(name, record.version, source or f"declared: {record.file_name}")
+def has(record: Record, problem: Problem, source: str = "") -> Cause:
+    """Returns the cause in which the record has the problem."""
+    source = source or f"declared: {record.file_name}"
+    return Cause(problem, CONDA + name_of(record), str(record.version), source)
 
 
 def cuda_of(record: Record) -> CudaVersion | None:
-    """What it was built with, or for a runtime what it is."""
+    """Returns the CUDA that a record was built with, or that a runtime is."""
     if role_of(record) is Role.RUNTIME:
         return _first_version(str(record.version))
     if (cuda := cuda_in_build(str(record.build))) or "cpu" in str(record.build):
@@ -67,7 +61,7 @@ def is_for_gpus(record: Record) -> bool:
 
 
 def libtorch_holder(chosen: Chosen) -> Record | None:
-    """pytorch had the libraries itself until libtorch became a package."""
+    """Returns the package with torch's libraries: libtorch, or before that existed, pytorch."""
     return chosen.get("libtorch") or chosen.get("pytorch")
 
 

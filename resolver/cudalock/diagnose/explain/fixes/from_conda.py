@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from cudalock.diagnose.explain.variations import Solver, Undecided, Variations
 from cudalock.facts.conda import conda_name
+from cudalock.model.advice import UseConda
 from cudalock.model.causes import OF_THE_SYSTEM, Cause, Code, Fix
 from cudalock.model.conda import CondaRequirement
 from cudalock.model.ecosystems import is_foreign
@@ -17,7 +18,7 @@ _OF_ANOTHER_TORCH = (Code.TORCH_ABI, Code.CXX_ABI, Code.CUDA_MISMATCH, Code.CPU_
 
 
 def culprits(problem: Variations, causes: Iterable[Cause]) -> list[str]:
-    """The projects that a conda build might rid of their cause."""
+    """Returns the projects that a conda build might rid of their cause."""
     codes = (*OF_THE_SYSTEM, *(_OF_ANOTHER_TORCH if problem.request.conda else ()))
     names = (cause.package for cause in causes if cause.code in codes)
     return [name for name in dict.fromkeys(names) if name and not is_foreign(name)]
@@ -26,7 +27,7 @@ def culprits(problem: Variations, causes: Iterable[Cause]) -> list[str]:
 def from_conda(
     problem: Variations, projects: Collection[str], solver: Solver
 ) -> tuple[Fix, Resolution] | None:
-    """The requirements stay as they are, and the conda packages that are added meet them."""
+    """Returns a fix that adds conda packages to meet the requirements, and its resolution."""
     hosts = [problem.host]
     if "python" in problem.host.given:
         hosts.append(replace(problem.host, given=problem.host.given - {"python"}))
@@ -69,7 +70,7 @@ def _fix(problem: Variations, projects: list[str], resolution: Resolution) -> Fi
     ]
     texts = problem.request.texts or tuple(map(str, problem.request.requirements))
     return Fix(
-        f"Use {', '.join(uses)}, in a conda environment",
+        UseConda(tuple(uses)),
         (*names, *texts),
         (("python", python.tag),) if is_given else (),
         tuple(("", name) for name in names),

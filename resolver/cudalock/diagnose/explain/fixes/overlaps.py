@@ -11,7 +11,9 @@ from packaging.specifiers import SpecifierSet
 from cudalock.diagnose.explain.fix_search import MAX_FIXES, find_fixes
 from cudalock.diagnose.explain.variations import Solver, Undecided, Variations
 from cudalock.facts.nvidia import provider_names
+from cudalock.model.advice import DoWithoutWheel
 from cudalock.model.causes import Code, Fix
+from cudalock.model.problems.pairs import Overwrites
 from cudalock.solve.pins import Resolution
 from cudalock.sources.repository import Repository
 
@@ -19,7 +21,7 @@ TIME_LIMIT = 30
 
 
 def overlap_fixes(problem: Variations, resolution: Resolution, repository: Repository) -> list[Fix]:
-    """Each has been solved as it is offered, and has no such pair."""
+    """Returns the fixes that have been solved as offered, and leave no such pair."""
     pair = next(_pairs(resolution), ())
     if not pair or problem.request.conda or problem.request.allow.covers(Code.FILE_CONFLICT, *pair):
         return []
@@ -37,13 +39,14 @@ def overlap_fixes(problem: Variations, resolution: Resolution, repository: Repos
 
 def _pairs(resolution: Resolution) -> Iterator[tuple[str, ...]]:
     for warning in resolution.warnings:
-        pair = (warning.package, warning.found.partition(" ")[0])
-        if warning.code is Code.FILE_CONFLICT and provider_names().issuperset(pair):
-            yield pair
+        if isinstance(problem := warning.problem, Overwrites):
+            pair = warning.package, problem.other
+            if provider_names().issuperset(pair):
+                yield pair
 
 
 def _without(name: str, problem: Variations, before: Resolution, solver: Solver) -> Iterator[Fix]:
-    """The changes to the requirements with which that wheel is left out."""
+    """Yields the changes to the requirements with which that wheel is left out."""
     request = problem.request.varied(no_compile=True)
     constraints = (*request.constraints, Requirement(f"{name}<0"))
     barred = Variations(replace(request, constraints=constraints), problem.host)
@@ -60,5 +63,5 @@ def _without(name: str, problem: Variations, before: Resolution, solver: Solver)
                 moves.append((text, text := str(pinned)))
             texts.append(text)
         if moves:
-            message = f"Use {' and '.join(new for _, new in moves)}, which does without {name}"
-            yield Fix(message, tuple(texts), moves=tuple(moves))
+            advice = DoWithoutWheel(name, tuple(new for _, new in moves))
+            yield Fix(advice, tuple(texts), moves=tuple(moves))

@@ -9,6 +9,7 @@ from cudalock.diagnose.explain.variations import Variations
 from cudalock.facts import torch
 from cudalock.facts.publishers import VendorBuild, vendor_builds
 from cudalock.host import rules
+from cudalock.model.advice import TryVendor
 from cudalock.model.causes import Cause, Code, Fix
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import TORCH, key_name
@@ -22,7 +23,7 @@ _OF_THE_BUILD = (Code.NO_BUILD, Code.TORCH_ABI, Code.CXX_ABI, Code.CUDA_MISMATCH
 def for_a_lock(
     problem: Variations, resolution: Resolution, settings: IndexSettings
 ) -> Iterator[Fix]:
-    """For what would be compiled, and for a CUDA build where the CPU was asked for."""
+    """Yields fixes for what would be compiled, and for a CUDA build on a CPU target."""
     names = (
         pin.name
         for pin in resolution.pins
@@ -50,7 +51,7 @@ def _fixes(
     ceiling = rules.ceiling(problem.host)
 
     def merit(build: VendorBuild) -> tuple[object, ...]:
-        """What moves torch least, and then the newest that the driver fully supports."""
+        """Returns a key that prefers what moves torch least, then the newest supported."""
         series, cuda = Version(build.torch or "0").release, build.cuda or CudaVersion(0, 0)
         is_kept = bool(locked and series == locked[0])
         is_supported = not ceiling or cuda <= ceiling
@@ -62,12 +63,7 @@ def _fixes(
         if not builds or builds[0].index.rstrip("/").rpartition("/")[0] in given:
             continue
         best = max(builds, key=merit)
-        built = f"torch {best.torch} and CUDA {best.cuda}" if best.cuda else "the CPU"
-        choice = f" --cuda {best.cuda}" if best.cuda else ""
-        yield Fix(
-            f"Try a prebuilt {name}: its vendor's docs list {best.version} for {built}, which"
-            f" cudalock has not checked. Add --extra-index-url {best.index}{choice}"
-        )
+        yield Fix(TryVendor(name, str(best.version), best.torch, best.cuda, best.index))
 
 
 def _suits(build: VendorBuild, problem: Variations) -> bool:
