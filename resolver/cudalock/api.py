@@ -13,7 +13,7 @@ from cudalock.model import causes as model
 from cudalock.model.ecosystems import CONDA, LIBTORCH
 from cudalock.model.settings import OF_THE_MACHINE
 from cudalock.report.problems import wording
-from cudalock.report.verdict import COMPATIBLE, printable, public_edit, safe
+from cudalock.report.verdict import printable, public_edit, safe
 from cudalock.urls import GitUrl
 from cudalock.workflow.findings import Findings, Subject
 from cudalock.workflow.listener import Listener
@@ -251,7 +251,7 @@ def sync(
         found = workflow.sync(replace(settings, locked=locked, ignore_host=ignore_host), Listener())
         if found.failure:
             raise found.failure
-    report = _report(COMPATIBLE[found.outcome], found.findings, found.validation)
+    report = _report(found.outcome.is_compatible, found.findings, found.validation)
     repairs = tuple(safe(text) for _, text in repairs_of(found))
     return Environment(found.prefix, _lock(found.lock), found.is_changed, report, repairs)
 
@@ -288,7 +288,7 @@ def validate(
     except Refused as refusal:
         why = refusal.explanation
         return Report(False, why.causes, why.warnings, why.fixes)
-    return _report(COMPATIBLE[found.validation.outcome], found.findings, found.validation)
+    return _report(found.validation.outcome.is_compatible, found.findings, found.validation)
 
 
 def doctor(
@@ -310,7 +310,7 @@ def doctor(
         found = workflow.doctor(settings, Listener())
     if isinstance(found, workflow.NugetDiagnosis):
         return _report(not found.findings.causes, found.findings)
-    return _report(COMPATIBLE[found.validation.outcome], found.findings, found.validation)
+    return _report(found.validation.outcome.is_compatible, found.findings, found.validation)
 
 
 def read_lock(path: StrPath = "pylock.toml") -> Lock:

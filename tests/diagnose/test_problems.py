@@ -53,9 +53,8 @@ def test_a_qualified_problem_keeps_its_kind():
     assert (cause.code, cause.is_a(PythonMisfit)) == (Code.NO_BUILD, True)
 
 
-def test_the_api_can_quote_a_cause_as_soon_as_it_is_imported():
+def test_any_layer_can_quote_a_cause_whatever_has_been_imported():
     program = """
-import cudalock.api
 from cudalock.model.problems.releases import WithoutCuda
 print(WithoutCuda())
 """

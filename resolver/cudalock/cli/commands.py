@@ -15,6 +15,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from cudalock.errors import NOT_PROVED, BadInput, Incompatible
+from cudalock.model.causes import Outcome
 from cudalock.report.terminal import Terminal
 from cudalock.report.verdict import Json, verdict_json
 from cudalock.workflow.findings import Findings, Refusal
@@ -24,7 +25,11 @@ if TYPE_CHECKING:
     from cudalock.workflow.solving import Solved
 
 T = TypeVar("T")
-_EXIT_CODES = {"passed": 0, "failed": Incompatible.exit_code, "no-gpu": NOT_PROVED}
+_EXIT_CODES = {
+    Outcome.PASSED: 0,
+    Outcome.FAILED: Incompatible.exit_code,
+    Outcome.NO_GPU: NOT_PROVED,
+}
 
 
 def settings_of(options: Namespace) -> Settings:

@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 from packaging.version import Version
 
-from cudalock.lock.earlier import earlier_pins, for_another_target, public_versions
+from cudalock.lock.earlier import changes, earlier_pins, for_another_target, public_versions
 from cudalock.lock.lockfile import Lock
 from cudalock.model.earlier import Earlier
 from cudalock.model.ecosystems import TORCH
@@ -30,6 +30,14 @@ class Target(ABC):
     @abstractmethod
     def again(self, earlier: Earlier, only_binary: Collection[str] = ()) -> Self:
         """Solved with other pins to keep."""
+
+    def with_reasons_of(self, first: Self) -> Self:
+        """A pin that is merely kept gets no reason, so the reasons of the first search stand."""
+        moved = {change.package for change in changes(first.lock, self.lock)}
+        reasons = {r.name: r for r in first.resolution.held_back if r.name not in moved}
+        own = (each for each in self.resolution.held_back if each.name not in reasons)
+        held_back = (*reasons.values(), *own)
+        return replace(self, resolution=replace(self.resolution, held_back=held_back))
 
 
 T = TypeVar("T", bound=Target)
@@ -92,13 +100,7 @@ def _following(own: T, leader: T) -> T:
         wanted, wheels = replace(wanted, versions={**wanted.versions, **stay}), wheels | added
     # The lock and its reasons must be those of the request as the user made it.
     result = own.again(earlier_pins(found.lock))
-    if not _compiled(result) <= compiled:
-        return own
-    # A pin that is merely kept gets no reason, so those of the first search stand.
-    now = {pin.name: str(pin.version) for pin in result.resolution.pins}
-    reasons = {each.name: each for each in result.resolution.held_back}
-    reasons |= {r.name: r for r in own.resolution.held_back if now.get(r.name) == r.version}
-    return replace(result, resolution=replace(result.resolution, held_back=(*reasons.values(),)))
+    return result.with_reasons_of(own) if _compiled(result) <= compiled else own
 
 
 def _compiled(result: Target) -> set[str]:

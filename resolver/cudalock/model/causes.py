@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from packaging.utils import canonicalize_name
 
 from cudalock.model.ecosystems import CONDA, LIBTORCH, TORCH
+from cudalock.model.settings import Changeable, Changed
 from cudalock.model.values import Detail, Value, english
 
 _ONE_BUILD = {TORCH, LIBTORCH, f"{CONDA}pytorch", f"{CONDA}libtorch", "pytorch"}
@@ -76,6 +77,19 @@ ALLOWABLE = (
     Code.FILE_CONFLICT,
     Code.VALIDATION_FAILED,
 )
+
+
+class Outcome(StrEnum):
+    """How a validation ended."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    NO_GPU = "no-gpu"
+    """There was none, or it was busy."""
+
+    @property
+    def is_compatible(self) -> bool | None:
+        return None if self is Outcome.NO_GPU else self is Outcome.PASSED
 
 
 class Why(Enum):
@@ -231,8 +245,8 @@ class Fix:
     advice: Advice | str
     """A text is a cure from the data."""
     requirements: tuple[str, ...] = ()
-    flags: tuple[tuple[str, str | tuple[str, ...] | None], ...] = ()
-    """The flags that it changes, by their names in `argparse`. None leaves one out."""
+    settings: tuple[tuple[Changeable, Changed], ...] = ()
+    """The settings that it changes."""
     moves: tuple[tuple[str, str], ...] = ()
     """Each requirement that it changes, as it was and as it is. Either may be empty."""
     implied: tuple[str, ...] = ()

@@ -1,10 +1,27 @@
 """Settings by name, as a project's table, a lock or a fix has them, and their flags."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 Values = Mapping[str, Any]
 """The names are the fields of the workflow's `Settings`. A list is a tuple."""
+
+Changeable = Literal[
+    "hosts",
+    "driver",
+    "distro",
+    "glibc",
+    "python",
+    "toolchains",
+    "cuda",
+    "exclude_newer",
+    "constraints",
+    "overrides",
+    "channels",
+]
+"""The settings that a fix may change."""
+Changed = str | tuple[str, ...] | None
+"""A setting's new value. None leaves the setting out."""
 
 OF_THE_MACHINE = ("hosts", "gpus", "toolchains")
 """These lists describe one machine or fleet, so a second one replaces the first."""

@@ -1,6 +1,7 @@
 """The base of the many small types that say what is wrong, and the way to their English."""
 
 from functools import singledispatch
+from importlib import import_module
 from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform
 
 _T = TypeVar("_T")
@@ -12,10 +13,13 @@ Detail = Annotated[_T, "detail"]
 def english(value: object) -> str:
     """Returns the sentence for a cause, a problem, a reason or advice.
 
-    `report.problems` registers the implementations, as a `Display` would be in Rust. This lets an
-    error or a lock quote a cause with `str`, without importing the layer above it.
+    `report.problems` registers the implementations, and is loaded at the first call. This lets an
+    error or a lock quote a cause with `str`, and is the one place where a layer calls upwards.
     """
-    raise NotImplementedError(f"import cudalock.report.problems to put {value!r} into words")
+    import_module("cudalock.report.problems")
+    if (implementation := english.dispatch(type(value))) is english.dispatch(object):
+        raise NotImplementedError(f"there are no words for {value!r}")
+    return implementation(value)
 
 
 @dataclass_transform(frozen_default=True)

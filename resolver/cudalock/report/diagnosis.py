@@ -1,22 +1,22 @@
 """How the answers of `doctor` for an environment or a NuGet cache are shown."""
 
+from cudalock.model.causes import Outcome
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.listing import counted, some
 from cudalock.report.findings import wrapped
 from cudalock.report.host import host_json, host_line
 from cudalock.report.terminal import Terminal
 from cudalock.report.validation import stage_line, stages_json
-from cudalock.report.verdict import COMPATIBLE, Json, verdict_json, warning_lines
+from cudalock.report.verdict import Json, verdict_json, warning_lines
 from cudalock.urls import without_credentials
 from cudalock.validate.stages import NO_GPU
-from cudalock.validate.validation import Outcome
 from cudalock.workflow.doctor import Diagnosis, NugetDiagnosis
 
 _MAX_NAMED = 8
 
 
 def diagnosis_json(found: Diagnosis) -> Json:
-    return verdict_json(COMPATIBLE[found.validation.outcome], found.findings) | {
+    return verdict_json(found.validation.outcome.is_compatible, found.findings) | {
         "hints": list(map(without_credentials, found.findings.hints)),
         "prefix": str(found.prefix),
         "packages": [{"name": name, "version": str(own)} for name, own in found.stack.items()],

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 from cudalock.lock.earlier import Change
 from cudalock.lock.lockfile import Lock
+from cudalock.model.causes import Outcome
 from cudalock.model.listing import counted
 from cudalock.report.terminal import Terminal
-from cudalock.report.verdict import COMPATIBLE, Json, edits_json, verdict_json
+from cudalock.report.verdict import Json, edits_json, verdict_json
 from cudalock.workflow.install import Installation
 from cudalock.workflow.synced import Synced
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def synced_json(found: Synced) -> Json:
-    verdict = verdict_json(COMPATIBLE[found.outcome], found.findings)
+    verdict = verdict_json(found.outcome.is_compatible, found.findings)
     place = {"prefix": str(found.prefix), "changed": found.is_changed}
     if found.remembered is not None:
         return verdict | place | {"changes": [], "repairs": []} | _kernel_json(found.kernel)
@@ -34,7 +35,7 @@ def synced_json(found: Synced) -> Json:
 
 def show_synced(found: Synced, terminal: Terminal) -> None:
     if found.remembered is not None:
-        unproved = ", though with no GPU here no kernel was run" * (found.outcome == "no-gpu")
+        unproved = ", though with no GPU here no kernel was run" * (found.outcome is Outcome.NO_GPU)
         but = found.remembered + unproved
         terminal.line(f"Nothing to do: {found.prefix} matches the lock and loads{but}")
     else:

@@ -4,14 +4,15 @@ import re
 from dataclasses import asdict
 from pathlib import Path
 
+from cudalock.model.causes import Outcome
 from cudalock.model.listing import some
 from cudalock.report.findings import cause_lines
 from cudalock.report.host import host_json
 from cudalock.report.terminal import Terminal
-from cudalock.report.verdict import COMPATIBLE, Json, verdict_json
+from cudalock.report.verdict import Json, verdict_json
 from cudalock.validate.built_program import Linkage
 from cudalock.validate.stages import NO_GPU, Stage
-from cudalock.validate.validation import Outcome, Validation
+from cudalock.validate.validation import Validation
 from cudalock.workflow.findings import Findings
 from cudalock.workflow.validate import Validated, left_out
 
@@ -19,7 +20,7 @@ _MAX_CHECKS_NAMED = 6
 
 
 def validated_json(found: Validated) -> Json:
-    verdict = verdict_json(COMPATIBLE[found.validation.outcome], found.findings)
+    verdict = verdict_json(found.validation.outcome.is_compatible, found.findings)
     return verdict | stages_json(found.validation) | {"host": host_json(found.host)}
 
 

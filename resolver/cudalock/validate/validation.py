@@ -5,7 +5,6 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +12,7 @@ from cudalock.install.base import of_base
 from cudalock.install.prefix.activation import activated
 from cudalock.install.prefix.installed import Installed
 from cudalock.install.prefix.layout import read_receipt
-from cudalock.model.causes import Allowances, Cause
+from cudalock.model.causes import Allowances, Cause, Outcome
 from cudalock.model.host import Host
 from cudalock.model.problems.installed import OnlyWithVariables
 from cudalock.sources.uv import python_in
@@ -34,13 +33,6 @@ _TOOLS = re.compile(
     r"PATH|CC|CXX|CPATH|C_INCLUDE_PATH|LIBRARY_PATH|CUDA_(HOME|PATH|ROOT)|XLA_FLAGS"
     r"|TRITON_\w+_PATH|NCCL_\w+"
 )
-
-
-class Outcome(StrEnum):
-    PASSED = "passed"
-    FAILED = "failed"
-    NO_GPU = "no-gpu"
-    """There was none, or it was busy."""
 
 
 @dataclass(frozen=True)

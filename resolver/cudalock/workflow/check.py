@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cudalock import problems
 from cudalock.errors import BadInput, Incompatible
 from cudalock.lock.earlier import changes
 from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import Cause
+from cudalock.model.problems.installed import LoaderChanged, LockWouldChange, NoLock
 from cudalock.workflow.inputs.merge import Purpose
 from cudalock.workflow.job import Job, lock_jobs
 from cudalock.workflow.listener import Listener
@@ -38,10 +38,10 @@ def _faults(job: Job, has_code_changed: bool) -> Iterator[Cause]:
     """A lock still fits if resolving again would move nothing, though the inputs have changed."""
     path, old = job.path, job.old
     if not isinstance(old, Lock):
-        yield problems.no_lock(path)
+        yield Cause(NoLock(path))
         return
     if old.loader and job.is_loader_missing:
-        yield problems.loader_changed(old.loader.name, path)
+        yield Cause(LoaderChanged(old.loader.name, path))
     if job.is_unchanged and not has_code_changed:
         return
     from cudalock.workflow.solving import solve
@@ -56,5 +56,5 @@ def _faults(job: Job, has_code_changed: bool) -> Iterator[Cause]:
     ):
         moved[:0] = [f"{label} {was} -> {now}"] if was != now else []
     if moved:
-        yield problems.lock_would_change(path, moved)
+        yield Cause(LockWouldChange(path, tuple(moved)))
         yield from old.check(job.host).causes

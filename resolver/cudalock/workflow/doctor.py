@@ -6,7 +6,6 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from cudalock import problems
 from cudalock.diagnose.doctor.examine import examine
 from cudalock.diagnose.doctor.import_ranges import with_ranges
 from cudalock.diagnose.doctor.installed import default_prefix, find_patient
@@ -18,6 +17,7 @@ from cudalock.files import cache_dir
 from cudalock.host.target import describe_host
 from cudalock.model.causes import Cause, Fix
 from cudalock.model.host import Host
+from cudalock.model.problems.releases import NoVerdict
 from cudalock.model.request import CudaChoice, Request
 from cudalock.project.requirement_text import parse_requirement
 from cudalock.sources.repository import Repository
@@ -97,7 +97,7 @@ def _nuget_cache(folder: Path, packages: Sequence[Cached], settings: Settings) -
                 causes += refusal.causes
                 fixes += refusal.fixes
             except (BadInput, NoAnswer) as error:
-                warnings.append(problems.not_checked(package.requirement, error))
+                warnings.append(Cause(NoVerdict(package.requirement, str(error))))
     findings = Findings(Subject(host, Inputs(settings)), causes, warnings, fixes)
     return NugetDiagnosis(folder, packages, host, findings)
 

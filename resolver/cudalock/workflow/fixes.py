@@ -15,7 +15,7 @@ from cudalock.lock.lockfile import DEFAULT_PATH
 from cudalock.model.causes import Fix
 from cudalock.model.conda import CondaRequirement
 from cudalock.model.request import NO_CUTOFF
-from cudalock.model.settings import Values, setting_of, words
+from cudalock.model.settings import Values, words
 from cudalock.project.collected import OTHER_FILES
 from cudalock.project.discovery import PYPROJECT, is_toml, is_yaml
 from cudalock.project.editing.draft import Drafts, Edit, Entry
@@ -88,7 +88,7 @@ def amended(fix: Fix, inputs: Inputs) -> Amendments | None:
 
 def _changed(fix: Fix, inputs: Inputs) -> dict[str, Any]:
     """Returns the fix's settings. Leaving a cutoff out must lift another tool's too."""
-    values: dict[str, Any] = {setting_of(k): v for k, v in fix.flags}
+    values = dict[str, Any](fix.settings)
     if inputs.has_cutoff_setting and "exclude_newer" in values:
         values["exclude_newer"] = values["exclude_newer"] or NO_CUTOFF
     return values
@@ -115,10 +115,12 @@ def _arguments(fix: Fix, inputs: Inputs) -> tuple[str, ...]:
 
 def _of_the_project(fix: Fix, inputs: Inputs) -> Values:
     """A `pyproject.toml` is more than its requirements, so it stays unless it is in the way."""
-    settings, changed = inputs.settings, dict(fix.flags)
+    settings, changed = inputs.settings, _changed(fix, inputs)
     if not any(map(is_toml, settings.files)) or _is_outside_pythons(changed, inputs):
         return {}
-    if any(changed[name] is None for name in changed.keys() & settings.said_by(Origin.TABLE)):
+    if any(
+        value is None and name in settings.said_by(Origin.TABLE) for name, value in fix.settings
+    ):
         return {}
     gone = (re.sub(r"(?<=\w)[^\w.:/-].*", "", old) for old, _ in fix.moves if old)
     without = tuple(dict.fromkeys([*settings.without, *gone]))

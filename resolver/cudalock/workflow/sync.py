@@ -5,6 +5,7 @@ from cudalock.host.target import describe_host
 from cudalock.install.jupyter import register_kernel
 from cudalock.install.prefix.layout import check_not_base, check_replaceable
 from cudalock.lock.lockfile import Lock
+from cudalock.model.causes import Outcome
 from cudalock.validate.last_proof import LastProof
 from cudalock.workflow.check import check_locks
 from cudalock.workflow.inputs.merge import Purpose
@@ -50,7 +51,7 @@ def _sync(settings: Settings, listener: Listener) -> Synced:
         if outcome := is_settled(lock, prefix) and proof.outcome(lock):
             proof.renew()
             kernel = register_kernel(prefix) if settings.kernel else None
-            return Synced(lock, prefix, outcome, kernel, remembered=proof.exception)
+            return Synced(lock, prefix, Outcome(outcome), kernel, remembered=proof.exception)
     from cudalock.workflow.transaction import transaction
 
     return transaction(settings, listener, jobs, proof, relock=relock)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from cudalock.errors import CudalockError
 from cudalock.lock.earlier import Change
 from cudalock.lock.lockfile import Lock
+from cudalock.model.causes import Outcome
 from cudalock.workflow.findings import Findings
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class Synced:
     lock: Lock
     """The one for this machine."""
     prefix: Path
-    outcome: str
+    outcome: Outcome
     kernel: Path | None = None
     """The folder of the Jupyter kernel that was registered."""
     remembered: str | None = None

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from cudalock import problems
 from cudalock.errors import CudalockError, Incompatible
 from cudalock.host.target import describe_host
 from cudalock.install.create import is_current
@@ -19,10 +18,12 @@ from cudalock.install.jupyter import register_kernel
 from cudalock.install.swap.replacement import replacing
 from cudalock.lock.earlier import changes, earlier_pins
 from cudalock.lock.lockfile import Lock
+from cudalock.model.causes import Cause, Outcome
+from cudalock.model.problems.installed import LockWouldChange
 from cudalock.model.request import Observation
 from cudalock.sources.uv import Uv, python_in
 from cudalock.validate.last_proof import LastProof
-from cudalock.validate.validation import Outcome, Validation
+from cudalock.validate.validation import Validation
 from cudalock.workflow.check import outdated
 from cudalock.workflow.findings import Findings, Refusal, judging
 from cudalock.workflow.inputs.merge import Purpose
@@ -122,8 +123,8 @@ class _Transaction:
             is_due = not (self._is_installed(lock) and self._proof.was_tried(found.failed))
         if is_due and trial.may_be_mended(found):
             found = self._repaired(lock, found)
-        if self._settings.locked and (moved := list(map(str, changes(lock, self._lock)))):
-            raise outdated([problems.lock_would_change(lock.path, moved)], "--locked")
+        if self._settings.locked and (moved := tuple(map(str, changes(lock, self._lock)))):
+            raise outdated([Cause(LockWouldChange(lock.path, moved))], "--locked")
         return found
 
     def _repaired(self, lock: Lock, found: Validation) -> Validation:
@@ -139,13 +140,10 @@ class _Transaction:
         mended = mend(target, self._here, self._environment_of)
         self._gave_up = mended.gave_up
         if moved := changes(lock, mended.target.lock):
-            self._repairs, resolution = Repairs(moved, mended.target), mended.target.resolution
-            # A pin that was merely kept has no reason, so those of the first search stand.
-            if first:
-                repaired = {change.package for change in moved}
-                kept = (each for each in first.resolution.held_back if each.name not in repaired)
-                resolution = replace(resolution, held_back=(*kept, *resolution.held_back))
-            self._unwritten[lock.path] = replace(mended.target, resolution=resolution)
+            self._repairs = Repairs(moved, mended.target)
+            self._unwritten[lock.path] = (
+                mended.target.with_reasons_of(first) if first else mended.target
+            )
             self._spread(mended.of_any_host)
         return mended.validation
 
@@ -204,7 +202,9 @@ class _Transaction:
         outcome = found.outcome if lasts else ""
         self._proof.save(self._lock, outcome, left_out(found), found.failed)
 
-    def _result(self, found: Validation | None, outcome: str, *, is_kept: bool = False) -> Synced:
+    def _result(
+        self, found: Validation | None, outcome: Outcome, *, is_kept: bool = False
+    ) -> Synced:
         prefix = self._settings.environment
         target = None if is_kept else self._unwritten.get(self._job.path)
         read, fixes = (target.findings.warnings, target.findings.fixes) if target else ((), ())

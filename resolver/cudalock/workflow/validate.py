@@ -10,12 +10,13 @@ from cudalock.install.create import create
 from cudalock.install.libtorch import FOLDER
 from cudalock.install.prefix.layout import read_receipt
 from cudalock.lock.lockfile import Lock, read_lock
+from cudalock.model.causes import Outcome
 from cudalock.model.host import Host
 from cudalock.model.listing import some
 from cudalock.sources.uv import python_in
 from cudalock.validate import validation
 from cudalock.validate.built_program import Linkage, check_program
-from cudalock.validate.validation import Outcome, Validation
+from cudalock.validate.validation import Validation
 from cudalock.workflow.findings import Findings, Subject, judging
 from cudalock.workflow.install import chosen_lock, installer
 from cudalock.workflow.listener import Listener

@@ -14,7 +14,7 @@ from cudalock.host.system import libstdcxx_facts
 from cudalock.host.target import stand_in
 from cudalock.install.prefix.layout import read_receipt
 from cudalock.model.advice import Reinstall
-from cudalock.model.causes import Cause, Code, Finding, Fix
+from cudalock.model.causes import Cause, Code, Finding, Fix, Outcome
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
 from cudalock.model.problems.installed import ReplacedCondas, UnmetRequirement
@@ -22,7 +22,6 @@ from cudalock.model.request import CudaChoice, Request
 from cudalock.validate.plan import top_level
 from cudalock.validate.probes.tracing import missing_in
 from cudalock.validate.stages import Run
-from cudalock.validate.validation import Outcome
 
 _OF_THE_SYSTEM = (Code.GLIBC_TOO_OLD, Code.LIBSTDCXX_TOO_OLD, Code.EXECUTABLE_STACK)
 _ABIS = {Code.TORCH_ABI, Code.CXX_ABI}

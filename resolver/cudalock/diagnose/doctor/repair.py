@@ -18,6 +18,7 @@ from cudalock.model.causes import OBSERVED, Code, Fix
 from cudalock.model.conda import CondaRequirement
 from cudalock.model.host import Host
 from cudalock.model.listing import some
+from cudalock.model.settings import Changeable, Changed
 from cudalock.sources.repository import Repository
 from cudalock.urls import local_path, public_channel
 
@@ -41,14 +42,14 @@ def repair(
     condas = _from_conda(environment, names)
     urls = (linked.url.rsplit("/", 2)[0] for linked in condas.values() if "://" in linked.url)
     channels = found.request.channels or tuple(dict.fromkeys(map(public_channel, urls)))
-    flags: dict[str, str | tuple[str, ...] | None] = {"channel": channels} if condas else {}
-    flags |= {"python": host.python.series} if environment.python else {}
+    settings: dict[Changeable, Changed] = {"channels": channels} if condas else {}
+    settings |= {"python": host.python.series} if environment.python else {}
     if found.request.cuda and found.request.cuda.is_cpu:
-        flags["cuda"] = "cpu"
+        settings["cuda"] = "cpu"
     if environment.python:
         host = replace(host, python=replace(host.python, patch=None), given=host.given | {"python"})
     hints = []
-    if "cuda" in flags and host.lacks_gpu:
+    if "cuda" in settings and host.lacks_gpu:
         hints.append("the fixes are for this machine, which has no GPU; host flags change that")
     if any(c.source == OBSERVED and c.code is not Code.MISSING_LIBRARY for c in found.causes):
         hints.append("only loading shows that fault, so add --validate to `cudalock resolve`")
@@ -84,7 +85,9 @@ def repair(
         hints += refusal.hints if fixes else [*refusal.hints, unsolved]
     except (BadInput, NoAnswer) as error:
         return Repair(hints=(f"no repair was solved: {error}", unsolved))
-    merged = (replace(fix, flags=tuple((flags | dict(fix.flags)).items())) for fix in fixes)
+    merged = (
+        replace(fix, settings=tuple((settings | dict(fix.settings)).items())) for fix in fixes
+    )
     return Repair(tuple(merged), tuple(hints))
 
 

@@ -26,6 +26,7 @@ from cudalock.model.host import Host, Python
 from cudalock.model.problems.host import OnlyPtx
 from cudalock.model.problems.pairs import BrokenUse, OutsideBound
 from cudalock.model.request import CudaChoice
+from cudalock.model.settings import Changeable, Changed
 from cudalock.solve.offers.gpu import cuda_choice
 from cudalock.solve.pins import AnyPin, CondaPin, Resolution
 from cudalock.solve.resolve import Unresolvable
@@ -109,7 +110,7 @@ class _Draft:
         self._changes = changes
         self._open = {fact for fact in Fact if fact in changes}
         self._host = problem.host
-        self._flags: dict[str, str | tuple[str, ...] | None] = {}
+        self._settings: dict[Changeable, Changed] = {}
         self._uses: list[str] = []
         self._steps: list[Advice | str] = []
         self._is_action = False
@@ -132,20 +133,20 @@ class _Draft:
         request = self._request
         if Fact.CUTOFF in self._open:
             self._request = request.without_cutoff()
-            self._note(advice.LeaveOut("--exclude-newer"), exclude_newer=None)
+            self._note(advice.LeaveOut("--exclude-newer"), ("exclude_newer", None))
         if CPU in self._changes:
-            self._note(advice.DoWithoutGpu(), cuda=CPU)
+            self._note(advice.DoWithoutGpu(), ("cuda", CPU))
         elif Fact.CUDA in self._open:
-            self._note(advice.LeaveOut(f"--cuda {request.cuda}"), cuda=None)
+            self._note(advice.LeaveOut(f"--cuda {request.cuda}"), ("cuda", None))
         elif (
             cuda_choice(request, self._host)
             == CudaChoice()
             != cuda_choice(self._now().request, self._host)
         ):
-            self._note(advice.AskForCpu(), cuda=CPU)  # The pin that implied it has gone.
-        if "cuda" in self._flags:
+            self._note(advice.AskForCpu(), ("cuda", CPU))  # The pin that implied it has gone.
+        if "cuda" in self._settings:
             self._request = replace(
-                self._request, cuda=CudaChoice() if self._flags["cuda"] else None
+                self._request, cuda=CudaChoice() if self._settings["cuda"] else None
             )
         self._open -= {Fact.CUDA, Fact.CUTOFF}
 
@@ -157,13 +158,13 @@ class _Draft:
             constraints=(*request.constraints, *forced.constraints),
         )
         self._steps.append(forced.step)
-        self._flags["override"] = tuple(map(str, forced.overrides))
+        self._settings["overrides"] = tuple(map(str, forced.overrides))
         if limits := tuple(str(each) for each in forced.constraints if each.name not in loose):
-            self._flags["constrain"] = limits
+            self._settings["constraints"] = limits
 
-    def _note(self, step: Advice | str, **flags: str | None) -> None:
+    def _note(self, step: Advice | str, *settings: tuple[Changeable, Changed]) -> None:
         self._steps.append(step)
-        self._flags |= flags
+        self._settings |= settings
 
     def _now(self, host: Host | None = None, *, near: bool = True) -> Variations:
         wanted = tuple(self._original(each) for each in self._loose if near)
@@ -171,8 +172,8 @@ class _Draft:
         problem = problem.asking(self._requirements.values())
         return problem.without(self._open) if self._open else problem
 
-    def _given(self, **flags: str) -> Host:
-        return mapped(self._host, lambda own: overlay(own, parse_facts(flags, str)))
+    def _given(self, **facts: str) -> Host:
+        return mapped(self._host, lambda own: overlay(own, parse_facts(facts, str)))
 
     def choose_python(self) -> Unresolvable | None:
         if Fact.PYTHON not in self._open:
@@ -196,13 +197,13 @@ class _Draft:
         )
         if isinstance(outcome, Variations):
             self._use_python(outcome.host.python)
-        return "python" in self._flags
+        return "python" in self._settings
 
     def _use_python(self, python: Python) -> None:
         if python != self._host.python:
             self._host = self._given(python=str(python))
             self._uses.append(f"Python {python}")
-            self._flags["python"] = str(python)
+            self._settings["python"] = str(python)
 
     def choose_distro(self) -> bool:
         if Fact.SYSTEM not in self._open:
@@ -212,7 +213,7 @@ class _Draft:
             if not self._solver.refusal(self._now(host := self._given(distro=distro))):
                 self._host = host
                 self._uses.append(f"{distro} (glibc {host.glibc})" if host.glibc else distro)
-                self._flags |= {"distro": distro, "glibc": None}
+                self._settings |= {"distro": distro, "glibc": None}
                 return True
         return False
 
@@ -230,7 +231,7 @@ class _Draft:
         self._open.discard(Fact.BROKEN_DRIVER)
         driver, last = self._host.driver, last_branch(self._host)
         step = advice.InstallDriver(driver, last, rules.has_jetson(self._host))
-        self._note(step, driver=str(driver))
+        self._note(step, ("driver", str(driver)))
         return True
 
     def choose_toolchains(self) -> None:
@@ -243,7 +244,7 @@ class _Draft:
                 own[floor.name] = floor
         for newer in sorted(set(own.values()).difference(self._host.toolchains or ())):
             self._note(advice.InstallToolchain(newer.name, str(newer.version)))
-        self._flags["toolchain"] = tuple(map(str, own.values()))
+        self._settings["toolchains"] = tuple(map(str, own.values()))
         self._host = mapped(self._host, lambda each: replace(each, toolchains=tuple(own.values())))
 
     def repair_host(self, causes: Sequence[Cause]) -> None:
@@ -328,10 +329,10 @@ class _Draft:
             asked = self._problem.asked()
             pairs = ((self._problem.text(each), texts.get(each, "")) for each in asked)
             moves = tuple(dict.fromkeys((old, new) for old, new in pairs if old != new))
-            flags = tuple(self._flags.items())
+            settings = tuple(self._settings.items())
             added = (name for name, cause in resolution.undeclared if not cause.package)
             implied = tuple(dict.fromkeys(added)) if self._request.folder else ()
-            fix = Fix(fix.advice, tuple(dict.fromkeys(texts.values())), flags, moves, implied)
+            fix = Fix(fix.advice, tuple(dict.fromkeys(texts.values())), settings, moves, implied)
         changes = frozenset(self._changes).difference(map(Loosen, stayed))
         return Proposal(fix, changes, frozenset(doubt.package for doubt in doubts), bool(unmet))
 

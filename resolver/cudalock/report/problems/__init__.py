@@ -1,7 +1,4 @@
-"""The English for causes, held-back reasons and fixes, in one module for each of the model's.
-
-Importing this package is what gives them their `str`.
-"""
+"""The English for causes, held-back reasons and fixes: a module for each of the model's."""
 
 from typing import NamedTuple
 

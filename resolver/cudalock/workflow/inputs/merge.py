@@ -29,7 +29,7 @@ from cudalock.workflow.settings import Origin, Settings
 
 if TYPE_CHECKING:
     from cudalock.project.editing.draft import Drafts
-    from cudalock.solve import pythons
+    from cudalock.solve.pythons import PythonChoice
 
 INDEX_SETTINGS = ("index_url", "extra_index_urls", "find_links", "channels", "no_index")
 _INPUT_SETTINGS = ("requirements", "files", "extras", "groups")
@@ -50,7 +50,7 @@ class Settled(TypedDict, total=False):
     """What has been found for a first lock. None says that the search found nothing."""
 
     day: Day | None
-    python: "pythons.Choice | None"
+    python: "PythonChoice | None"
 
 
 @dataclass(frozen=True)

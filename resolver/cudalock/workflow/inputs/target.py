@@ -95,7 +95,7 @@ def _projects_python(inputs: Inputs, host: Host) -> Python:
             choices.append(Python.parse(re.sub(r"(?s)\s.*", "", read_text(PYTHON_VERSION).strip())))
     if "python" not in host.given and inputs.lock and (inputs.is_project or inputs.keeps_hosts):
         choices.append(inputs.lock.python)
-    nearest = sorted(PYTHONS, key=lambda each: (abs(each.minor - host.python.minor), -each.minor))
+    nearest = sorted(PYTHONS, key=host.python.distance)
     for python in (*choices, host.python, *nearest):
         if allows(inputs, host, python):
             return python

@@ -51,7 +51,9 @@ def _without(name: str, problem: Variations, before: Resolution, solver: Solver)
     constraints = (*request.constraints, Requirement(f"{name}<0"))
     barred = Variations(replace(request, constraints=constraints), problem.host)
     if refusal := solver.refusal(barred):
-        yield from (f for f in find_fixes(barred, refusal, (), solver) if f.moves and not f.flags)
+        yield from (
+            f for f in find_fixes(barred, refusal, (), solver) if f.moves and not f.settings
+        )
     elif after := solver.resolution(barred):
         texts, moves = [], []
         for asked in problem.asked():

@@ -44,7 +44,9 @@ def _candidates(problem: Variations, warning: Cause, solver: Solver) -> Iterator
     bounded = replace(request, constraints=(*request.constraints, Requirement(warning.wanted)))
     if refusal := solver.refusal(hard := Variations(bounded, problem.host)):
         found = find_fixes(hard, refusal, (), solver)
-        yield from (f for f in found if f.moves and not f.flags and all(new for _, new in f.moves))
+        yield from (
+            f for f in found if f.moves and not f.settings and all(new for _, new in f.moves)
+        )
     else:  # It costs more than a mere reading may spend, such as a much older release.
         texts = (*map(problem.text, asked), warning.wanted)
         yield Fix(AddRequirement(warning.wanted), texts, moves=(("", warning.wanted),))

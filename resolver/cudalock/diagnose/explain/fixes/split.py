@@ -38,8 +38,8 @@ def splits(problem: Variations, solver: Solver) -> tuple[list[Fix], list[str]]:
             LockForGroup(n, len(groups), tuple(kind.name for kind in group)),
             texts,
             (
-                ("host", tuple(source for kind in group for source in kind.sources)),
-                *([] if are_alike else [("python", str(python))]),
+                ("hosts", tuple(source for kind in group for source in kind.sources)),
+                *(() if are_alike else (("python", str(python)),)),
             ),
         )
         for n, group in enumerate(groups, 1)
