@@ -35,18 +35,18 @@ def said(result):
 @pytest.mark.parametrize(
     ("kind", "limit", "command", "code"),
     [
-        ("json", "sources.pages.MAX_PAGE_BYTES", "resolve", 4),
+        ("json", "sources.index.pages.MAX_PAGE_BYTES", "resolve", 4),
         ("json", "sources.repository.MAX_METADATA_BYTES", "resolve", 4),
-        ("ranges", "sources.metadata.MAX_METADATA_BYTES", "resolve", 1),
-        ("ranges", "sources.archives.MAX_ENTRIES", "resolve", 4),
-        ("ranges", "sources.archives.MAX_UNPACKED_BYTES", "resolve", 4),
-        ("nuget", "sources.documents.MAX_DOCUMENT_BYTES", "resolve", 4),
-        ("nuget", "sources.nuget.MAX_PARTS", "resolve", 4),
-        ("nuget", "sources.archives.MAX_UNPACKED_BYTES", "install", 1),
-        ("archive", "sources.archives.MAX_ENTRIES", "install", 1),
-        ("julia", "sources.archives.MAX_ENTRIES", "resolve", 4),
-        ("conda bz2", "sources.archives.MAX_UNPACKED_BYTES", "resolve", 4),
-        ("conda", "sources.conda_packages._MAX_LISTING_BYTES", "install", 4),
+        ("ranges", "model.metadata.MAX_METADATA_BYTES", "resolve", 1),
+        ("ranges", "net.archives.MAX_ENTRIES", "resolve", 4),
+        ("ranges", "net.archives.MAX_UNPACKED_BYTES", "resolve", 4),
+        ("nuget", "net.documents.MAX_DOCUMENT_BYTES", "resolve", 4),
+        ("nuget", "sources.registries.nuget.MAX_PARTS", "resolve", 4),
+        ("nuget", "net.archives.MAX_UNPACKED_BYTES", "install", 1),
+        ("archive", "net.archives.MAX_ENTRIES", "install", 1),
+        ("julia", "net.archives.MAX_ENTRIES", "resolve", 4),
+        ("conda bz2", "net.archives.MAX_UNPACKED_BYTES", "resolve", 4),
+        ("conda", "sources.conda.packages._MAX_LISTING_BYTES", "install", 4),
     ],
 )
 def test_a_source_over_a_limit(faulty, cudalock, monkeypatch, kind, limit, command, code):
@@ -97,14 +97,18 @@ def test_metadata_that_python_could_not_evaluate(index, cudalock, requirement, m
     [
         ({"d/" * 1500 + "file": ""}, None, "deeper than the limit of 100"),
         ({"n" * (2 << 20): ""}, None, "a header is over the limit of 1 MiB"),
-        (dict.fromkeys("abc", ""), "archives.MAX_ENTRIES", "limit of 2 entries"),
-        ({"file": "abc"}, "sdists.MAX_UNPACKED_BYTES", "unpacks to more than the limit"),
+        (dict.fromkeys("abc", ""), "net.archives.MAX_ENTRIES", "limit of 2 entries"),
+        (
+            {"file": "abc"},
+            "sources.build.sdists.MAX_UNPACKED_BYTES",
+            "unpacks to more than the limit",
+        ),
     ],
     ids=["depth", "header", "entries", "size"],
 )
 def test_an_sdist_over_a_limit(index, cudalock, monkeypatch, files, limit, message):
     if limit:
-        monkeypatch.setattr(f"cudalock.sources.{limit}", 2)
+        monkeypatch.setattr(f"cudalock.{limit}", 2)
     index.publish(sdist("a", files=files))
     result = cudalock("resolve", "a")
     assert (result.code, message in said(result)) == (1, True)
