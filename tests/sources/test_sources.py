@@ -1,17 +1,20 @@
 """Indexes, files and the cache, against loopback servers."""
 
 import random
+import select
 import socket
 import ssl
 import subprocess
+import threading
 import tomllib
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
 import pypi_simple
 import pytest
 
-from cudalock.net import dns
+from cudalock.net import connections
 from cudalock.net.cache import Once
 from cudalock.net.layers import PYPI
 from support.index import basic
@@ -262,8 +265,8 @@ def looked_up(monkeypatch):
         return real("127.0.0.2", *rest) + real("127.0.0.1", *rest)
 
     monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
-    monkeypatch.setattr(dns, "time", SimpleNamespace(monotonic=lambda: 0))
-    monkeypatch.setattr(dns, "_found", Once())
+    monkeypatch.setattr(connections, "time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr(connections, "_found", Once())
     return names
 
 
@@ -289,6 +292,30 @@ def test_a_certificate_is_checked_against_the_name_and_not_its_address(
     url = tls_index.url.replace("127.0.0.1", "index.test")
     result = cudalock("resolve", "a", "--index-url", url)
     assert (result.code, "not valid for 'index.test'" in result.err) == (4, True)
+
+
+class Tunnel(BaseHTTPRequestHandler):
+    """A proxy for HTTPS, which leads to the port that is asked for on loopback."""
+
+    def do_CONNECT(self):
+        with socket.create_connection(("127.0.0.1", self.path.rpartition(":")[2])) as server:
+            self.send_response(200)
+            self.end_headers()
+            other = {server: self.connection, self.connection: server}
+            while data := (end := select.select(list(other), [], [])[0][0]).recv(1 << 16):
+                other[end].sendall(data)
+
+
+def test_a_tunnel_checks_the_certificate_against_the_index_and_not_the_proxy(
+    tls_index, cudalock, looked_up, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PIP_CERT", str(tmp_path / "authority.pem"))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Tunnel) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        monkeypatch.setenv("PIP_PROXY", f"http://index.test:{proxy.server_port}")
+        result = cudalock("resolve", "a")
+        proxy.shutdown()
+    assert (result.pins, looked_up) == ({"a": "1.0"}, ["index.test"])
 
 
 def test_a_folder_of_wheels_joins_the_index(index, cudalock):

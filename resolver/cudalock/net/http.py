@@ -55,7 +55,7 @@ class Http:
             raise NotCached(url)
         import requests
 
-        from cudalock.net.slow_servers import TooSlow
+        from cudalock.net.connections import TooSlow
 
         retries = self._settings.retries if environment else min(self._settings.retries, 1)
         for attempt in range(retries + 1):

@@ -14,8 +14,8 @@ from urllib3.exceptions import InsecureRequestWarning
 
 from cudalock import __version__
 from cudalock.errors import BadInput
+from cudalock.net.connections import PacedAdapter
 from cudalock.net.settings import IndexSettings
-from cudalock.net.slow_servers import PacedAdapter
 
 
 class Session(requests.Session):

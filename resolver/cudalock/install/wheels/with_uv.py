@@ -196,7 +196,7 @@ def _watch(lock: Lock, settings: IndexSettings) -> Callable[[], None]:
     urls = cycle([file.url for file in files if file and file.url])
 
     def watch() -> None:
-        from cudalock.net.slow_servers import TooSlow
+        from cudalock.net.connections import TooSlow
 
         try:
             if (url := next(urls, None)) and not settings.offline:
