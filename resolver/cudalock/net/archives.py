@@ -5,17 +5,16 @@ import gzip
 import hashlib
 import io
 import re
-import tarfile
+import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, cast
+from typing import IO, TYPE_CHECKING, Any
 
 from cudalock.errors import NoAnswer
-from cudalock.net.excerpts import Limits, excerpt
 from cudalock.net.http import Http
 from cudalock.net.simple import DistFile
 from cudalock.urls import local_path
@@ -23,12 +22,18 @@ from cudalock.urls import local_path
 if TYPE_CHECKING:
     from requests import Response
 
+if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
+    import tarfile
+else:  # Debian 12's Python is older, and cannot extract safely (PEP 706).
+    from backports import tarfile
+
 MAX_ENTRIES = 500_000
 MAX_UNPACKED_BYTES = 32 << 30
 MAX_HEADER_BYTES = 1 << 20
 MAX_DEPTH = 100
 # What zipfile raises, besides its own error, for a damaged name, offset, flag or member.
 ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError)
+TAR_DAMAGE = tarfile.TarError
 
 # Builders put `.dist-info` last, so for most wheels this one request has the directory and the
 # metadata. It is also the least that any later request asks for.
@@ -75,11 +80,8 @@ def is_whole(name: str, path: Path) -> bool:
             return False
 
 
-class BoundedHeaders:
-    """For a `TarInfo`, which reads a long name or an extended header whatever its size."""
-
-    type: bytes
-    size: int
+class _TarEntry(tarfile.TarInfo):
+    """An entry with a bound on long names and extended headers, which tarfile reads whole."""
 
     def _proc_member(self, archive: object) -> Any:
         if self.type in b"LKxgX" and not 0 <= self.size <= MAX_HEADER_BYTES:
@@ -87,8 +89,17 @@ class BoundedHeaders:
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-class _TarEntry(BoundedHeaders, tarfile.TarInfo):
-    pass
+def extract_tar(path: Path, destination: Path, check_size: Callable[[int], None]) -> None:
+    """Unpacks a tar file, giving `check_size` each running total. Raises `DamagedArchive`."""
+    size = 0
+    try:
+        with tarfile.open(path, tarinfo=_TarEntry) as archive:
+            for count, entry in enumerate(archive, 1):
+                check_size(size := size + entry.size)
+                check_limits(count, size, entry.name)
+                archive.extract(entry, destination, filter="data")
+    except tarfile.TarError as error:
+        raise DamagedArchive(str(error)) from error
 
 
 def tar_files(stream: Any) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
@@ -220,15 +231,11 @@ def open_file(http: Http, file: DistFile) -> Iterator[IO[bytes] | RemoteFile]:
 
 
 @contextmanager
-def open_wheel(http: Http, file: DistFile, *, only: bytes = b"") -> Iterator[Wheel]:
-    """Raises `DamagedArchive`, also for a member found damaged inside the block.
-
-    With `only`, the members that lack it in their names may be left out, which is faster.
-    """
-    limits = Limits(MAX_ENTRIES, MAX_UNPACKED_BYTES, MAX_DEPTH)
+def open_wheel(http: Http, file: DistFile) -> Iterator[Wheel]:
+    """Raises `DamagedArchive`, also for a member found damaged inside the block."""
     with open_file(http, file) as stream:
         try:
-            yield Wheel(excerpt(cast(IO[bytes], stream), only, limits) if only else stream)
+            yield Wheel(stream)
         except ZIP_DAMAGE as error:
             kind = "wheel" if file.is_wheel else "package"
             raise DamagedArchive(f"it is not a readable {kind}: {error}") from error

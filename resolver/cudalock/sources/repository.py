@@ -291,7 +291,7 @@ class Repository:
             data = self.http.fetch(url, consume, expected=(403, 404))
             if data and file.metadata_sha256 in (None, hashlib.sha256(data).hexdigest()):
                 return headers(data)
-        with open_wheel(self.http, file, only=b"METADATA") as wheel:
+        with open_wheel(self.http, file) as wheel:
             names = [n for n in wheel.names() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n)]
             if len(names) != 1:
                 raise BadMetadata(f"it has {len(names)} METADATA files instead of one")

@@ -1,10 +1,9 @@
 """Unpacking a source distribution, and the metadata that can be read without building it."""
 
-import sys
 import zipfile
 from importlib.metadata import Distribution
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from packaging.metadata import parse_email
 from packaging.requirements import Requirement
@@ -14,16 +13,7 @@ from cudalock.files import parse_toml
 from cudalock.model.metadata import MAX_METADATA_BYTES, BadMetadata, headers
 from cudalock.net import archives
 
-if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
-    import tarfile
-else:  # Debian 12's Python is older, and cannot extract safely (PEP 706).
-    from backports import tarfile
-
 MAX_UNPACKED_BYTES = 8 << 30
-
-
-class _TarEntry(archives.BoundedHeaders, tarfile.TarInfo):
-    pass
 
 
 def unpack(archive: Path, destination: Path) -> Path:
@@ -35,13 +25,8 @@ def unpack(archive: Path, destination: Path) -> Path:
                 archives.check_zipped(zipped.infolist())
                 zipped.extractall(destination)
         else:
-            with tarfile.open(archive, tarinfo=_TarEntry) as tar:
-                total = 0
-                for count, member in enumerate(tar, 1):
-                    _check_size(total := total + member.size)
-                    archives.check_limits(count, total, member.name)
-                    tar.extract(member, destination, filter="data")
-    except (tarfile.TarError, archives.DamagedArchive, *archives.ZIP_DAMAGE) as error:
+            archives.extract_tar(archive, destination, _check_size)
+    except (archives.DamagedArchive, *archives.ZIP_DAMAGE) as error:
         raise BadMetadata(f"its archive cannot be unpacked: {error}") from error
     entries = list(destination.glob("*"))
     return entries[0] if len(entries) == 1 and entries[0].is_dir() else destination

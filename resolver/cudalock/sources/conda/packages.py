@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import tarfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -19,7 +18,7 @@ from cudalock.model.cuda import CudaVersion
 from cudalock.model.metadata import MAX_METADATA_BYTES, Metadata, headers
 from cudalock.model.needs import TorchBuild
 from cudalock.model.sonames import is_library_file
-from cudalock.net.archives import DamagedArchive, open_file, open_wheel, tar_files
+from cudalock.net.archives import TAR_DAMAGE, DamagedArchive, open_file, open_wheel, tar_files
 from cudalock.net.http import Http
 from cudalock.net.simple import DistFile
 from cudalock.sources.repository import Repository
@@ -105,7 +104,7 @@ def _members(http: Http, file: DistFile, section: str) -> Iterator[Iterator[tupl
             else:
                 stream = stack.enter_context(open_file(http, file))
             yield _named(stream)
-    except (tarfile.TarError, zstandard.ZstdError) as error:
+    except (TAR_DAMAGE, zstandard.ZstdError) as error:
         raise DamagedArchive(f"it is not a readable conda package: {error}") from error
 
 

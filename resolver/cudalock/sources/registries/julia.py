@@ -4,7 +4,6 @@ See https://pkgdocs.julialang.org/v1/protocol/ and /registries/.
 """
 
 import re
-import tarfile
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -13,13 +12,13 @@ from packaging.version import Version
 from cudalock.errors import NoAnswer
 from cudalock.files import parse_toml
 from cudalock.model.libtorch import Wrapper, matching
-from cudalock.net.archives import DamagedArchive, tar_files
+from cudalock.net.archives import TAR_DAMAGE, DamagedArchive, tar_files
 from cudalock.net.documents import MAX_DOCUMENT_BYTES, Documents
 from cudalock.net.downloads import Downloads
 
 GENERAL = "23338594-aafe-5451-b93e-139f81909106"
 _TABLE = re.compile(r"(?:\./)?(?:jll/)?[A-Z]/(\w+)/(Versions|Compat)\.toml")
-_MALFORMED = (DamagedArchive, tarfile.TarError, ValueError, LookupError, TypeError, AttributeError)
+_MALFORMED = (DamagedArchive, TAR_DAMAGE, ValueError, LookupError, TypeError, AttributeError)
 
 
 class Registry:
