@@ -1,8 +1,6 @@
 """When a project was last really worked on, by its git history."""
 
-import os
 import re
-import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -11,19 +9,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudalock.project.code.files import is_document
+from cudalock.sources.git import ask_git
 
 QUIET = timedelta(days=183)
 """A project that has had no work for this long is quiet."""
 _MAX_COMMITS = 50
-_TIME_LIMIT = 30
 _REAL_WORK = 20
 """After a quiet time, fewer changed lines of code than this are a stray mend."""
 _CODE = ("*.py", "*.pyx", "*.ipynb", "*.cu", "*.cpp", "*.cc", "*.c", "*.rs", "*.cs", "*.jl")
 _REQUIREMENTS = ("*requirements*.txt", "*requirements*.in", "*environment*.y*ml")
 _PACKAGING = ("*pyproject.toml", "*setup.cfg", "*poetry.lock", "*uv.lock")
-# The repository may be a stranger's, so nothing in its settings may start a program or a fetch.
+# The repository may be a stranger's, so no program that its settings name may show a change.
 _LOG = (
-    *("-c", "core.fsmonitor=false", "-c", "protocol.allow=never"),
     *("-c", "core.quotePath=false", "log", "--no-ext-diff", "--no-textconv", "--no-show-signature"),
     *("--no-merges", "--relative", "--numstat", "--format=%x00%at %h %aN"),
     *(f"--max-count={_MAX_COMMITS}", "--", *_CODE, *_REQUIREMENTS, *_PACKAGING),
@@ -41,7 +38,9 @@ class Commit(NamedTuple):
 def last_work(folder: Path) -> Commit | None:
     """Returns the last commit that counts as work, or None where git knows of none."""
     commits = sorted(_commits(folder), reverse=True)
-    is_cut = len(commits) == 1 and _git(folder, "rev-parse", "--is-shallow-repository") == "true\n"
+    is_cut = (
+        len(commits) == 1 and ask_git(folder, "rev-parse", "--is-shallow-repository") == "true\n"
+    )
     if is_cut and commits[0].moment > datetime.now(UTC) - QUIET:
         return None  # It seems to add every file, and may have mended a typo in the README.
     start, lines = 0, 0
@@ -54,24 +53,10 @@ def last_work(folder: Path) -> Commit | None:
 
 
 def _commits(folder: Path) -> Iterator[Commit]:
-    for record in _git(folder, *_LOG).split("\0")[1:]:
+    for record in ask_git(folder, *_LOG).split("\0")[1:]:
         seconds, name, author = [*record.partition("\n")[0].split(" ", 2), ""][:3]
         changes = re.findall(r"(?m)^(\d+)\t(\d+)\t(.+)$", record)
         sizes = [max(int(new), int(old)) for new, old, path in changes if not is_document(path)]
         if sizes and not re.search(r"\[bot\]|[ -]bot$", author):
             with suppress(ValueError, OverflowError, OSError):
                 yield Commit(datetime.fromtimestamp(int(seconds), UTC), name, sum(sizes))
-
-
-def _git(folder: Path, *arguments: str) -> str:
-    with suppress(OSError, subprocess.TimeoutExpired):
-        done = subprocess.run(
-            ["git", *arguments],
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_TIME_LIMIT,
-            check=False,
-        )
-        return os.fsdecode(done.stdout)
-    return ""

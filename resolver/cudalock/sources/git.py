@@ -5,8 +5,8 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 TIME_LIMIT = 1800
 STALL_LIMIT = 120
+_LOCAL_TIME_LIMIT = 30
 _HEAD = "refs/cudalock/head"
 _EVERYTHING = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", f"+HEAD:{_HEAD}")
 _HELPER = r"""!f() { printf 'username=%s\npassword=%s\n' "$_GIT_USER" "$_GIT_PASSWORD"; }; f"""
@@ -160,18 +161,42 @@ class Git:
             arguments = ("-c", f"{key}=", "-c", f"{key}={_HELPER}", *arguments)
             variables |= {"_GIT_USER": login[0], "_GIT_PASSWORD": login[1]}
         try:
-            done = subprocess.run(
-                ["git", *arguments],
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=TIME_LIMIT,
-                check=False,
-            )
+            done = _git(arguments, TIME_LIMIT, variables=variables)
         except subprocess.TimeoutExpired as error:
             raise NoAnswer(f"fetching {url} took more than {TIME_LIMIT} seconds") from error
         if done.returncode and check:
-            raise _GitFailed(f"cannot fetch {url}: {done.stderr.strip()[-500:]}")
-        return "" if done.returncode else done.stdout.strip()
+            raise _GitFailed(f"cannot fetch {url}: {_text(done.stderr)[-500:]}")
+        return "" if done.returncode else _text(done.stdout)
+
+
+def ask_git(folder: Path, *arguments: str, stdin: str = "") -> str:
+    """Returns what git prints in a project's folder, or "" if git is missing or takes too long."""
+    # The repository may be a stranger's, so nothing in its settings may start a program or a fetch.
+    inert = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never")
+    with suppress(OSError, subprocess.TimeoutExpired):
+        done = _git((*inert, *arguments), _LOCAL_TIME_LIMIT, folder=folder, stdin=stdin)
+        return os.fsdecode(done.stdout)
+    return ""
+
+
+def _git(
+    arguments: Sequence[str],
+    time_limit: int,
+    *,
+    folder: Path | None = None,
+    variables: Mapping[str, str] | None = None,
+    stdin: str = "",
+) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(
+        ["git", *arguments],
+        cwd=folder,
+        env=variables,
+        input=os.fsencode(stdin),
+        capture_output=True,
+        timeout=time_limit,
+        check=False,
+    )
+
+
+def _text(output: bytes) -> str:
+    return re.sub(r"\r\n?", "\n", output.decode(errors="replace")).strip()

@@ -3,13 +3,13 @@
 import heapq
 import os
 import re
-import subprocess
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 from cudalock.model.listing import counted
+from cudalock.sources.git import ask_git
 
 _MAX_FOLDERS = 20_000
 _MAX_ENTRIES = 200_000
@@ -74,15 +74,8 @@ def _entries(folder: Path) -> dict[str, bool]:
 
 def ignored_by_git(root: Path, paths: list[str]) -> set[str]:
     """Returns those of the paths that git ignores, or none where there is no git."""
-    with suppress(OSError, subprocess.TimeoutExpired):
-        if paths:
-            command = ["git", "-c", "core.fsmonitor=false", "check-ignore", "-z", "--stdin"]
-            names = os.fsencode("\0".join(paths))
-            done = subprocess.run(
-                command, cwd=root, input=names, capture_output=True, timeout=20, check=False
-            )
-            return set(os.fsdecode(done.stdout).split("\0"))
-    return set()
+    ignored = ask_git(root, "check-ignore", "-z", "--stdin", stdin="\0".join(paths))
+    return set(ignored.split("\0"))
 
 
 def stamps(root: Path) -> list[tuple[str, int, int]]:
