@@ -1,4 +1,8 @@
-"""Changing conda's `environment.yml`. It needs the conda extra."""
+"""Changing conda's `environment.yml`. It needs the conda extra.
+
+The text is spliced at the positions of YAML's nodes. A round trip through ruamel.yaml would indent
+the whole file one way, and drop its `---` and its CRLFs.
+"""
 
 import json
 import re

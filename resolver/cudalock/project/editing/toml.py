@@ -1,6 +1,7 @@
 """Where each value of a TOML file is, and changes that touch nothing around it.
 
-tomlkit keeps no positions, and lays a list out anew as it changes.
+tomlkit cannot do this. It keeps no positions, ends the lines that it adds with LF whatever the file
+has, and leaves a comma or a blank line behind when what it added is removed again.
 """
 
 import os

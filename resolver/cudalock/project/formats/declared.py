@@ -3,16 +3,12 @@
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
+from packaging.dependency_groups import DependencyGroupInclude, DependencyGroupResolver
 from packaging.utils import canonicalize_name
 
 from cudalock.project.formats import poetry_constraints
 from cudalock.project.tools.tables import Table
-
-
-class Inclusion(NamedTuple):
-    group: str
 
 
 class Declared:
@@ -66,9 +62,9 @@ class Declared:
         return {name: paths for name, paths in found.items() if paths}
 
     @cached_property
-    def groups(self) -> dict[str, list[str | Inclusion]]:
+    def groups(self) -> dict[str, list[str | DependencyGroupInclude]]:
         """uv and PDM add their `dev-dependencies` to the standard group of the same name."""
-        found: dict[str, list[str | Inclusion]] = {}
+        found: dict[str, list[str | DependencyGroupInclude]] = {}
         uv = self._document.table("tool", "uv")
         pdm = self._document.table("tool", "pdm", "dev-dependencies")
         for table in (self._document.table("dependency-groups"), pdm):
@@ -84,21 +80,24 @@ class Declared:
         for key, table in tables:
             own = found.setdefault(name := canonicalize_name(key), [])
             own += () if name in standard else (text for _, text, _ in _of_poetry(table))
-            own += map(Inclusion, groups.table(key).texts("include-groups"))
+            own += map(DependencyGroupInclude, groups.table(key).texts("include-groups"))
         return found
 
 
-def _entries(table: Table, key: str) -> Iterator[str | Inclusion]:
+def _entries(table: Table, key: str) -> Iterator[str | DependencyGroupInclude]:
     if not isinstance(entries := table.values[key], list):
         raise table.error(key, "must be a list")
     for entry in entries:
-        match entry:
-            case str():
-                yield entry
-            case {"include-group": str(name), **rest} if not rest:
-                yield Inclusion(name)
-            case _:
-                raise table.error(key, "may have only requirements and include-group")
+        if isinstance(entry, str):
+            # packaging would respell it, and refuse PDM's `-e PLACE` and `${PROJECT_ROOT}`.
+            yield entry
+            continue
+        try:
+            (include,) = DependencyGroupResolver({key: [entry]}).lookup(key)
+        except ExceptionGroup as error:
+            raise table.error(key, "may have only requirements and include-group") from error
+        assert isinstance(include, DependencyGroupInclude)
+        yield include
 
 
 def _of_poetry(table: Table) -> Iterator[tuple[str, str, bool]]:

@@ -1,4 +1,8 @@
-"""Poetry's constraints as specifiers and markers, with the meanings of poetry-core 2.5."""
+"""Poetry's constraints as standard specifiers and markers.
+
+poetry-core says what a caret or a tilde means. It is given one clause at a time, since a lock
+records requirements as they are spelled, and it would rewrite `<1.5,!=1.3.*` as a union.
+"""
 
 import re
 from collections.abc import Iterator
@@ -76,18 +80,19 @@ def _standard(sign: str, text: str) -> Iterator[str]:
         return
     # `>=2.1.0+cpu` is common, and no standard specifier.
     version = Version(Version(text.removesuffix(".*")).public)
-    release = version.release
-    if sign == "^":
-        kept = next((n for n, part in enumerate(release[:3], 1) if part), min(len(release), 3))
-    elif sign == "~":
-        kept = min(len(release), 2)
-    elif sign == "~=":
-        kept = max(len(release) - 1, 1)
+    if sign in ("^", "~", "~="):
+        yield from (f">={version}", f"<{_ceiling(f'{sign}{version}')}")
     else:
         yield f"{sign}{version}"
-        return
-    yield f">={version}"
-    yield f"<{'.'.join(map(str, [*release[: kept - 1], release[kept - 1] + 1]))}"
+
+
+def _ceiling(clause: str) -> str:
+    """Returns the first version that a caret or tilde excludes, such as `2` for `^1.2.3`."""
+    from poetry.core.constraints.version import VersionRange, parse_constraint
+
+    allowed = parse_constraint(clause)
+    assert isinstance(allowed, VersionRange)
+    return re.sub(r"(\.0)+$", "", Version(str(allowed.max)).base_version)
 
 
 def _of_python(clause: Specifier) -> Specifier:

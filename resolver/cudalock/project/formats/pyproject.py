@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from packaging.dependency_groups import DependencyGroupInclude
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -24,7 +25,7 @@ from cudalock.project.collected import (
     required_name,
 )
 from cudalock.project.formats import poetry_constraints
-from cudalock.project.formats.declared import Declared, Inclusion
+from cudalock.project.formats.declared import Declared
 from cudalock.project.formats.direct_sources import Place, Places
 from cudalock.project.formats.layout import ambiguous_names
 from cudalock.project.formats.requirements_file import COMMENT
@@ -289,7 +290,10 @@ class Pyproject:
         return [line for name in wanted for line in self._optional[name]]
 
     def _group(self, chain: Sequence[str], choices: list[Choice]) -> Iterator[Line]:
-        """The last of some groups, each of which includes the next."""
+        """Yields the requirements of the last group in a chain, where each includes the next.
+
+        packaging's resolver has no limits, and does not say which groups it passed through.
+        """
         groups = self._declared.groups
         *above, name = map(canonicalize_name, chain)
         if name not in groups:
@@ -299,9 +303,9 @@ class Pyproject:
             raise BadInput(f"{self.path}: the group {name} includes itself")
         choices.append(Choice("group", name))
         for entry in groups[name]:
-            if isinstance(entry, Inclusion):
+            if isinstance(entry, DependencyGroupInclude):
                 self._count_inclusion(len(chain))
-                yield from self._group([*chain, entry.group], choices)
+                yield from self._group([*chain, entry.include_group], choices)
             else:
                 yield self.line(entry)._replace(text=self._root.with_root(entry))
 
