@@ -16,7 +16,7 @@ from cudalock.binary.torch_wheel import Stamp, read_stamp
 from cudalock.model.contents import Contents
 from cudalock.model.cuda import CudaVersion, Kernels
 from cudalock.net.archives import Wheel
-from cudalock.pysource.import_graph import scan_imports
+from cudalock.pysource.certain import scan_imports
 from cudalock.sources.wheels.contents import read_contents
 from support import peers
 from support.native import FIXTURES, container, described, gpu_library, libraries, library

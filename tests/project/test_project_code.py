@@ -153,3 +153,12 @@ if __name__ == "__main__":
     main()
 """
     assert first_work(ast.parse(code), is_foreign) == 0
+
+
+def test_a_script_that_imports_itself():
+    assert roles({"tools/a.py": "import numpy\nfrom tools import a"}) == {"numpy": Role.ENTRY}
+
+
+def test_what_a_scripts_helper_imports_may_be_an_extra():
+    files = {"a.py": "import b.c", "b/c.py": "import wandb", "requirements-dev.txt": "wandb"}
+    assert roles(files)["wandb"] is Role.SCRIPT

@@ -12,9 +12,9 @@ from cudalock.facts import torch
 from cudalock.facts.shared_names import SharedNames
 from cudalock.model.names import absence
 from cudalock.net.archives import Wheel
-from cudalock.pysource.import_graph import scan_imports
-from cudalock.pysource.modules import bindings, outlined
+from cudalock.pysource.certain import scan_imports
 from cudalock.pysource.outline import only_imports, outline
+from cudalock.pysource.syntax import bindings, outlined
 from cudalock.pysource.torch_names import read_names
 from support.packages import wheel
 

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
-from cudalock.pysource.modules import dotted, is_type_checking
+from cudalock.pysource.syntax import dotted, is_type_checking
 
 _AVAILABLE = re.compile(r"_?(?:is_)?(\w+?)_available|_?has_(\w+)", re.IGNORECASE)
 _VERSION = re.compile(r"version|major|minor", re.IGNORECASE)

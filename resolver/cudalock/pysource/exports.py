@@ -2,22 +2,28 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cudalock.pysource.modules import (
+from cudalock.pysource.syntax import (
+    STAR,
+    Import,
     Scope,
     bindings,
     dotted,
-    imported_module,
+    imported_names,
+    outlined,
+    parsed,
     statements,
     top_level,
 )
+from cudalock.pysource.uses import may_patch
 
 _Table = ast.Dict | ast.DictComp | ast.List | ast.Set | ast.Tuple
 _Assignment = ast.Assign | ast.AnnAssign
 _NAMESPACES = {"globals", "locals", "vars", "exec"}
+_SETTERS = {*_NAMESPACES, "setattr", "install_config_module"}
 _OF_THE_NAMESPACE = re.compile(rb"(?:globals|locals|vars|exec) *\(|sys\.modules")
 _PLAIN_CLASS = re.compile(rb"class \w+(?:\(\))?:")
 _DEFINITION = re.compile(rb"(?m)^(?:class |def |async def )(\w+)|^(\w+) *[:=]")
@@ -71,9 +77,60 @@ class Interface:
 
 
 def read_interface(
+    source: bytes | None, stub: ast.Module | None, path: str, module: str
+) -> tuple[ast.Module | None, Interface]:
+    """Returns a module's interface, and its tree with the bodies that this or `Scan` needs.
+
+    `source` is None for a compiled module. The tree is None for that, or if it does not parse.
+    """
+    if source is None:
+        return None, _interface(None, stub, path, module, b"")
+    marks = [b"global", *[b"self.", b"cls."] * bool(_PLAIN_CLASS.search(source))]
+
+    def is_needed(body: bytes) -> bool:
+        return body.startswith(b"__getattr__") or any(m in body for m in marks) or may_patch(body)
+
+    tree = outlined(source, is_needed)
+    if (found := _interface(tree, stub, path, module, source)).is_dynamic:
+        found = _interface(tree := parsed(source), stub, path, module, source)
+    return tree, found
+
+
+def read_namespace(tree: ast.Module, path: str, module: str) -> Interface:
+    """Returns only `names`, `stars` and `opaque`, erring towards a name being there.
+
+    It is for torch, where an absent name refuses a release, and no older one is compared first.
+    """
+    found, everything = Interface(), list(top_level(tree.body))
+    _bind(everything, found, path, module)
+    opaque = set()
+    for node in everything:
+        if isinstance(node, Scope) and node.name == "__getattr__":
+            found.names.pop(node.name, None)
+            opaque.add("hook")
+        elif isinstance(node, ast.Call) and dotted(node.func) in _SETTERS:
+            opaque.add("namespace")
+        elif _replaces_modules(node):
+            opaque.add("module")
+    for node in statements(tree):
+        if isinstance(node, ast.Global):
+            found.names = dict.fromkeys(node.names, "") | found.names
+        elif isinstance(node, ast.Assign | ast.Expr) and _reaches_own_namespace(node):
+            opaque.add("namespace")
+    found.opaque = sorted(opaque)
+    return found
+
+
+def defined_in(source: bytes) -> Iterator[str]:
+    """The names that a module defines or exports, where parsing thousands would take too long."""
+    yield from ((a or b).decode() for a, b in _DEFINITION.findall(source))
+    for listed in _EXPORTS.findall(source):
+        yield from map(bytes.decode, re.findall(rb"\w+", listed))
+
+
+def _interface(
     tree: ast.Module | None, stub: ast.Module | None, path: str, module: str, source: bytes
 ) -> Interface:
-    """`tree` is None for a module that is compiled or cannot be parsed."""
     found = Interface()
     if stub:
         _bind(bindings(stub.body), found, path.partition(".")[0] + ".py", module)
@@ -113,19 +170,6 @@ def read_interface(
         found.hinted = sorted(found.names.keys() - own.names.keys() - {*_strings(tree)})
     found.opaque = [] if stub else sorted(opaque)
     return found
-
-
-def bodies_that_count(source: bytes) -> Callable[[bytes], bool]:
-    """For `outline`. Of a module that turns out to be dynamic, all do."""
-    marks = [b"global", *[b"self.", b"cls."] * bool(_PLAIN_CLASS.search(source))]
-    return lambda body: body.startswith(b"__getattr__") or any(mark in body for mark in marks)
-
-
-def defined_in(source: bytes) -> Iterator[str]:
-    """The names that a module defines or exports, where parsing thousands would take too long."""
-    yield from ((a or b).decode() for a, b in _DEFINITION.findall(source))
-    for listed in _EXPORTS.findall(source):
-        yield from map(bytes.decode, re.findall(rb"\w+", listed))
 
 
 def _definitions(tree: ast.Module, everything: Iterable[ast.AST]) -> dict[str, ast.stmt]:
@@ -176,17 +220,12 @@ def _bind(nodes: Iterable[ast.AST], found: Interface, path: str, module: str) ->
             found.names[node.name] = ""
             shared = (each.names for each in node.body if isinstance(each, ast.Global))
             found.names |= {name: "" for names in shared for name in names}
-        elif isinstance(node, ast.Import):
-            for alias in node.names:
-                top = alias.name.partition(".")[0]
-                found.names[alias.asname or top] = alias.name if alias.asname else top
-        elif isinstance(node, ast.ImportFrom):
-            base = imported_module(node, path, module)
-            for alias in node.names:
-                if alias.name == "*":
-                    found.stars.append(base)
+        elif isinstance(node, Import):
+            for name, source in imported_names(node, path, module):
+                if name == STAR:
+                    found.stars.append(source)
                 else:
-                    found.names[alias.asname or alias.name] = f"{base}.{alias.name}"
+                    found.names[name] = source
 
 
 def _defined_by(node: ast.AST) -> list[str]:
@@ -235,6 +274,28 @@ def _writes_globals(node: ast.AST) -> bool:
     is_write = isinstance(node, ast.Attribute | ast.Subscript)
     inner = getattr(node, "value", None)
     return is_write and isinstance(inner, ast.Call) and dotted(inner.func) == "globals"
+
+
+def _reaches_own_namespace(statement: ast.Assign | ast.Expr) -> bool:
+    """Whether it is like `globals()[name] = value`, or `this = sys.modules[__name__]`."""
+    parts = [statement.value, *getattr(statement, "targets", ())]
+    if isinstance(statement.value, ast.Call):
+        parts += [statement.value.func, *statement.value.args[:1]]
+    for part in parts:
+        if isinstance(part, ast.Subscript) and dotted(part.value) == "sys.modules":
+            return dotted(part.slice) == "__name__"
+        inner = part.value if isinstance(part, ast.Subscript | ast.Attribute) else part
+        if isinstance(inner, ast.Call) and dotted(inner.func) == "globals":
+            return True
+    return False
+
+
+def _replaces_modules(node: ast.AST) -> bool:
+    return (
+        isinstance(node, ast.Subscript)
+        and isinstance(node.ctx, ast.Store)
+        and (dotted(node.value) or "").endswith("sys.modules")
+    )
 
 
 def _forwards(hook: ast.AST, tables: dict[str, ast.expr]) -> bool:

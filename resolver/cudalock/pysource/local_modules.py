@@ -1,11 +1,18 @@
-"""Which of a project's files an import means, as Python would find it."""
+"""A project's own files: their statements, and which of them an import means."""
 
-from collections.abc import Iterable, Sequence
+import ast
+from collections.abc import Iterable, Iterator, Sequence, Set
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from cudalock.pysource.modules import prefixes
+from cudalock.pysource.scripts import Unreadable, as_main, read_statements
+from cudalock.pysource.uses import Kind, Scan
 
+MAX_FILES = 2000
+_OWN = "<project>"
+"""It stands for the project's folder at the start of a relative import's name."""
 _INIT = "__init__.py"
 _RANKS = {".pyx": 1, ".py": 2, ".so": 3, ".pyd": 3}
 
@@ -19,16 +26,61 @@ class Found(NamedTuple):
     """The path of an extension module that it loads, less the suffix."""
 
 
-class Modules:
-    """Every path is from the project's folder, and a folder's ends with a slash or is empty."""
+class LocalCode:
+    """Parses a project's files once each, and finds its modules as Python would.
 
-    def __init__(self, root: Path, paths: Iterable[str]) -> None:
-        self._root = root
+    Every path is from the project's folder, and a folder's ends with a slash or is empty.
+    """
+
+    def __init__(self, root: Path, paths: Iterable[str], vendored: Set[str]) -> None:
+        """`vendored` names the modules of other people's code that the project has copies of."""
+        self._root, self._vendored = root, vendored
+        self.trees: dict[str, ast.Module | None] = {}
+        self.unparsed: list[str] = []
+        """The files that this Python cannot parse whole."""
+        self.unread: dict[str, None] = {}
+        """A phrase for each part that was not read, in order."""
+        self.scan = cache(self._scan)
         self._listings: dict[str, dict[str, str]] = {}
         self._folders_with: dict[str, set[str]] = {}
         for path in map(PurePosixPath, paths):
             for each in (path.with_suffix(""), *path.parents[:-1]):
                 self._folders_with.setdefault(each.name, set()).add(folder_of(str(each)))
+
+    def tree(self, path: str, *, is_whole: bool = False) -> ast.Module | None:
+        """Returns a file's tree, or None. It is an outline unless the first call asks for all."""
+        if path not in self.trees and len(self.trees) < MAX_FILES:
+            try:
+                found = read_statements(self._root / path, in_outline=not is_whole)
+                self.trees[path], parts, is_parsed = found
+            except Unreadable as error:
+                self.trees[path], parts, is_parsed = None, [str(error)], False
+            self.unparsed += [] if is_parsed else [path]
+            self.unread |= dict.fromkeys(f"{path}: {part}" for part in parts)
+        return self.trees.get(path)
+
+    def imported_by(self, path: str) -> Iterator[str]:
+        """Yields the project's other files that a file may import directly."""
+        scan = self.scan(path, is_started=False)
+        for use in scan.uses if scan else ():
+            if use.kind is Kind.IMPORT and (own := self.locate(use.name, path, folder_of(path))):
+                yield from (each for each in own.files if each != path)
+
+    def locate(
+        self, name: str, path: str, home: str, is_path_changed: bool = False
+    ) -> Found | None:
+        """Returns what a dotted name in a file leads to, or None if it is another package's."""
+        top = name.partition(".")[0]
+        if top == _OWN:
+            found = self._follow(name.removeprefix(_OWN).lstrip("."), "")
+            start = self.top_of(path).replace("/", ".")
+            return found._replace(missing=found.missing.removeprefix(start))
+        if not top:  # It reaches above the project's folder.
+            return Found([])
+        if is_path_changed and top in self._vendored:
+            return Found([])
+        others = self._elsewhere(top) if is_path_changed else ()
+        return self.find(name, (*self.search_path(home), *others), path)
 
     def is_package(self, folder: str) -> bool:
         return self._listing(folder).get("__init__") == _INIT
@@ -45,15 +97,12 @@ class Modules:
         above = (f"{each}/" for each in PurePosixPath(folder).parents[:-1])
         return tuple(dict.fromkeys([folder, *above, "", "src/"]))
 
-    def elsewhere(self, name: str) -> list[str]:
-        """Returns the folders that would give a top-level name, if they were on the path."""
-        return sorted(f for f in self._folders_with.get(name, ()) if not self.is_package(f))
-
     def has_namesake(self, name: str) -> bool:
-        return name in self._folders_with
+        """Whether the project has a file or folder of that name anywhere."""
+        return name in self._folders_with or name in self._vendored
 
     def find(self, name: str, folders: Sequence[str], importer: str) -> Found | None:
-        """None unless the dotted name starts in one of the folders."""
+        """Returns what a dotted name leads to, or None unless it starts in one of the folders."""
         top, _, rest = name.partition(".")
         for folder in folders:
             entry = self._listing(folder).get(top, "")
@@ -62,10 +111,21 @@ class Modules:
             is_bare = entry.endswith("/") and not self.is_package(path)
             is_shadow = is_bare and rest.partition(".")[0] not in self._listing(path)
             if entry and not is_shadow and path != importer:
-                return self.follow(name, folder)
+                return self._follow(name, folder)
         return None
 
-    def follow(self, name: str, folder: str) -> Found:
+    def _scan(self, path: str, *, is_started: bool) -> Scan | None:
+        if not (tree := self.tree(path)):
+            return None
+        module = ".".join((_OWN, *PurePosixPath(path).with_suffix("").parts))
+        tree = as_main(tree) if is_started else tree
+        return Scan(tree, f"/{path}", module.removesuffix(".__init__"))
+
+    def _elsewhere(self, name: str) -> list[str]:
+        """Returns the folders that would give a top-level name, if they were on the path."""
+        return sorted(f for f in self._folders_with.get(name, ()) if not self.is_package(f))
+
+    def _follow(self, name: str, folder: str) -> Found:
         """The last part of the name may be an attribute, so only the others can be missing."""
         files: list[str] = []
         for module in prefixes(name):

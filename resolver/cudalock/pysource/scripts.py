@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cudalock.pysource.modules import MAX_SOURCE_BYTES, outlined, parsed
+from cudalock.pysource.modules import MAX_SOURCE_BYTES
 from cudalock.pysource.outline import only_imports
+from cudalock.pysource.syntax import outlined, parsed
 from cudalock.pysource.uses import may_patch
 
 _MAX_NOTEBOOK_BYTES = 20 << 20

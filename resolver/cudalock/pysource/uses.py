@@ -2,19 +2,26 @@
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from enum import IntEnum, IntFlag, auto
 from typing import Any, NamedTuple, Self
 
 from cudalock.model.ecosystems import TORCH
 from cudalock.pysource import conditions
-from cudalock.pysource.modules import bindings, dotted, imported_module, statements, top_level
+from cudalock.pysource.syntax import (
+    Import,
+    bindings,
+    dotted,
+    imported_module,
+    imported_names,
+    statements,
+    top_level,
+)
 
 ANY_CHILD = "*"
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
-_Import = ast.Import | ast.ImportFrom
 _Plain = ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr
 _Named = ast.Name | ast.Attribute
 _Leap = ast.Break | ast.Continue
@@ -108,11 +115,11 @@ class Scan:
             for part in _targets_and_calls(node):
                 key, owner = None, ""
                 if isinstance(part, ast.Attribute) and isinstance(part.ctx, ast.Store):
-                    yield from filter(None, [self._full_name(part)])
+                    yield from filter(None, [_full_name(part, self.aliases)])
                 elif isinstance(part, ast.Subscript) and dotted(part.value) == "sys.modules":
                     key = part.slice if isinstance(part.ctx, ast.Store) else None
                 elif isinstance(part, ast.Call) and dotted(part.func) == "setattr":
-                    owner = (part.args[1:] and self._full_name(part.args[0])) or ""
+                    owner = (part.args[1:] and _full_name(part.args[0], self.aliases)) or ""
                     key = part.args[1] if owner else None
                 if isinstance(key, ast.Constant) and isinstance(key.value, str):
                     yield f"{owner}.{key.value}".lstrip(".")
@@ -133,7 +140,7 @@ class Scan:
                 self._define(node)
                 continue
             self._optional.update(conditions.optional_modules(node))
-            if isinstance(node, _Import):
+            if isinstance(node, Import):
                 self._import(node)
             elif isinstance(node, _Plain):
                 changed = (getattr(each, "value", None) for each in _targets_and_calls(node))
@@ -155,7 +162,7 @@ class Scan:
                 self._forget(node)
 
     def _assign(self, node: ast.stmt) -> None:
-        source = self._full_name(node.value) if isinstance(node, ast.Assign) else None
+        source = _full_name(node.value, self.aliases) if isinstance(node, ast.Assign) else None
         self._forget(node)
         match node:
             case ast.Assign([ast.Name(name)], ast.Constant(bool(value))):
@@ -164,7 +171,7 @@ class Scan:
                 self.aliases[name] = source
 
     def _is_own(self, node: ast.stmt) -> bool:
-        if not isinstance(node, _Import):
+        if not isinstance(node, Import):
             return False
         return self._targets(node)[0].partition(".")[0] == self._module.partition(".")[0]
 
@@ -174,7 +181,7 @@ class Scan:
             self._run([*node.body, *node.orelse, *node.finalbody])
             return
         for inner in node.body:
-            if isinstance(inner, _Import):
+            if isinstance(inner, Import):
                 self.guarded += self._targets(inner)
         if isinstance(node, ast.Try) and (packages := conditions.packages_tried_for(node)):
             with self._under(Doubt.LIKELY, *packages):
@@ -187,7 +194,8 @@ class Scan:
             with self._under(Doubt.NONE, TORCH):
                 self._run(node.body)
             return
-        if (demand := conditions.version_demanded(node)) and (name := self._full_name(demand[0])):
+        demand = conditions.version_demanded(node)
+        if demand and (name := _full_name(demand[0], self.aliases)):
             self._add(Kind.VERSION, name, demand[1])
         if conditions.is_false_at_import(test):
             if any(dotted(each) == "sys.modules" for each in top_level(node.orelse)):
@@ -230,24 +238,19 @@ class Scan:
             self._perhaps([ast.Expr(node.iter), *node.body], Doubt.LIKELY)
         self._forget(node)
 
-    def _targets(self, node: _Import) -> list[str]:
+    def _targets(self, node: Import) -> list[str]:
         if isinstance(node, ast.Import):
             return [alias.name for alias in node.names]
         base = imported_module(node, self._path, self._module)
         names = (base if alias.name == "*" else f"{base}.{alias.name}" for alias in node.names)
         return [*names, base]
 
-    def _import(self, node: _Import) -> None:
+    def _import(self, node: Import) -> None:
         targets = self._targets(node)
         for target in targets:
             self._add(Kind.IMPORT, target)
         self._evaluates_annotations &= "__future__.annotations" not in targets
-        for alias, target in zip(node.names, targets, strict=False):
-            if alias.asname or isinstance(node, ast.ImportFrom):
-                self.aliases[alias.asname or alias.name] = target
-            else:
-                package = target.partition(".")[0]
-                self.aliases[package] = package
+        self.aliases.update(imported_names(node, self._path, self._module))
 
     def _define(self, node: _Function) -> None:
         arguments = node.args
@@ -264,7 +267,7 @@ class Scan:
                 if isinstance(node, ast.ListComp) and isinstance(node.elt, ast.Call):
                     self._import_by_name(node.elt)
                 continue
-            if isinstance(node, _Named) and (name := self._full_name(node)):
+            if isinstance(node, _Named) and (name := _full_name(node, self.aliases)):
                 self._add(Kind.ATTRIBUTE, name)
             elif isinstance(node, ast.IfExp):
                 pending.append(node.test)
@@ -276,7 +279,7 @@ class Scan:
                     self._call(node)
 
     def _call(self, node: ast.Call) -> None:
-        name = self._full_name(node.func) or ""
+        name = _full_name(node.func, self.aliases)
         self._import_by_name(node)
         if not name:
             return
@@ -286,7 +289,7 @@ class Scan:
 
     def _import_by_name(self, node: ast.Call) -> None:
         """A registry computes the names of its own submodules, as basicsr's do."""
-        is_import = self._full_name(node.func) == "importlib.import_module"
+        is_import = _full_name(node.func, self.aliases) == "importlib.import_module"
         if not (node.args and (is_import or dotted(node.func) == "__import__")):
             return
         with self._under(Doubt.LIKELY):
@@ -300,10 +303,6 @@ class Scan:
         if isinstance(node, ast.Constant):
             return str(node.value).removesuffix("{}").removesuffix("%s").rstrip(".") == self._module
         return dotted(node) in ("__name__", "__package__")
-
-    def _full_name(self, node: ast.AST) -> str | None:
-        head, dot, rest = (dotted(node) or "").partition(".")
-        return f"{self.aliases[head]}{dot}{rest}" if head in self.aliases else None
 
     def _forget(self, statement: ast.AST) -> None:
         """Drop the aliases that a statement may bind to something else."""
@@ -322,6 +321,22 @@ def may_patch(body: bytes) -> bool:
     return bool(_PATCH.search(body))
 
 
+def mentions(tree: ast.Module, names: Set[str]) -> Iterator[tuple[str, int, ast.Call | None]]:
+    """Yields each reading of those dotted names, whether or not it runs, in the order of the file.
+
+    With the name come its line, and the call if it is called.
+    """
+    tops = {name.partition(".")[0] for name in names}
+    imports = (n for n in statements(tree) if isinstance(n, Import) and not getattr(n, "level", 0))
+    bound = (pair for node in imports for pair in imported_names(node))
+    aliases = {alias: full for alias, full in bound if full.partition(".")[0] in tops}
+    nodes = list(ast.walk(tree)) if aliases else []
+    calls = {node.func: node for node in nodes if isinstance(node, ast.Call)}
+    for node in sorted((n for n in nodes if isinstance(n, _Named)), key=lambda n: n.lineno):
+        if isinstance(node.ctx, ast.Load) and (name := _full_name(node, aliases)) in names:
+            yield name, node.lineno, calls.get(node)
+
+
 def demands_in_words(source: bytes) -> list[Use]:
     """For Cython, which cannot be parsed: pyarrow raises "requires NumPy 2.0 or newer"."""
     outermost = re.sub(rb"(?m)^(?:cp?def|def|class) .*\n(?:(?:[ \t)].*)?\n)*", b"", source)
@@ -329,6 +344,12 @@ def demands_in_words(source: bytes) -> list[Use]:
         Use(Kind.VERSION, name.decode().lower(), (f">={number.decode()}",))
         for name, number in _DEMAND_IN_WORDS.findall(outermost)
     ]
+
+
+def _full_name(node: ast.AST, aliases: Mapping[str, str]) -> str:
+    """Returns the dotted name that an expression stands for, or "" if it starts with no alias."""
+    head, dot, rest = (dotted(node) or "").partition(".")
+    return f"{aliases[head]}{dot}{rest}" if head in aliases else ""
 
 
 def _until_return(body: Sequence[ast.stmt]) -> list[ast.stmt]:

@@ -19,8 +19,13 @@ from cudalock.lock.loader import loader_files
 from cudalock.model import sonames, symbols
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.needs import Helped, Loading
-from cudalock.pysource.import_graph import added_folders, is_path_file, public_modules
-from cudalock.pysource.modules import module_paths, prefixes
+from cudalock.pysource.modules import (
+    added_folders,
+    is_path_file,
+    module_paths,
+    prefixes,
+    public_modules,
+)
 
 
 @dataclass

@@ -1,26 +1,22 @@
 """What a project's own code imports of other packages, and how much each import matters."""
 
-import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cache, lru_cache
-from pathlib import Path, PurePosixPath
+from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 from cudalock.model.listing import counted
 from cudalock.project.code.entry_points import declared_words, is_for_another_tool
 from cudalock.project.code.files import find_files, ignored_by_git, is_auxiliary, stamps
-from cudalock.pysource.local_modules import Found, Modules, folder_of
+from cudalock.pysource.local_modules import MAX_FILES, LocalCode, folder_of
 from cudalock.pysource.modules import prefixes
-from cudalock.pysource.scripts import Unreadable, as_main, read_statements
 from cudalock.pysource.uses import Doubt, Kind, Scan, Use
+from cudalock.pysource.walk import Walk
 
-MAX_FILES = 2000
-_OWN = "<project>"
-"""Stands for the project's folder at the start of a relative import's name."""
 _PATH_CHANGES = ("sys.path", "site.addsitedir")
 
 
@@ -78,57 +74,71 @@ def read_project(
 
 @lru_cache(maxsize=8)  # Each attempt of a search and each trial of a repair asks again.
 def _read(root: Path, programs: tuple[str, ...], is_library: bool, _: object) -> ProjectCode:
-    return _Reading(root).run(programs, is_library=is_library)
+    return _ProjectWalk(root).read(programs, is_library=is_library)
 
 
-class _Reading:
+@dataclass
+class _Start:
+    """The file that a walk through the project has started from."""
+
+    role: Role
+    home: str
+    """The folder that Python would have first on its path."""
+    script: str = ""
+    """The file's path, if it is run as a script and not imported."""
+    is_path_changed: bool = False
+    """Whether something that has been loaded since adds to `sys.path`."""
+
+
+class _ProjectWalk(Walk):
+    """A walk from each of a project's files in turn, the foremost first. Its modules are paths."""
+
     def __init__(self, root: Path) -> None:
-        self._root, self._found = root, find_files(root)
-        ignored = ignored_by_git(root, [".", *self._found.paths])
+        super().__init__()
+        self._root, found = root, find_files(root)
+        ignored = ignored_by_git(root, [".", *found.paths])
         if "." in ignored:  # It lies in another repository, such as a home folder's.
             ignored = set()
         self._declared = declared_words(root)
-        self._paths = [p for p in self._found.paths if p not in ignored and p != "setup.py"]
-        self._modules = Modules(root, self._found.paths)
-        self._trees: dict[str, ast.Module | None] = {}
-        self._scan = cache(self._new_scan)
-        self._unread = dict.fromkeys(self._found.unsearched)
+        self._paths = [p for p in found.paths if p not in ignored and p != "setup.py"]
+        self._code = LocalCode(root, found.paths, found.vendored)
+        self._code.unread |= dict.fromkeys(found.unsearched)
+        self._start = _Start(Role.ENTRY, "")
+        self._imported_files: dict[tuple[Use, str], list[str]] = {}
         self._roles: dict[str, Role] = {}
         self._uses: dict[Use, str] = {}
         self._imports: dict[str, Import] = {}
         self._missing: dict[str, Import] = {}
         self._compiled: set[str] = set()
-        self._unparsed: list[str] = []
-        self._patched: set[str] = set()
 
-    def run(self, programs: Iterable[str], *, is_library: bool) -> ProjectCode:
-        main = self._main_code()
+    def read(self, programs: Iterable[str], *, is_library: bool) -> ProjectCode:
+        code, main = self._code, self._main_code()
         packages = self._packages(main)
         for path in packages:
             self._visit(path, Role.ENTRY)
         if not is_library:
             self._visit_scripts(main, is_packaged=bool(packages))
             for module in programs:
-                found = self._modules.find(module, self._modules.search_path(""), "")
+                found = code.find(module, code.search_path(""), "")
                 for path in found.files if found else ():
                     self._visit(path, Role.SCRIPT)
             for role, paths in (Role.MODULE, main), (Role.ASIDE, self._paths):
                 for path in paths:
                     self._visit(path, role)
-        if left := self._roles.keys() - self._trees.keys():
-            self._unread[f"{counted(len(left), 'file')} after the first {MAX_FILES:,}"] = None
-        imports = (i for i in self._imports.values() if self._patched.isdisjoint(prefixes(i.name)))
+        if left := self._roles.keys() - code.trees.keys():
+            code.unread[f"{counted(len(left), 'file')} after the first {MAX_FILES:,}"] = None
+        imports = (i for i in self._imports.values() if self.patched.isdisjoint(prefixes(i.name)))
         entries = (path for path, role in self._roles.items() if role is Role.ENTRY)
         return ProjectCode(
             dict(sorted(self._uses.items())),
-            frozenset(self._patched),
+            frozenset(self.patched),
             tuple(sorted(imports, key=_role)),
             tuple(path for path in entries if path.endswith(".py")),
             tuple(self._missing.values()),
             tuple(sorted(self._compiled)),
-            tuple(self._unread),
-            tuple(self._unparsed),
-            tuple(p for p, role in self._roles.items() if role < Role.ASIDE and self._trees.get(p)),
+            tuple(code.unread),
+            tuple(code.unparsed),
+            tuple(p for p, role in self._roles.items() if role < Role.ASIDE and code.trees.get(p)),
         )
 
     def _main_code(self) -> list[str]:
@@ -139,20 +149,20 @@ class _Reading:
 
     def _visit_scripts(self, main: list[str], *, is_packaged: bool) -> None:
         """A script is a file outside any package. Further down, it is one that no other imports."""
-        loose = [p for p in main if "/" not in p or not self._modules.is_package(folder_of(p))]
+        loose = [p for p in main if "/" not in p or not self._code.is_package(folder_of(p))]
         depth = 0 if is_packaged else min((path.count("/") for path in loose), default=0)
         # A notebook may install what it needs as it goes.
         outermost = [path for path in loose if path.count("/") == depth and path.endswith(".py")]
         programs = [path for path in outermost if not is_for_another_tool(self._root / path)]
         for path in programs:
-            self._tree(path, is_whole=True)
+            self._code.tree(path, is_whole=True)
         # A file of Python 2 that nothing imports is left over, where the others parse.
-        sound = [path for path in programs if path not in self._unparsed]
+        sound = [path for path in programs if path not in self._code.unparsed]
         for path in sound or programs:
             self._visit(path, Role.ENTRY, is_started=True)
         left = (path for path in programs if path not in self._roles)
-        self._unread |= dict.fromkeys(f"{path}: it does not parse" for path in left)
-        imported = {each for path in loose for each in self._imported_by(path)}
+        self._code.unread |= dict.fromkeys(f"{path}: it does not parse" for path in left)
+        imported = {each for path in loose for each in self._code.imported_by(path)}
         for path in loose:
             if path not in imported and path not in self._roles:
                 self._visit(path, Role.SCRIPT, is_started=True)
@@ -165,53 +175,49 @@ class _Reading:
         pattern = re.compile(r"(src/)?(?!(src|tools|scripts|ci|dev|devtools)/)\w+/__init__\.py")
         return list(filter(pattern.fullmatch, paths)) if is_installed else []
 
-    def _visit(self, start: str, role: Role, *, is_started: bool = False) -> None:
+    def _visit(self, path: str, role: Role, *, is_started: bool = False) -> None:
         """Gives the role to a file that has none, and to all such that it is sure to import."""
-        home = folder_of(start) if is_started else self._modules.top_of(start)
-        pending, is_path_changed = [start], False
-        for path in pending:
-            if path in self._roles and not (is_started and path == start):
-                continue
-            self._roles.setdefault(path, role)
-            if not (scan := self._scan(path, is_started=is_started and path == start)):
-                continue
-            self._patched.update(() if role is Role.ASIDE else scan.patched())
-            # Many a script starts with `import _init_paths`.
-            helpers = self._imported_by(path) if is_started and path == start else ()
-            scans = (scan, *(self._scan(each, is_started=False) for each in helpers))
-            is_path_changed = is_path_changed or any(map(_changes_path, filter(None, scans)))
-            found = {use: self._own(use.name, path, home, is_path_changed) for use in scan.uses}
-            tops = {use.top for use, own in found.items() if own}
-            for use, own in found.items():
-                is_sure = use.kind is Kind.IMPORT and not (use.when or use.doubt)
-                if use.top not in tops:  # A changed path or an extra may have what the lock lacks.
-                    is_extra = is_started and use.top.lower() in self._declared
-                    weaker = max(role, Role.SCRIPT) if is_path_changed or is_extra else role
-                    self._add(use, path, weaker, is_sure=is_sure)
-                elif own and is_sure:
-                    pending += own.files
-                    if own.compiled and role is Role.ENTRY:
-                        self._compiled.add(own.compiled)
-                    if own.missing and role is Role.ENTRY:
-                        self._missing.setdefault(own.missing, Import(own.missing, path, role))
+        home = folder_of(path) if is_started else self._code.top_of(path)
+        self._start = _Start(role, home, script=path if is_started else "")
+        if is_started:  # Its `__main__` block has not been read, even if another file imports it.
+            self.loaded.discard(path)
+        self.enter(path)
+        self.run()
 
-    def _own(self, name: str, path: str, home: str, is_path_changed: bool = False) -> Found | None:
-        """None for a name of another package."""
-        modules, top = self._modules, name.partition(".")[0]
-        if top == _OWN:
-            inside = name.removeprefix(_OWN).lstrip(".")
-            found = modules.follow(inside, "")
-            start = modules.top_of(path).replace("/", ".")
-            return found._replace(missing=found.missing.removeprefix(start))
-        if not top:  # It reaches above the project's folder.
-            return Found([])
-        if is_path_changed and top in self._found.vendored:
-            return Found([])
-        others = modules.elsewhere(top) if is_path_changed else ()
-        return modules.find(name, (*modules.search_path(home), *others), path)
+    def _follow(self, use: Use, file: str) -> Sequence[str]:
+        return self._imported_files[use, file]
 
-    def _add(self, use: Use, path: str, role: Role, *, is_sure: bool) -> None:
-        may_be_own = self._modules.has_namesake(use.top) or use.top in self._found.vendored
+    def _load(self, module: str) -> bool:
+        code, start, path = self._code, self._start, module
+        role, is_started = start.role, path == start.script
+        # An entry must compile, so a new error anywhere in it has to be noticed.
+        code.tree(path, is_whole=self._roles.setdefault(path, role) is Role.ENTRY)
+        if not (scan := code.scan(path, is_started=is_started)):
+            return True
+        self.patched.update(() if role is Role.ASIDE else scan.patched())
+        # Many a script starts with `import _init_paths`.
+        helpers = code.imported_by(path) if is_started else ()
+        scans = filter(None, (scan, *(code.scan(each, is_started=False) for each in helpers)))
+        start.is_path_changed = start.is_path_changed or any(map(_changes_path, scans))
+        found = {u: code.locate(u.name, path, start.home, start.is_path_changed) for u in scan.uses}
+        tops = {use.top for use, own in found.items() if own}
+        for use, own in found.items():
+            is_sure = use.kind is Kind.IMPORT and not (use.when or use.doubt)
+            if use.top not in tops:  # A changed path or an extra may have what the lock lacks.
+                is_extra = start.script and use.top.lower() in self._declared
+                weaker = max(role, Role.SCRIPT) if start.is_path_changed or is_extra else role
+                self._note(use, path, weaker, is_sure=is_sure)
+            elif own and is_sure:
+                self._imported_files[use, path] = own.files
+                self.add([use], path)
+                if own.compiled and role is Role.ENTRY:
+                    self._compiled.add(own.compiled)
+                if own.missing and role is Role.ENTRY:
+                    self._missing.setdefault(own.missing, Import(own.missing, path, role))
+        return True
+
+    def _note(self, use: Use, path: str, role: Role, *, is_sure: bool) -> None:
+        may_be_own = self._code.has_namesake(use.top)
         if is_sure and use.top != "__future__":  # PYTHONPATH may lead to a namesake.
             own = Import(use.name, path, max(role, Role.SCRIPT) if may_be_own else role)
             self._imports[use.name] = min(self._imports.get(use.name, own), own, key=_role)
@@ -219,31 +225,6 @@ class _Reading:
             return
         doubt = Doubt.LAZY if role is Role.MODULE else Doubt.LIKELY if may_be_own else Doubt.NONE
         self._uses.setdefault(use._replace(doubt=use.doubt | doubt), path)
-
-    def _imported_by(self, path: str) -> Iterator[str]:
-        scan = self._scan(path, is_started=False)
-        for use in scan.uses if scan else ():
-            if use.kind is Kind.IMPORT and (own := self._own(use.name, path, folder_of(path))):
-                yield from (each for each in own.files if each != path)
-
-    def _new_scan(self, path: str, *, is_started: bool) -> Scan | None:
-        if not (tree := self._tree(path)):
-            return None
-        module = ".".join((_OWN, *PurePosixPath(path).with_suffix("").parts))
-        tree = as_main(tree) if is_started else tree
-        return Scan(tree, f"/{path}", module.removesuffix(".__init__"))
-
-    def _tree(self, path: str, *, is_whole: bool = False) -> ast.Module | None:
-        if path not in self._trees and len(self._trees) < MAX_FILES:
-            try:  # An entry must compile, so a new error anywhere in it has to be noticed.
-                in_outline = not is_whole and self._roles.get(path) is not Role.ENTRY
-                found = read_statements(self._root / path, in_outline=in_outline)
-                self._trees[path], parts, is_whole = found
-            except Unreadable as error:
-                self._trees[path], parts, is_whole = None, [str(error)], False
-            self._unparsed += [] if is_whole else [path]
-            self._unread |= dict.fromkeys(f"{path}: {part}" for part in parts)
-        return self._trees.get(path)
 
 
 def _changes_path(scan: Scan) -> bool:

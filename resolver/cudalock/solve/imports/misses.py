@@ -17,10 +17,10 @@ from cudalock.facts.modules import known_breaks
 from cudalock.model import names
 from cudalock.model.ecosystems import TORCH
 from cudalock.pysource.modules import prefixes
+from cudalock.pysource.reach import Entry, reach
 from cudalock.pysource.uses import Doubt, Kind, Use
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader, series_of
-from cudalock.solve.imports.walk import Entry, reach
 from cudalock.solve.offers.releases import Release
 
 

@@ -18,12 +18,12 @@ from cudalock.model.metadata import BadMetadata, Metadata
 from cudalock.net.http import CONNECTIONS
 from cudalock.net.simple import DistFile
 from cudalock.pysource.modules import prefixes
+from cudalock.pysource.python_code import PythonCode
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.need import Need
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
-from cudalock.sources.wheels.python_code import PythonCode
 
 _TORCHS_MODULES = (TORCH, "functorch", "torchgen")
 _MAX_SDIST_BYTES = 20 << 20

@@ -13,13 +13,13 @@ from cudalock.facts.modules import HiddenImport, hidden_imports, known_provider
 from cudalock.model.ecosystems import TORCH
 from cudalock.net.http import CONNECTIONS
 from cudalock.project.code.imported import ProjectCode, read_project
+from cudalock.pysource.reach import Entry, front, reach, settled, unpatched
 from cudalock.pysource.uses import Doubt, Kind, Use
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.misses import MissFinder, Usage, passes
 from cudalock.solve.imports.reader import Reader, is_plain, is_readable, series_of
 from cudalock.solve.imports.suspects import Suspects
 from cudalock.solve.imports.undeclared import Undeclared
-from cudalock.solve.imports.walk import Entry, front, reach, settled, unpatched
 from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
 from cudalock.urls import path_url

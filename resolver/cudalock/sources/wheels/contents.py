@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cudalock.binary.elf import MalformedBinary
 from cudalock.model.contents import Contents, NativeLibrary
-from cudalock.pysource.import_graph import Imports
+from cudalock.pysource.certain import Imports
 
 Member = tuple[NativeLibrary, set[str]] | None
 

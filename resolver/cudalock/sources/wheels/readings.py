@@ -1,8 +1,9 @@
 """What the files inside wheels show. Each wheel is read once, and only in the parts needed."""
 
 import re
+import threading
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from packaging.version import Version
@@ -12,15 +13,16 @@ from cudalock.binary.members import Archive, read_member
 from cudalock.binary.torch_wheel import Stamp, read_build, read_stamp
 from cudalock.model.contents import Contents
 from cudalock.model.cuda import CudaVersion
-from cudalock.model.metadata import MAX_METADATA_BYTES
+from cudalock.model.metadata import MAX_METADATA_BYTES, BadMetadata
 from cudalock.model.needs import TorchBuild
 from cudalock.model.overlaps import code_hashes, record_hashes
 from cudalock.model.sonames import is_library_file
+from cudalock.net.archives import ZIP_DAMAGE, DamagedArchive
 from cudalock.net.simple import DistFile
-from cudalock.pysource.import_graph import added_folders, is_path_file, public_modules
+from cudalock.pysource.modules import added_folders, is_path_file, public_modules
+from cudalock.pysource.python_code import CODE_READERS, PythonCode
 from cudalock.pysource.torch_names import read_names
 from cudalock.sources.source import Source
-from cudalock.sources.wheels.python_code import PythonCode
 from cudalock.sources.wheels.stepwise import Stepwise, binary_format, library_paths
 
 # Raise it when a reader changes what it returns, so that cached readings are made again.
@@ -70,7 +72,7 @@ class Readings:
         return list(self._read(f"modules-{READERS}", file, read, costly=False))
 
     def python_code(self, file: DistFile, package: str) -> PythonCode:
-        return PythonCode(self._repository, file, package)
+        return PythonCode(_CodeStore(self._repository, file), package, is_wheel=file.is_wheel)
 
     def record(self, file: DistFile) -> dict[str, str]:
         """The hashes of its modules and libraries."""
@@ -148,3 +150,44 @@ class Readings:
                 return read(wheel)
 
         return self._repository.remember(kind, file, compute, costly=costly)
+
+
+class _CodeStore:
+    """The `Store` of a wheel or an sdist, which stays open from one reading to the next."""
+
+    def __init__(self, source: Source, file: DistFile) -> None:
+        self._source, self._file = source, file
+        self._lock = threading.Lock()
+        self._stack = ExitStack()
+        self._archive: Archive | None = None
+
+    def close(self) -> None:
+        self._archive = None
+        self._stack.close()
+
+    def files(self) -> set[str]:
+        def read() -> list[str]:
+            with suppress(BadMetadata), self._source.open(self._file) as archive:
+                kinds = (".py", ".pyi", ".pyx", ".so", ".pyd")
+                return [name for name in archive.names() if name.endswith(kinds)]
+            return []  # It is an sdist that cannot be unpacked.
+
+        files = self._source.remember(f"python-files-{CODE_READERS}", self._file, read)
+        return {
+            path.removesuffix(".pyd") + ".so" if path.endswith(".pyd") else path for path in files
+        }
+
+    def read(self, kind: str, part: str, read: Callable[[Archive], Any], task: str = "") -> Any:
+        def compute() -> Any:
+            with self._lock:
+                if not self._archive:
+                    self._archive = self._stack.enter_context(self._source.open(self._file))
+                if task:
+                    self._source.report(f"{task} of {self._file.name}")
+                try:
+                    return read(self._archive)
+                except ZIP_DAMAGE as error:
+                    raise DamagedArchive(f"it is not a readable wheel: {error}") from error
+
+        kind = f"python-{kind}-{CODE_READERS}"
+        return self._source.remember(kind, self._file, compute, part=part)

@@ -13,7 +13,8 @@ from cudalock.facts.packages import library_roles
 from cudalock.model.contents import Contents, NativeLibrary
 from cudalock.model.sonames import is_dll, is_library_file
 from cudalock.net.simple import DistFile
-from cudalock.pysource.import_graph import Imports, public_modules, scan_imports
+from cudalock.pysource.certain import Imports, scan_imports
+from cudalock.pysource.modules import public_modules
 from cudalock.sources.source import Source
 from cudalock.sources.wheels.contents import Member, read_contents
 

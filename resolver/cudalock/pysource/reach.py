@@ -1,14 +1,14 @@
 """Following imports within one release, to all that they use of other packages."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cudalock.pysource.import_graph import STRAY_FOLDERS
-from cudalock.pysource.modules import prefixes
+from cudalock.pysource.modules import STRAY_FOLDERS, prefixes
+from cudalock.pysource.python_code import PythonCode
 from cudalock.pysource.uses import ANY_CHILD, Doubt, Kind, Use
-from cudalock.sources.wheels.python_code import PythonCode
+from cudalock.pysource.walk import Walk
 
 MAX_MODULES = 2000
 """That are followed in one release."""
@@ -45,11 +45,10 @@ def reach(
     is_deep: bool = True,
 ) -> Reach:
     """`present` has the top modules and packages that are there. `can_add` is asked of others."""
-    walk = _Walk(code, present, can_add, is_deep)
+    walk = _ReachWalk(code, present, can_add, is_deep)
     for name, is_lazy in sorted(entries):
-        walk.queues[is_lazy].append((Use(Kind.IMPORT, name), ""))
-    for is_lazy in (False, True):
-        walk.run(is_lazy=is_lazy)
+        walk.add([Use(Kind.IMPORT, name)], defer=is_lazy)
+    walk.run()
     return Reach(unpatched(walk.found, walk.patched), walk.loaded)
 
 
@@ -102,69 +101,62 @@ def _child_imports(code: PythonCode, package: str) -> list[Use]:
     return [Use(Kind.IMPORT, f"{package}.{each}") for each in _children(code, package)]
 
 
-class _Walk:
+class _ReachWalk(Walk):
+    """A walk over every use whose packages are present. It defers those that are lazy."""
+
     def __init__(
         self, code: PythonCode, present: Set[str], can_add: Callable[[str], object], is_deep: bool
     ) -> None:
+        super().__init__()
         self._code, self._present, self._can_add, self._is_deep = code, present, can_add, is_deep
-        self.queues: tuple[list[tuple[Use, str]], ...] = ([], [])
-        """What is sure to happen, and what is lazy."""
         self.found: dict[Use, str] = {}
-        self.loaded: set[str] = set()
-        self.patched: set[str] = set()
+        """The uses of other packages, each with its file."""
         self._seen: set[Use] = set()
 
-    def run(self, *, is_lazy: bool) -> None:
-        for use, path in self.queues[is_lazy]:
-            if (plain := settled(use)) in self._seen:
-                continue
-            self._seen.add(plain)
-            if not (modules := self._code.modules_of(use.name)):
-                if path:
-                    self.found[settled(use, is_lazy=is_lazy)] = path
-                continue
-            if Doubt.NEWER in use.doubt or (path and not self._is_deep):
-                continue
-            if all(self._load(each, is_lazy) for each in modules[0 if self._is_deep else -1 :]):
-                self._go_on(use, path, modules[-1], is_lazy)
+    def _follow(self, use: Use, file: str) -> Sequence[str]:
+        if use.when and not self._present >= {*use.when}:
+            return ()
+        if (plain := settled(use)) in self._seen:
+            return ()
+        self._seen.add(plain)
+        modules = self._code.modules_of(use.name)
+        if file and not modules:
+            self.found[settled(use, is_lazy=self.is_deferred)] = file
+        if not modules or Doubt.NEWER in use.doubt or (file and not self._is_deep):
+            return ()
+        return modules if self._is_deep else modules[-1:]
 
-    def _load(self, module: str, is_lazy: bool) -> bool:
-        """False for one that is for an optional package which is not there."""
+    def _load(self, module: str) -> bool:
+        """Passes over a lazy module that is for an optional package which is not there."""
         code = self._code
-        if module in self.loaded:
-            return True
         if len(self.loaded) >= MAX_MODULES:
             return False
-        uses = [use for use in code.module(module).uses if Doubt.LAZY not in use.doubt]
-        if is_lazy:
+        own = code.module(module)
+        uses = [use for use in own.uses if Doubt.LAZY not in use.doubt]
+        if self.is_deferred:
             needed = {use.top for use in uses if use.kind is Kind.IMPORT and use == settled(use)}
             if not all(map(self._can_add, sorted(needed - code.tops - self._present))):
                 return False
-        if module in code.module(module).interface.stars:  # With a computed `__all__`, as a rule.
+        if module in own.interface.stars:  # With a computed `__all__`, as a rule.
             uses += _child_imports(code, module)
-        self.loaded.add(module)
-        self.patched.update(code.module(module).patched)
-        self._add(uses, code.paths[module], is_lazy)
+        self.patched.update(own.patched)
+        self.add(uses, code.paths[module])
         return True
 
-    def _go_on(self, use: Use, path: str, module: str, is_lazy: bool) -> None:
-        """To where the name is from, which may be another package, or into a function."""
+    def _arrive(self, use: Use, file: str, module: str) -> None:
+        """Goes on to where the name is from, which may be another package, or into a function."""
         code = self._code
         first, dot, rest = use.name[len(module) + 1 :].partition(".")
         if not (first and self._is_deep):
             return
         own = code.module(module)
         if first == ANY_CHILD:
-            self._add(_child_imports(code, module), path, is_lazy=True)
+            self.add(_child_imports(code, module), file, defer=True)
         elif (target := own.aliases.get(first)) == use.name:
-            self._add(code.called(target) if use.kind is Kind.CALL else (), path, is_lazy)
+            self.add(code.called(target) if use.kind is Kind.CALL else (), file)
         elif target:
             if len(use.name) < _MAX_NAME and (rest or use.kind is Kind.CALL):
                 kind = Kind.ATTRIBUTE if use.kind is Kind.IMPORT else use.kind
-                self._add([use._replace(kind=kind, name=target + dot + rest)], path, is_lazy)
+                self.add([use._replace(kind=kind, name=target + dot + rest)], file)
         elif own.interface.is_dynamic and code.modules_of(home := code.target(module, first) or ""):
-            self._add([Use(Kind.IMPORT, home)], path or code.paths[module], is_lazy=True)
-
-    def _add(self, uses: Iterable[Use], path: str, is_lazy: bool) -> None:
-        met = (use for use in uses if not use.when or self._present >= {*use.when})
-        self.queues[is_lazy].extend((use, path) for use in met)
+            self.add([Use(Kind.IMPORT, home)], file or code.paths[module], defer=True)

@@ -2,31 +2,26 @@
 
 import ast
 import re
-import threading
 from collections.abc import Callable, Mapping, Set
-from contextlib import ExitStack, suppress
 from functools import cache, cached_property
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from cudalock.binary.members import Archive
-from cudalock.model.metadata import BadMetadata
-from cudalock.net.archives import ZIP_DAMAGE, DamagedArchive
-from cudalock.net.simple import DistFile
-from cudalock.pysource.exports import (
-    Interface,
-    Signature,
-    bodies_that_count,
-    defined_in,
-    read_interface,
+from cudalock.pysource.exports import Interface, Signature, defined_in, read_interface
+from cudalock.pysource.modules import (
+    STRAY_FOLDERS,
+    module_paths,
+    parse,
+    prefixes,
+    public_modules,
+    read_source,
 )
-from cudalock.pysource.import_graph import STRAY_FOLDERS, public_modules
-from cudalock.pysource.modules import module_paths, outlined, parse, parsed, prefixes, read_source
-from cudalock.pysource.uses import Kind, Scan, Use, demands_in_words, may_patch
-from cudalock.sources.source import Source
+from cudalock.pysource.syntax import outlined
+from cudalock.pysource.uses import Kind, Scan, Use, demands_in_words
 
 # Raise it when a reader changes what it returns, so that cached readings are made again.
-_READERS = 15
+CODE_READERS = 15
 MAX_STARS = 60
 """That are followed for one name. Past those, all of the release's modules are searched."""
 _MAX_HOPS = 10
@@ -54,24 +49,33 @@ class Module:
         return list(map(Use.from_row, self._table.get("uses", ())))
 
 
-class PythonCode:
-    """Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails."""
+class Store(Protocol):
+    """The file of one release, and the readings of it that are kept."""
 
-    def __init__(self, source: Source, file: DistFile, package: str) -> None:
-        self._source, self._file, self._package = source, file, package
-        self._lock = threading.Lock()
-        self._stack = ExitStack()
-        self._archive: Archive | None = None
+    def files(self) -> set[str]:
+        """Returns the paths of its sources, stubs and extension modules, the last as `.so`."""
+
+    def read(self, kind: str, part: str, read: Callable[[Archive], Any], task: str = "") -> Any:
+        """Returns the plain data that `read` gives or once gave. `task` is shown meanwhile."""
+
+    def close(self) -> None:
+        """Closes the file, which is opened again if need be."""
+
+
+class PythonCode:
+    """Answers questions about a release's code.
+
+    Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails.
+    """
+
+    def __init__(self, store: Store, package: str, *, is_wheel: bool) -> None:
+        self._package, self._is_wheel = package, is_wheel
+        self._read, self.close = store.read, store.close
         # A cached property would make all wheels queue.
-        self.files = cache(self._list_files)
+        self.files = cache(store.files)
         self._definitions = cache(self._list_definitions)
         self.module = cache(self._module)
         self.modules_of = cache(self._modules_of)
-
-    def close(self) -> None:
-        """It is opened again if need be."""
-        self._archive = None
-        self._stack.close()
 
     @cached_property
     def paths(self) -> dict[str, str]:
@@ -92,7 +96,7 @@ class PythonCode:
     def entry_points(self) -> list[str]:
         """Where a package has an `api`, that is what its users import."""
         tops = public_modules(self._package, self.files())
-        if not self._file.is_wheel:  # `setup.py` and its like are not installed.
+        if not self._is_wheel:  # `setup.py` and its like are not installed.
             tops = [t for t in tops if not tops[1:] or self.is_package(t)]
         return [*tops, *(f"{top}.api" for top in tops if f"{top}.api" in self.paths)]
 
@@ -272,7 +276,7 @@ class PythonCode:
         def read(archive: Archive) -> dict[str, Any]:
             source = read_source(archive, path) if path.endswith(".py") else None
             stubbed = parse(archive, stub) if stub else None
-            tree, own = _parsed_enough(source, stubbed, path or stub or "", module)
+            tree, own = read_interface(source, stubbed, path or stub or "", module)
             functions = {name: tuple(each) for name, each in own.functions.items()}
             table: dict[str, Any] = {"interface": vars(own) | {"functions": functions}}
             uses: list[Use] = []
@@ -292,7 +296,6 @@ class PythonCode:
         """The modules that define each name."""
 
         def read(archive: Archive) -> dict[str, list[str]]:
-            self._source.report(f"reading the modules of {self._file.name}")
             found: dict[str, list[str]] = {}
             for module, path in sorted(self.paths.items()):
                 source = read_source(archive, path) if path.endswith(".py") else None
@@ -300,40 +303,4 @@ class PythonCode:
                     found.setdefault(name, []).append(module)
             return found
 
-        return dict(self._read("definitions", "", read))
-
-    def _list_files(self) -> set[str]:
-        def read() -> list[str]:
-            with suppress(BadMetadata), self._source.open(self._file) as archive:
-                kinds = (".py", ".pyi", ".pyx", ".so", ".pyd")
-                return [name for name in archive.names() if name.endswith(kinds)]
-            return []  # It is an sdist that cannot be unpacked.
-
-        files = self._source.remember(f"python-files-{_READERS}", self._file, read)
-        return {
-            path.removesuffix(".pyd") + ".so" if path.endswith(".pyd") else path for path in files
-        }
-
-    def _read(self, kind: str, module: str, read: Callable[[Archive], Any]) -> Any:
-        def compute() -> Any:
-            with self._lock:
-                if not self._archive:
-                    self._archive = self._stack.enter_context(self._source.open(self._file))
-                try:
-                    return read(self._archive)
-                except ZIP_DAMAGE as error:
-                    raise DamagedArchive(f"it is not a readable wheel: {error}") from error
-
-        return self._source.remember(f"python-{kind}-{_READERS}", self._file, compute, part=module)
-
-
-def _parsed_enough(
-    source: bytes | None, stub: ast.Module | None, path: str, module: str
-) -> tuple[ast.Module | None, Interface]:
-    if source is None:
-        return None, read_interface(None, stub, path, module, b"")
-    counts = bodies_that_count(source)
-    tree = outlined(source, lambda body: counts(body) or may_patch(body))
-    if (own := read_interface(tree, stub, path, module, source)).is_dynamic:
-        own = read_interface(tree := parsed(source), stub, path, module, source)
-    return tree, own
+        return dict(self._read("definitions", "", read, "reading the modules"))
