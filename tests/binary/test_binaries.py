@@ -15,7 +15,7 @@ from cudalock.binary.members import read_member
 from cudalock.binary.torch_wheel import Stamp, read_stamp
 from cudalock.model.contents import Contents
 from cudalock.model.cuda import CudaVersion, Kernels
-from cudalock.net.archives import Wheel
+from cudalock.net.archives import ZipArchive
 from cudalock.pysource.certain import scan_imports
 from cudalock.sources.wheels.contents import read_contents
 from support import peers
@@ -60,7 +60,7 @@ EVERY_TRAIT = (
 
 
 def contents(files):
-    opened = Wheel(io.BytesIO(wheel("ext", files=files).data))
+    opened = ZipArchive(io.BytesIO(wheel("ext", files=files).data))
     return read_contents(list(files), partial(read_member, opened), scan_imports(opened, ["ext"]))
 
 
@@ -167,4 +167,4 @@ def test_a_damaged_library_is_read_or_refused(data):
 )
 def test_version_files(text, stamp):
     data = wheel("torch", files={"torch/version.py": text}).data
-    assert read_stamp(Wheel(io.BytesIO(data)), "torch") == stamp
+    assert read_stamp(ZipArchive(io.BytesIO(data)), "torch") == stamp

@@ -15,7 +15,7 @@ from elftools.elf.elffile import ELFFile
 from cudalock.binary.elf import MalformedBinary, read_library
 from cudalock.binary.fatbin import read_fatbin
 from cudalock.binary.members import read_member
-from cudalock.net.archives import Wheel
+from cudalock.net.archives import ZipArchive
 from cudalock.project.collected import Collected
 from cudalock.project.formats.environment_file import read_environment
 from support.faulty import faulty, publish
@@ -179,7 +179,7 @@ def test_aliases_do_not_multiply_a_pip_section():
     ["members.MAX_LIBRARY_BYTES", "elf.MAX_TABLE_BYTES", "elf.MAX_SECTIONS", "elf.MAX_DYNAMIC"],
 )
 def test_a_library_over_a_limit(monkeypatch, limit):
-    archive = Wheel(io.BytesIO(wheel("a", files={"a/b.so": library()}).data))
+    archive = ZipArchive(io.BytesIO(wheel("a", files={"a/b.so": library()}).data))
     assert read_member(archive, "a/b.so")
     monkeypatch.setattr(f"cudalock.binary.{limit}", 2)
     with pytest.raises(MalformedBinary, match="the limit of"):

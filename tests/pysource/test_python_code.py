@@ -11,7 +11,7 @@ from packaging.version import Version
 from cudalock.facts import torch
 from cudalock.facts.shared_names import SharedNames
 from cudalock.model.names import absence
-from cudalock.net.archives import Wheel
+from cudalock.net.archives import ZipArchive
 from cudalock.pysource.certain import scan_imports
 from cudalock.pysource.outline import only_imports, outline
 from cudalock.pysource.syntax import bindings, outlined
@@ -20,7 +20,7 @@ from support.packages import wheel
 
 
 def opened(name, files):
-    return Wheel(io.BytesIO(wheel(name, files=files).data))
+    return ZipArchive(io.BytesIO(wheel(name, files=files).data))
 
 
 def scan(code, **others):

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 
 from cudalock.errors import BadInput
 from cudalock.extras import need_conda
-from cudalock.files import cache_dir
+from cudalock.files import cache_dir, read_toml
 from cudalock.host.system import bare_host
 from cudalock.host.target import describe_host
 from cudalock.install.base import checked_base, link_to_base, of_base
@@ -24,7 +25,6 @@ from cudalock.install.prefix.activation import write_activation_script
 from cudalock.install.prefix.installed import Installed, install_hook
 from cudalock.install.prefix.overlaps import overwritten
 from cudalock.install.prefix.variables import extend_activation, templates
-from cudalock.install.wheels.local_folders import packaging_digest
 from cudalock.install.wheels.offline_bundle import link_folders
 from cudalock.install.wheels.secret_links import with_secret_files
 from cudalock.install.wheels.toolkit import add_links, check_compilers, toolkits_in
@@ -37,6 +37,8 @@ from cudalock.net.downloads import Downloads
 from cudalock.net.http import Http
 from cudalock.sources.conda.condarc import read_condarc
 from cudalock.sources.uv import Uv, python_in
+
+_SETUP_FILES = ("setup.py", "setup.cfg")
 
 
 def is_current(lock: Lock, prefix: Path) -> bool:
@@ -163,7 +165,7 @@ def _names(lock: Lock) -> list[str]:
 
 
 def _to_import(lock: Lock, prefix: Path) -> list[str]:
-    """A conda package with no files of its own, such as matplotlib, stands for its parts."""
+    """Returns the packages to validate. A conda package such as matplotlib stands for its parts."""
     packages = conda_meta.linked_packages(prefix)
     names: list[str] = []
     for name in lock.requested:
@@ -182,7 +184,7 @@ def _loading(lock: Lock) -> dict[str, dict[str, list[str]]]:
 
 
 def _interpreter(lock: Lock, old: Path) -> str:
-    """The old venv's or the running one if that will do, else a request for uv to meet."""
+    """Returns the old venv's Python or the running one if it will do, or else a request for uv."""
     allowed = lock.pylock.requires_python or SpecifierSet()
     is_link = python_in(old).is_symlink()
     theirs = folder.venv_python(old) if is_link else None, os.path.realpath(python_in(old))
@@ -196,7 +198,7 @@ def _interpreter(lock: Lock, old: Path) -> str:
 
 
 def digest(lock: Lock, prefix: Path) -> str:
-    """Covers what the environment and its receipt are made of, and not where files came from."""
+    """Returns a hash of what the environment and its receipt are made of, less the files' URLs."""
     contents: list[object] = [lock.python.series, lock.python.free_threaded, lock.platform]
     contents += [lock.requested, lock.use_gpu, *_loading(lock).items()]
     for package in lock.pylock.packages:
@@ -206,7 +208,7 @@ def digest(lock: Lock, prefix: Path) -> str:
             contents.append([package.vcs.commit_id, package.vcs.subdirectory])
         if package.directory:
             place = lock.place(package.directory.path)
-            contents.append([str(place), package.directory.editable, packaging_digest(place)])
+            contents.append([str(place), package.directory.editable, _packaging_digest(place)])
     if lock.loading:  # A release that mends the hook has to reach the environments that have it.
         contents += map(bytes.hex, loader_files([Helped(["any"], Loading(), True)]).values())
     contents += (build.to_table() for build in lock.builds)
@@ -220,3 +222,18 @@ def digest(lock: Lock, prefix: Path) -> str:
     if variables := templates(lock):
         contents.append([variables, [wrapper.to_table() for wrapper in lock.wrappers]])
     return hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()
+
+
+def _packaging_digest(folder: Path) -> str:
+    """Returns a hash of a local folder's commands and metadata, and not of a linter's settings."""
+    parts: list[object] = []
+    for name in _SETUP_FILES:
+        with suppress(OSError):
+            parts.append((folder / name).read_bytes())
+    with suppress(BadInput, AttributeError):
+        table = read_toml(folder / "pyproject.toml")
+        system = table.get("build-system", {})
+        backend = str(system.get("build-backend", "setuptools"))
+        tools = [values for tool, values in table.get("tool", {}).items() if tool in backend]
+        parts += table.get("project"), system, tools
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()

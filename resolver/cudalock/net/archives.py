@@ -48,7 +48,7 @@ class DamagedArchive(Exception):
 
 
 def check_limits(entries: int, size: int, name: str = "") -> None:
-    """For the totals so far, and the entry that is next. Raises `DamagedArchive`."""
+    """Raises `DamagedArchive` if the totals so far, or the next entry's name, are over a limit."""
     if name.count("/") + name.count("\\") > MAX_DEPTH:  # Making or removing it would recurse.
         raise DamagedArchive(f"it has folders deeper than the limit of {MAX_DEPTH}")
     if entries > MAX_ENTRIES:
@@ -68,7 +68,7 @@ def check_zipped(entries: Sequence[zipfile.ZipInfo]) -> None:
 
 
 def is_whole(name: str, path: Path) -> bool:
-    """Whether it starts and ends as the kind of archive that its name says."""
+    """Whether a file starts and ends as the kind of archive that its name says."""
     if name.endswith((".whl", ".zip", ".nupkg", ".conda")):
         return zipfile.is_zipfile(path)
     if not name.endswith((".gz", ".bz2")):
@@ -103,7 +103,7 @@ def extract_tar(path: Path, destination: Path, check_size: Callable[[int], None]
 
 
 def tar_files(stream: Any) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
-    """Its plain files, in one pass. Raises `DamagedArchive`."""
+    """Yields the plain files of a tar stream, in one pass. Raises `DamagedArchive`."""
     size = 0
     try:
         with tarfile.open(None, "r|*", stream, 1 << 16, tarinfo=_TarEntry) as archive:
@@ -152,7 +152,7 @@ class RemoteFile(io.RawIOBase):
             raise NoAnswer(f"{self._url} answered a range request with other bytes")
 
     def _fetch(self, span: str | None) -> bool:
-        """False if the server refused a range that counts from the end."""
+        """Fetches a range or all. Returns False if one that counts from the end is refused."""
 
         def consume(response: "Response") -> bool:
             if response.status_code >= 400:
@@ -203,7 +203,7 @@ class RemoteFile(io.RawIOBase):
         return True
 
 
-class Wheel:
+class ZipArchive:
     def __init__(self, stream: IO[bytes] | RemoteFile) -> None:
         self._stream = stream
         self._zip = zipfile.ZipFile(stream)
@@ -231,11 +231,11 @@ def open_file(http: Http, file: DistFile) -> Iterator[IO[bytes] | RemoteFile]:
 
 
 @contextmanager
-def open_wheel(http: Http, file: DistFile) -> Iterator[Wheel]:
+def open_wheel(http: Http, file: DistFile) -> Iterator[ZipArchive]:
     """Raises `DamagedArchive`, also for a member found damaged inside the block."""
     with open_file(http, file) as stream:
         try:
-            yield Wheel(stream)
+            yield ZipArchive(stream)
         except ZIP_DAMAGE as error:
             kind = "wheel" if file.is_wheel else "package"
             raise DamagedArchive(f"it is not a readable {kind}: {error}") from error

@@ -1,18 +1,29 @@
-"""Connections that share their DNS lookups, and give up on a server that sends too slowly."""
+"""Connections, with pip's proxies and certificates, shared DNS lookups and a least speed."""
 
 import http.client
 import io
+import os
 import socket
+import ssl
+import threading
 import time
+import warnings
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
+import certifi
+import requests
 from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection, HTTPSConnection
-from urllib3.exceptions import ConnectTimeoutError, NameResolutionError
+from urllib3.exceptions import ConnectTimeoutError, InsecureRequestWarning, NameResolutionError
 from urllib3.util.connection import allowed_gai_family
 
+from cudalock import __version__
+from cudalock.errors import BadInput
 from cudalock.net.cache import Once
+from cudalock.net.settings import IndexSettings
 
 SLOWEST = 256
 """The least that a server must send, in bytes a second."""
@@ -26,7 +37,25 @@ class TooSlow(Exception):
     """
 
 
-class PacedAdapter(HTTPAdapter):
+class Session(requests.Session):
+    def __init__(self, settings: IndexSettings, connections: int) -> None:
+        super().__init__()
+        self.headers["User-Agent"] = f"cudalock/{__version__}"
+        self.mount("https://", _TlsAdapter(settings, connections))
+        self.mount("http://", _PacedAdapter(pool_maxsize=connections))
+        self._proxy = settings.proxy
+        self._merged: dict[Hashable, Any] = {}
+
+    def merge_environment_settings(self, url: Any, *_: Any, **__: Any) -> Any:
+        """Returns a server's settings, which are kept, since merging takes a third of a request."""
+        if (server := urlsplit(url)[:2]) not in self._merged:
+            proxies = dict.fromkeys(("http", "https"), self._proxy) if self._proxy else {}
+            merge = super().merge_environment_settings
+            self._merged[server] = merge(url, proxies, True, None, None)
+        return self._merged[server]
+
+
+class _PacedAdapter(HTTPAdapter):
     """An adapter whose responses raise `TooSlow`, and whose connections share their lookups."""
 
     def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
@@ -37,6 +66,52 @@ class PacedAdapter(HTTPAdapter):
             bases = (_SharedLookup, kind) if is_direct else (kind,)
             pool.ConnectionCls = type(kind.__name__, bases, {"response_class": _Response})
         return pool
+
+
+class _TlsAdapter(_PacedAdapter):
+    """Trusts the system's authorities as well as the bundle, as pip does.
+
+    All connections share one context, since loading the authorities costs more than a handshake.
+    """
+
+    def __init__(self, settings: IndexSettings, connections: int) -> None:
+        super().__init__(pool_maxsize=connections)
+        self._settings = settings
+        self._contexts: dict[tuple[str, bool], ssl.SSLContext] = {}
+        self._lock = threading.Lock()
+
+    def build_connection_pool_key_attributes(
+        self, request: requests.PreparedRequest, verify: Any, cert: Any = None
+    ) -> tuple[Any, Any]:
+        server, _ = super().build_connection_pool_key_attributes(request, verify, cert)
+        names = {server["host"], f"{server['host']}:{server['port'] or 443}"}
+        checked = names.isdisjoint(self._settings.trusted_hosts)
+        # `verify` is a path when REQUESTS_CA_BUNDLE or CURL_CA_BUNDLE is set.
+        bundle = self._settings.cert or (verify if isinstance(verify, str) else certifi.where())
+        with self._lock:
+            if (bundle, checked) not in self._contexts:
+                self._contexts[bundle, checked] = self._context(bundle, checked)
+        context = self._contexts[bundle, checked]
+        return server, {"ssl_context": context, "cert_reqs": context.verify_mode}
+
+    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        """Does nothing, since the shared context holds what this would load for each connection."""
+
+    def _context(self, bundle: str, checked: bool) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            context.load_default_certs()
+            context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
+            if self._settings.client_cert:
+                context.load_cert_chain(self._settings.client_cert)
+        except OSError as error:
+            names = " and ".join(filter(None, (bundle, self._settings.client_cert)))
+            raise BadInput(f"cannot load the certificates in {names}: {error}") from error
+        if not checked:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+            warnings.simplefilter("ignore", InsecureRequestWarning)
+        return context
 
 
 class _SharedLookup(HTTPConnection):

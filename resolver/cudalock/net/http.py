@@ -28,7 +28,7 @@ _PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
 
 
 class Http:
-    """Safe to share between threads."""
+    """An HTTP client that is safe to share between threads."""
 
     def __init__(self, settings: IndexSettings, waits: Waits | None = None) -> None:
         self._settings = settings
@@ -114,7 +114,7 @@ class Http:
         from requests.auth import HTTPBasicAuth
         from requests.exceptions import InvalidURL
 
-        from cudalock.net.session import Session
+        from cudalock.net.connections import Session
 
         session = self._session.get(None, lambda: Session(self._settings, CONNECTIONS * 2))
         timeout = self._settings.timeout
@@ -144,7 +144,7 @@ def _refusal(url: str, response: "Response") -> NoAnswer:
 
 
 def _redirected(url: str, outcome: object) -> str:
-    """With the host that failed, if that is another: libtorch's archives are on a second one."""
+    """Returns the URL, with the host that failed if a redirect led to another."""
     with suppress(AttributeError, ValueError):
         host = urlsplit(outcome.request.url).hostname  # type: ignore[attr-defined]
         if host != urlsplit(url).hostname:
@@ -153,7 +153,7 @@ def _redirected(url: str, outcome: object) -> str:
 
 
 def _innermost(error: BaseException) -> str:
-    """requests wraps "Connection refused" in three layers of pool and retry detail."""
+    """Returns an error's first cause, which requests wraps in three layers of detail."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     return public_anywhere(getattr(error, "strerror", None) or str(error))

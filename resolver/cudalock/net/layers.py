@@ -11,7 +11,7 @@ from pathlib import Path
 
 
 def _constant(module: str, name: str) -> str:
-    """Without importing the module, which for pypi_simple takes longer than a warm resolve."""
+    """Returns a module's constant without importing it, which for pypi_simple is slow."""
     spec = find_spec(module)
     assert spec and spec.origin
     for node in ast.parse(Path(spec.origin).read_bytes()).body:
@@ -25,11 +25,11 @@ def _constant(module: str, name: str) -> str:
 PYPI = _constant("pypi_simple", "PYPI_SIMPLE_ENDPOINT").rstrip("/")
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 USUAL = ""
-"""As a URL: PyPI, or what the layers beneath put in its place."""
+"""The URL that stands for PyPI, or for what the layers beneath put in its place."""
 
 
-class Role(IntEnum):
-    """In the order in which indexes are searched."""
+class IndexRole(IntEnum):
+    """The kinds of index, in the order in which they are searched."""
 
     EXTRA = auto()
     DEFAULT = auto()
@@ -52,7 +52,7 @@ class Then(Enum):
 @dataclass(frozen=True)
 class Index:
     url: str
-    role: Role = Role.EXTRA
+    role: IndexRole = IndexRole.EXTRA
     then: Then = Then.NOTHING
     pinned: tuple[str, ...] = ()
     """Patterns for the names that come only from the indexes that they are pinned to."""
@@ -70,18 +70,18 @@ class Index:
         return any(fnmatchcase(name, pattern) for pattern in self.pinned)
 
     def serves(self, name: str) -> bool:
-        """For a name that is pinned nowhere."""
+        """Whether it is searched for a name that is pinned nowhere."""
         is_excluded = any(fnmatchcase(name, pattern) for pattern in self.excluded)
-        return self.role is not Role.EXPLICIT and not is_excluded
+        return self.role is not IndexRole.EXPLICIT and not is_excluded
 
 
 @dataclass
 class Layer:
-    """URLs are as they were given, with their secrets."""
+    """The settings of one tool, or the flags. URLs are as they were given, with their secrets."""
 
     indexes: list[Index] = field(default_factory=list)
     has_default: bool = True
-    """False if it does away with PyPI and puts nothing there."""
+    """Whether it keeps PyPI, or puts another index in that place."""
     no_index: bool = False
     """It turns off the indexes of this layer and of those beneath."""
     find_links: list[str] = field(default_factory=list)
@@ -94,11 +94,11 @@ class Layer:
     """The packages for which `[tool.uv.sources]` does not count, or `EVERY_PACKAGE`."""
     cutoff: str = ""
     cutoffs: dict[str, str] = field(default_factory=dict)
-    """By package."""
+    """The cutoffs of single packages, by name."""
     prereleases: list[str] = field(default_factory=list)
     """The packages whose pre-releases count as final ones, or `EVERY_PACKAGE`."""
     cuda: str = ""
-    """As `--cuda` takes it."""
+    """The CUDA version to use, as `--cuda` takes it."""
     notes: list[str] = field(default_factory=list)
     """What to tell the user."""
 
@@ -108,9 +108,11 @@ class Layer:
 
 
 def as_pip_takes(main: str | None, extras: Iterable[str], *, is_named: bool) -> list[Index]:
-    """pip has no order. Ours puts PyPI last, so that it cannot stand in for a private index."""
+    """Returns pip's indexes with PyPI last, so that it cannot stand in for a private one."""
     found = [
-        Index(url, Role.LAST if url.rstrip("/") == PYPI else Role.EXTRA, is_named=is_named)
+        Index(
+            url, IndexRole.LAST if url.rstrip("/") == PYPI else IndexRole.EXTRA, is_named=is_named
+        )
         for url in extras
     ]
-    return [*found, Index(main, Role.DEFAULT, is_named=is_named)] if main else found
+    return [*found, Index(main, IndexRole.DEFAULT, is_named=is_named)] if main else found

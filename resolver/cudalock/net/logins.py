@@ -1,13 +1,14 @@
 """The secrets in URLs. Everything else works with public URLs, which get theirs back here."""
 
+import os
+import subprocess
 from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
-from cudalock.errors import BadInput
+from cudalock.errors import BadInput, NoAnswer
 from cudalock.net.cache import Once
-from cudalock.net.keyring import from_keyring
 from cudalock.net.layers import PYPI
 from cudalock.tokens import HIDDEN, filled
 from cudalock.urls import (
@@ -18,6 +19,9 @@ from cudalock.urls import (
     server,
     without_credentials,
 )
+
+KEYRING_TIME_LIMIT = 300
+"""The seconds that `keyring` gets. A cloud's backend may wait for a sign-in with a browser."""
 
 
 class _Place(NamedTuple):
@@ -35,7 +39,7 @@ class _Place(NamedTuple):
 
 
 class Logins:
-    """The first secret given for a URL stands. Safe to share between threads."""
+    """The secrets of URLs. The first given for a URL stands. Threads may share it."""
 
     def __init__(self, *, asks_keyring: bool = False) -> None:
         self._asks_keyring = asks_keyring
@@ -47,7 +51,7 @@ class Logins:
         self._namesakes: dict[str, set[str]] = {}
         """The real URLs of all links, by the names of their files."""
         self.channels: list[str] = []
-        """The public URLs of those that have been added."""
+        """The public URLs of the channels that have been added."""
 
     def add(
         self, url: str, *, is_channel: bool = False, is_base: bool = False, has_twin: bool = False
@@ -74,7 +78,10 @@ class Logins:
         return shown
 
     def adopt(self, url: str, *, is_open: bool = False) -> str:
-        """Do likewise for one link, which a server may have signed. `is_open` is as in `public`."""
+        """Keeps the secrets of one link, and returns its public URL.
+
+        `is_open` is as in `public`.
+        """
         shown = without_credentials(url)
         above = (each for each in self._places if shown.startswith(f"{each.real_stem}/"))
         if place := max(above, key=lambda each: len(each.real_stem), default=None):
@@ -98,11 +105,11 @@ class Logins:
         return any(place.has_secret for place in self._places)
 
     def has_token(self, url: str) -> bool:
-        """Whether one was given for this place."""
+        """Whether a token was given for a place."""
         return any(p.url == url.rstrip("/") and p.stem != p.real_stem for p in self._places)
 
     def real(self, url: str) -> str:
-        """With its tokens. Raises `BadInput` if one was not given."""
+        """Returns a public URL with its tokens. Raises `BadInput` if one was not given."""
         # PEP 658's file is signed as its wheel is, if it can be had at all.
         wheel = url.removesuffix(".metadata")
         alike = (
@@ -129,7 +136,7 @@ class Logins:
         return f"{url}{'&' if '?' in url else '?'}{place.query}" if place and place.query else url
 
     def user(self, url: str) -> tuple[str, str] | None:
-        """The name and password for this server; of several, those for the closest path.
+        """Returns the name and password for a URL's server; of several, the closest path's.
 
         None where only netrc has both, since every client reads that itself. Raises `NoAnswer`.
         """
@@ -152,16 +159,16 @@ class Logins:
         name = given[0] if given else ""
         if (stored := get_netrc_auth(url)) and name in ("", stored[0]):
             return stored if name else None
-        return from_keyring(url, name) if self._asks_keyring else None
+        return _from_keyring(url, name) if self._asks_keyring else None
 
     def is_known(self, url: str) -> bool:
-        """Whether there is any secret to send with it."""
+        """Whether there is any secret to send with a URL."""
         from requests.utils import get_netrc_auth  # Slow to load.
 
         return bool(self.user(url) or self.is_secret(url) or get_netrc_auth(url))
 
     def whole(self, url: str) -> str:
-        """With every secret, for another program."""
+        """Returns a public URL with every secret, for another program."""
         user = self.user(url)
         return with_user(self.real(url), *user) if user else self.real(url)
 
@@ -185,13 +192,49 @@ def _last_part(url: str) -> str:
 
 
 def _shared(first: str, second: str) -> int:
-    """How many folders two URLs start with in common."""
+    """Returns how many folders two URLs start with in common."""
     pairs = zip(first.split("/"), second.split("/"), strict=False)
     return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 def with_user(url: str, name: str, password: str) -> str:
-    """A URL that has a login of its own keeps it."""
+    """Returns an HTTP URL with that login, unless it has one of its own."""
     if not (name or password) or not url.startswith("http") or without_credentials(url) != url:
         return url
     return url.replace("://", f"://{quote(name, safe='')}:{quote(password, safe='')}@", 1)
+
+
+def _from_keyring(url: str, name: str) -> tuple[str, str] | None:
+    """Asks the `keyring` program for the login of a public URL or its server, as pip and uv do.
+
+    Without `name`, that is asked for too. Returns None if there is no such login or program.
+    Raises `NoAnswer`.
+    """
+    if name.startswith("-"):  # It would be read as an option.
+        return None
+    parts = urlsplit(url)
+    # pip asks about an index with a slash at its end, and uv has stored http's with the scheme.
+    services = [url.rstrip("/"), f"{url.rstrip('/')}/", parts.netloc]
+    for service in services + [f"http://{parts.netloc}"] * (parts.scheme == "http"):
+        try:
+            done = subprocess.run(
+                ["keyring", "get", service, *([name] if name else ["--mode", "creds"])],
+                env=os.environ | {"PYTHONIOENCODING": "utf-8"},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=None if name else subprocess.DEVNULL,  # Before 25.2 it knows no --mode.
+                encoding="utf-8",
+                errors="replace",
+                timeout=KEYRING_TIME_LIMIT,
+                check=False,
+            )
+        except FileNotFoundError:
+            return None
+        except subprocess.TimeoutExpired as error:
+            raise NoAnswer(
+                f"keyring gave no login for {service} in {KEYRING_TIME_LIMIT} s"
+            ) from error
+        lines = [*[name] * bool(name), *done.stdout.splitlines()]
+        if not done.returncode and lines[1:]:
+            return lines[0], lines[1]
+    return None

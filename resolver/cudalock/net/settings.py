@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cudalock.errors import BadInput
-from cudalock.net.layers import PYPI, PYTORCH_INDEX, USUAL, Index, Layer, Role
+from cudalock.net.layers import PYPI, PYTORCH_INDEX, USUAL, Index, IndexRole, Layer
 from cudalock.net.logins import Logins
 from cudalock.net.pip_config import pip_layer, pip_options
 from cudalock.tokens import filled, with_variables
@@ -18,10 +18,10 @@ JULIA_SERVER = "https://pkg.julialang.org"
 
 @dataclass(frozen=True)
 class IndexSettings:
-    """Its URLs are public, and `logins` has their secrets."""
+    """Where to look for packages. Its URLs are public, and `logins` has their secrets."""
 
-    indexes: tuple[Index, ...] = (Index(PYPI, Role.DEFAULT),)
-    """In the order in which they are searched."""
+    indexes: tuple[Index, ...] = (Index(PYPI, IndexRole.DEFAULT),)
+    """The indexes, in the order in which they are searched."""
     find_links: tuple[str, ...] = ()
     torch_index: str | None = PYTORCH_INDEX
     publishers: str | None = ""
@@ -30,12 +30,12 @@ class IndexSettings:
     julia_server: str | None = JULIA_SERVER
     crates_index: str | None = ""
     maven_repository: str | None = ""
-    """As for `publishers`, these two are empty for the public ones."""
+    """A mirror, or empty for the public one, or None for off. So is `crates_index`."""
     logins: Logins = field(default_factory=Logins)
     has_public_indexes: bool = True
-    """False if pip or uv is told to use no index."""
+    """Whether indexes are used at all, which pip or uv may be told not to do."""
     no_sources: frozenset[str] = frozenset()
-    """As in `Layer`."""
+    """The packages for which `[tool.uv.sources]` does not count, or `EVERY_PACKAGE`."""
     offline: bool = False
     cert: str | None = None
     client_cert: str | None = None
@@ -46,11 +46,11 @@ class IndexSettings:
 
     @property
     def index_url(self) -> str | None:
-        return next((each.url for each in self.indexes if each.role is Role.DEFAULT), None)
+        return next((each.url for each in self.indexes if each.role is IndexRole.DEFAULT), None)
 
     @property
     def libtorch_url(self) -> str | None:
-        """The official archives lie beside the wheels."""
+        """The base URL of the official archives, which lie beside the wheels."""
         return self.torch_index and f"{self.torch_index.removesuffix('/whl')}/libtorch"
 
 
@@ -61,7 +61,7 @@ def load_settings(
     channels: Sequence[str] = (),
     offline: bool = False,
 ) -> IndexSettings:
-    """Each layer outranks the next. The default is pip's alone. Raises `BadInput`."""
+    """Combines the layers, each of which outranks the next, or else pip's. Raises `BadInput`."""
     pip = pip_options() if pip is None else pip
     layers = [pip_layer(pip)] if layers is None else layers
     for option in ("cert", "client-cert"):
@@ -118,7 +118,7 @@ def load_settings(
 
 
 def _indexes(layers: Sequence[Layer], add: Callable[[str], str]) -> Iterator[Index]:
-    """The first default stands. Even an index that is not used gives its login."""
+    """Yields the indexes in order. The first default stands, and unused ones give their logins."""
     found: list[Index] = []
     usual: list[str | None] = []
     is_off = False
@@ -131,15 +131,15 @@ def _indexes(layers: Sequence[Layer], add: Callable[[str], str]) -> Iterator[Ind
             url = url if given.is_flat else url.rstrip("/")
             if is_off:
                 continue
-            has_default = None in usual or any(each.role is Role.DEFAULT for each in found)
-            usual += [url] if given.role is Role.DEFAULT and url != USUAL else []
-            if given.role is not Role.DEFAULT or not has_default:
+            has_default = None in usual or any(each.role is IndexRole.DEFAULT for each in found)
+            usual += [url] if given.role is IndexRole.DEFAULT and url != USUAL else []
+            if given.role is not IndexRole.DEFAULT or not has_default:
                 found.append(replace(given, url=url))
             elif given.pinned:
-                found.append(replace(given, url=url, role=Role.EXPLICIT))
+                found.append(replace(given, url=url, role=IndexRole.EXPLICIT))
         usual += [None] if is_off or not layer.has_default else []
-    if None not in usual and not any(each.role is Role.DEFAULT for each in found):
-        found.append(Index(USUAL, Role.DEFAULT))
+    if None not in usual and not any(each.role is IndexRole.DEFAULT for each in found):
+        found.append(Index(USUAL, IndexRole.DEFAULT))
     stand_in = next(filter(None, usual), None if is_off else PYPI)
     for index in sorted(found, key=lambda each: each.role):
         if index.url != USUAL:

@@ -26,7 +26,7 @@ ACCEPT = (
 )
 
 
-Entry = dict[str, Any]
+FileEntry = dict[str, Any]
 """A file as the JSON API gives it, not yet checked."""
 
 
@@ -41,7 +41,7 @@ class DistFile:
     upload_time: str | None = None
     requires_python: str | None = None
     yanked: str | None = None
-    """The reason, which may be empty, or None when it is not yanked."""
+    """The reason for which it was yanked, which may be empty, or None if it was not."""
     has_metadata: bool = False
     """Whether the index serves its metadata as a separate file (PEP 658)."""
     index: str | None = None
@@ -56,7 +56,7 @@ class DistFile:
     is_fallback: bool = False
     """Whether an earlier index has its project, though not its release."""
     stated: Metadata | None = None
-    """The user gives this in place of its own metadata."""
+    """The metadata that the user gives in place of its own."""
 
     @property
     def is_tree(self) -> bool:
@@ -68,7 +68,7 @@ class DistFile:
 
     @property
     def title(self) -> str:
-        """For messages. An installed package's file name is made up."""
+        """Its name in messages, since an installed package's file name is made up."""
         package = self.url.removeprefix(INSTALLED)
         return f"the installed {package}" if self.is_installed else self.name
 
@@ -89,7 +89,7 @@ def upload_moment(text: str | None) -> datetime | None:
         return None
 
 
-def page_entries(text: str, content_type: str, url: str, index: str | None) -> list[Entry]:
+def page_entries(text: str, content_type: str, url: str, index: str | None) -> list[FileEntry]:
     """Raises `ValueError` for a page that is not one of files."""
     try:
         if "json" in content_type:
@@ -108,7 +108,7 @@ def page_entries(text: str, content_type: str, url: str, index: str | None) -> l
     return entries
 
 
-def _html_entries(text: str, url: str, index: str | None) -> list[Entry]:
+def _html_entries(text: str, url: str, index: str | None) -> list[FileEntry]:
     from pypi_simple import UnsupportedRepoVersionError, parse_links_stream  # Slow to load.
 
     try:
@@ -121,8 +121,8 @@ def _html_entries(text: str, url: str, index: str | None) -> list[Entry]:
     return links
 
 
-def _is_empty_listing(text: str, url: str, index: str | None, links: list[Entry]) -> bool:
-    """Such as "Links for NAME". Other places are then asked, which may be public ones."""
+def _is_empty_listing(text: str, url: str, index: str | None, links: list[FileEntry]) -> bool:
+    """Whether a page is like "Links for NAME", so that others, even public ones, are asked."""
     if re.search("<form|<script", text, re.IGNORECASE):
         return False
     if not index:
@@ -132,7 +132,7 @@ def _is_empty_listing(text: str, url: str, index: str | None, links: list[Entry]
 
 
 def version_text(file: DistFile, project: str) -> str | None:
-    """The version in a file's name, or None if it is not a wheel or sdist of that project."""
+    """Returns the version in a file's name, or None unless it is that project's wheel or sdist."""
     return version_in(file.name, project)
 
 
@@ -152,13 +152,13 @@ def _file_pattern(project: str, wheel: bool) -> re.Pattern[str]:
 
 
 def split_hash(url: str) -> tuple[str, str | None]:
-    """A URL without its fragment, and the SHA-256 that the fragment gives."""
+    """Returns a URL without its fragment, and the SHA-256 that the fragment gives."""
     bare, _, fragment = url.partition("#")
     match = re.search(r"(?:^|&)sha256=(\w+)", fragment)
     return bare, match[1].lower() if match else None
 
 
-def link_of(entry: Entry, base: str) -> str:
+def link_of(entry: FileEntry, base: str) -> str:
     """Raises `ValueError`."""
     if not isinstance(link := entry.get("url"), str):
         raise ValueError("its JSON is not a list of files")
@@ -168,13 +168,13 @@ def link_of(entry: Entry, base: str) -> str:
 
 
 def checked_digest(text: str | None) -> str | None:
-    """It ends up in locks and in other tools' files."""
+    """Returns a hash in lower case. Raises `ValueError` if it is not safe to write into a lock."""
     if text and not (text.isascii() and text.isalnum()):
         raise ValueError(f"{text[:80]!r} is not a hash")
     return text.lower() if text else None
 
 
-def dist_file(entry: Entry, base: str, index: str | None) -> DistFile:
+def dist_file(entry: FileEntry, base: str, index: str | None) -> DistFile:
     """Raises `ValueError`."""
     try:
         yanked, size = entry.get("yanked"), int(entry.get("size") or 0)
@@ -202,7 +202,7 @@ def dist_file(entry: Entry, base: str, index: str | None) -> DistFile:
     return file
 
 
-def _as_entry(link: str, attributes: Mapping[str, object]) -> Entry:
+def _as_entry(link: str, attributes: Mapping[str, object]) -> FileEntry:
     data = {key.removeprefix("data-"): str(value) for key, value in attributes.items()}
     url, sha256 = split_hash(link.strip())
     metadata = data.get("core-metadata", data.get("dist-info-metadata", "false"))

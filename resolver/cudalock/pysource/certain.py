@@ -13,29 +13,29 @@ from cudalock.model.ecosystems import TORCH
 from cudalock.pysource.modules import module_paths, prefixes, read_source
 from cudalock.pysource.outline import only_imports
 from cudalock.pysource.syntax import outlined, parsed
-from cudalock.pysource.uses import Kind, Scan, Use, may_patch
+from cudalock.pysource.uses import NameUse, Scan, UseKind, may_patch
 from cudalock.pysource.walk import Walk
 
 
 @dataclass
-class Imports:
+class CertainImports:
     certain: set[str] = field(default_factory=set)
     """The paths of the extension modules that are always imported."""
     guarded: set[str] = field(default_factory=set)
-    """The paths of those that are imported in a `try` that recovers."""
+    """The paths of the extension modules that are imported in a `try` that recovers."""
     torch_names: dict[str, str] = field(default_factory=dict)
     """Each dotted name in torch that is always used, and a file that uses it."""
     likely_torch_names: dict[str, str] = field(default_factory=dict)
-    """The same for those under an `if is_torch_available():`, or in a lazy module."""
+    """The names in torch under an `if is_torch_available():` or in a lazy module, likewise."""
 
 
-def scan_imports(wheel: Archive, roots: Sequence[str], lazy: Sequence[str] = ()) -> Imports:
+def scan_imports(wheel: Archive, roots: Sequence[str], lazy: Sequence[str] = ()) -> CertainImports:
     """Follows the imports of `roots`, and of `lazy`, whose uses are likely and not certain."""
     walk = _CertainWalk(wheel)
-    walk.add(Use(Kind.IMPORT, root) for root in roots)
-    walk.add((Use(Kind.IMPORT, module) for module in lazy), defer=True)
+    walk.add(NameUse(UseKind.IMPORT, root) for root in roots)
+    walk.add((NameUse(UseKind.IMPORT, module) for module in lazy), defer=True)
     walk.run()
-    return Imports(
+    return CertainImports(
         walk.certain, walk.guarded, walk.unpatched(walk.sure), walk.unpatched(walk.likely)
     )
 
@@ -48,11 +48,11 @@ class _CertainWalk(Walk):
         self._wheel, self._paths = wheel, module_paths(wheel.names())
         self.certain: set[str] = set()
         self.guarded: set[str] = set()
-        self.sure: list[tuple[Use, str]] = []
+        self.sure: list[tuple[NameUse, str]] = []
         """The uses of torch, each with its file."""
-        self.likely: list[tuple[Use, str]] = []
+        self.likely: list[tuple[NameUse, str]] = []
 
-    def unpatched(self, uses: list[tuple[Use, str]]) -> dict[str, str]:
+    def unpatched(self, uses: list[tuple[NameUse, str]]) -> dict[str, str]:
         """Maps each name to the first file that imports it, or else to the first that uses it."""
         # A package may put back what it knows that some torch lacks.
         patched = {name.rpartition(".")[2] for name in self.patched if name.startswith("torch.")}
@@ -62,10 +62,10 @@ class _CertainWalk(Walk):
             if patched.isdisjoint(use.name.split(".")[1:])
         }
 
-    def _follow(self, use: Use, file: str) -> Sequence[str]:
+    def _follow(self, use: NameUse, file: str) -> Sequence[str]:
         if use.top == TORCH and TORCH not in self._paths:
             (self.likely if self.is_deferred else self.sure).append((use, file))
-        modules = prefixes(use.name) if use.kind is Kind.IMPORT else ()
+        modules = prefixes(use.name) if use.kind is UseKind.IMPORT else ()
         return [module for module in modules if module in self._paths]
 
     def _load(self, module: str) -> bool:
@@ -74,7 +74,7 @@ class _CertainWalk(Walk):
         elif tree := _tree(read_source(self._wheel, path) or b""):
             scan = Scan(tree, path, module)
             for use in scan.uses:
-                if not use.doubt and use.kind in (Kind.IMPORT, Kind.ATTRIBUTE):
+                if not use.doubt and use.kind in (UseKind.IMPORT, UseKind.ATTRIBUTE):
                     self.add([use], path, defer=bool(use.when))
             self.patched.update(scan.patched())
             tried = filter(None, map(self._paths.get, scan.guarded))

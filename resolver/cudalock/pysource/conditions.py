@@ -14,7 +14,7 @@ _COMPLAINTS = ("warn", "warning", "error")
 
 
 def is_false_at_import(test: ast.expr) -> bool:
-    """NumPy and its followers have a flag such as `__NUMPY_SETUP__`, set only while building."""
+    """Whether a test is of `TYPE_CHECKING`, or of a flag for builds such as `__NUMPY_SETUP__`."""
     if isinstance(test, ast.BoolOp):  # diffusers has `TYPE_CHECKING or DIFFUSERS_SLOW_IMPORT`.
         return is_type_checking(test.values[0])
     return is_type_checking(test) or (dotted(test) or "").endswith("_SETUP__")
@@ -25,7 +25,7 @@ def asks_for_torch(test: ast.expr) -> bool:
 
 
 def packages_asked_for(test: ast.expr) -> list[str]:
-    """For a test that is only of this kind: `is_peft_available() and _SCIPY_AVAILABLE`."""
+    """Returns the packages in a test like `is_peft_available() and _SCIPY_AVAILABLE`, or none."""
     if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
         parts = list(map(packages_asked_for, test.values))
         return [name for part in parts for name in part] if all(parts) else []
@@ -42,7 +42,7 @@ def packages_ruled_out(test: ast.expr) -> list[str]:
 
 
 def packages_tried_for(node: ast.Try) -> list[str]:
-    """Hugging Face's idiom: `try: if not is_torch_available(): raise ...`, and then an `else`."""
+    """Returns the packages in Hugging Face's `try: if not is_torch_available(): raise ...`."""
     match node.body:
         case [ast.If(test, [ast.Raise()], [])]:
             return packages_ruled_out(test)
@@ -50,7 +50,7 @@ def packages_tried_for(node: ast.Try) -> list[str]:
 
 
 def optional_modules(node: ast.stmt) -> Iterator[tuple[str, str]]:
-    """The names that a statement binds to a module if that is installed, each with the module."""
+    """Yields each name that a statement binds to a module if that is installed, and the module."""
     match node:
         case ast.Assign([ast.Name(name)], ast.Call(call, [ast.Constant(str(module)), *_])):
             if (dotted(call) or "").endswith(("_module", "_import")):
@@ -60,7 +60,7 @@ def optional_modules(node: ast.stmt) -> Iterator[tuple[str, str]]:
 
 
 def name_asked_for(test: ast.expr) -> str:
-    """As in `if np:` or `if np is not None:`."""
+    """Returns the name in `if np:` or `if np is not None:`, or "" for any other test."""
     match test:
         case ast.Name(name) | ast.Compare(ast.Name(name), [ast.IsNot()], [ast.Constant(None)]):
             return name
@@ -68,7 +68,7 @@ def name_asked_for(test: ast.expr) -> str:
 
 
 def branch_for_newer(node: ast.If) -> list[ast.stmt]:
-    """Of a test of versions. Nothing for any other."""
+    """Returns the branch that newer releases take, or nothing unless the test is of versions."""
     tests = node.test.values if isinstance(node.test, ast.BoolOp) else [node.test]
     ways = [
         type(test.ops[0])
@@ -84,7 +84,7 @@ def branch_for_newer(node: ast.If) -> list[ast.stmt]:
 
 
 def only_complains(branch: Sequence[ast.stmt]) -> bool:
-    """Such a branch is for when something is wrong, so the other one runs."""
+    """Whether a branch raises or only warns, so that the other one is the one that usually runs."""
     match branch:
         case [*_, ast.Raise()]:
             return True
@@ -94,7 +94,7 @@ def only_complains(branch: Sequence[ast.stmt]) -> bool:
 
 
 def rules_out_an_exception(node: ast.If) -> bool:
-    """As `if not IS_WASM:` and `if not within_flit():` do, around a package's own imports."""
+    """Whether a test is like `if not IS_WASM:`, which packages put around their own imports."""
     match node:
         case ast.If(ast.UnaryOp(ast.Not(), ast.Name(name) | ast.Call(ast.Name(name), [])), _, []):
             is_plain = not (_VERSION.search(name) or _AVAILABLE.fullmatch(name))
@@ -103,7 +103,7 @@ def rules_out_an_exception(node: ast.If) -> bool:
 
 
 def version_demanded(node: ast.If) -> tuple[ast.Attribute, str] | None:
-    """For `if parse(np.__version__) < parse("1.22"): raise`, the attribute and `>=1.22`."""
+    """Returns the attribute and `>=1.22` for `if parse(np.__version__) < parse("1.22"): raise`."""
     match node:
         case ast.If(ast.Compare(left, [way], [right]), [*_, ast.Raise()]):
             limit = right.args[0] if isinstance(right, ast.Call) and right.args else right

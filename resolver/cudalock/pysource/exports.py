@@ -38,10 +38,10 @@ class Signature(NamedTuple):
     takes_more: tuple[bool, bool]
     """Whether it has `*args`, and `**kwargs`."""
     decorators: tuple[str, ...]
-    """Any of these may change what it takes."""
+    """The names of its decorators, any of which may change what it takes."""
 
     def takes(self, arguments: Sequence[str]) -> bool:
-        """Each is a keyword, or "" if it is given by position."""
+        """Whether a call fits. Each argument is a keyword, or "" if it is given by position."""
         count, keywords = arguments.count(""), set(filter(None, arguments))
         return (
             (count <= len(self.positional) or self.takes_more[0])
@@ -52,13 +52,13 @@ class Signature(NamedTuple):
 
 @dataclass
 class Interface:
-    """Any path through the module counts, so a name that is not here is absent unless `opaque`."""
+    """What a module binds on any path through it. Other names are absent unless it is `opaque`."""
 
     names: dict[str, str] = field(default_factory=dict)
-    """Each with the dotted name that it was imported as, if it was."""
+    """Each name that it binds, with the dotted name that this was imported as, or ""."""
     stars: list[str] = field(default_factory=list)
     exported: list[str] | None = None
-    """`__all__`, if that is one literal."""
+    """The names in `__all__`, if that is one literal."""
     opaque: list[str] = field(default_factory=list)
     """The ways in which it may gain names that cannot be read."""
     rejected: list[str] = field(default_factory=list)
@@ -71,9 +71,9 @@ class Interface:
     """Whether it may serve a name, or load a submodule, only when that is asked for."""
     functions: dict[str, Signature] = field(default_factory=dict)
     classes: dict[str, list[str]] = field(default_factory=dict)
-    """The members of those that inherit none."""
+    """The members of each class that inherits none."""
     instances: dict[str, str] = field(default_factory=dict)
-    """Each with the name that was called to make it."""
+    """Each variable that a call makes, with the name that was called."""
 
 
 def read_interface(
@@ -122,7 +122,7 @@ def read_namespace(tree: ast.Module, path: str, module: str) -> Interface:
 
 
 def defined_in(source: bytes) -> Iterator[str]:
-    """The names that a module defines or exports, where parsing thousands would take too long."""
+    """Yields the names that a module defines or exports, by patterns, which outrun parsing."""
     yield from ((a or b).decode() for a, b in _DEFINITION.findall(source))
     for listed in _EXPORTS.findall(source):
         yield from map(bytes.decode, re.findall(rb"\w+", listed))
@@ -173,7 +173,7 @@ def _interface(
 
 
 def _definitions(tree: ast.Module, everything: Iterable[ast.AST]) -> dict[str, ast.stmt]:
-    """The last statement to bind or delete each name, unless one in a branch binds it too."""
+    """Returns the last statement to bind or delete each name, unless a branch binds it too."""
     own: dict[str, ast.stmt] = {}
     for statement in tree.body:
         deleted = map(dotted, statement.targets) if isinstance(statement, ast.Delete) else ()
@@ -239,7 +239,10 @@ def _defined_by(node: ast.AST) -> list[str]:
 
 
 def _tables(nodes: Iterable[ast.AST]) -> dict[str, ast.expr]:
-    """A comprehension stands for what it is over, whose name NumPy goes on to use for another."""
+    """Returns the literal collections by name.
+
+    A comprehension stands for what it is over, whose name NumPy goes on to use for another.
+    """
     found: dict[str, ast.expr] = {}
     for node in nodes:
         if isinstance(node, _Assignment) and isinstance(table := node.value, _Table):
@@ -314,7 +317,7 @@ def _forwards(hook: ast.AST, tables: dict[str, ast.expr]) -> bool:
 
 
 def _rejected(hooks: Iterable[ast.AST], tables: dict[str, ast.expr]) -> Iterator[str]:
-    """Those that a hook tests for only to raise, or whose row in its table has no value."""
+    """Yields the names that a hook tests for only to raise, or whose row in its table is None."""
     for node in (node for hook in hooks for node in ast.walk(hook)):
         if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise):
             test = node.test

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cudalock.pysource.modules import prefixes
 from cudalock.pysource.scripts import Unreadable, as_main, read_statements
-from cudalock.pysource.uses import Kind, Scan
+from cudalock.pysource.uses import Scan, UseKind
 
 MAX_FILES = 2000
 _OWN = "<project>"
@@ -63,7 +63,7 @@ class LocalCode:
         """Yields the project's other files that a file may import directly."""
         scan = self.scan(path, is_started=False)
         for use in scan.uses if scan else ():
-            if use.kind is Kind.IMPORT and (own := self.locate(use.name, path, folder_of(path))):
+            if use.kind is UseKind.IMPORT and (own := self.locate(use.name, path, folder_of(path))):
                 yield from (each for each in own.files if each != path)
 
     def locate(
@@ -93,7 +93,7 @@ class LocalCode:
         return folder
 
     def search_path(self, folder: str) -> tuple[str, ...]:
-        """Scripts are started from their own folder or one above it, or find `src` installed."""
+        """Returns the folders that a script may import from: its own, those above it, and `src`."""
         above = (f"{each}/" for each in PurePosixPath(folder).parents[:-1])
         return tuple(dict.fromkeys([folder, *above, "", "src/"]))
 
@@ -126,7 +126,7 @@ class LocalCode:
         return sorted(f for f in self._folders_with.get(name, ()) if not self.is_package(f))
 
     def _follow(self, name: str, folder: str) -> Found:
-        """The last part of the name may be an attribute, so only the others can be missing."""
+        """Returns what a name leads to from one folder. Its last part may be an attribute."""
         files: list[str] = []
         for module in prefixes(name):
             entry = self._listing(folder).get(module.rpartition(".")[2], "")
@@ -147,7 +147,7 @@ class LocalCode:
         return self._listings[folder]
 
     def _candidates(self, folder: Path) -> Iterable[tuple[int, str, str]]:
-        """A package comes before a module of its name, and that before a bare folder."""
+        """Yields a folder's modules with ranks: a package beats a file, and that a bare folder."""
         for path in folder.glob("*"):
             name = path.name.partition(".")[0]
             if path.suffix in _RANKS:

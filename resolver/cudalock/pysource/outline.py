@@ -25,7 +25,7 @@ _IMPORT_IN_CLASS = re.compile(rb"\n(?: {1,4}|\t)(?:import|from) ")
 
 
 def only_imports(source: bytes) -> bytes:
-    """The outermost statements that may import something as they run."""
+    """Returns only the outermost statements that may import something as they run."""
     source += b"\n"
     find_next, kept, position = _compiled(rf"{_LINE}(?:(?={_CONTINUES}){_LINE})*+"), [], 0
     while found := find_next.match(source, position):
@@ -38,7 +38,10 @@ def only_imports(source: bytes) -> bytes:
 
 
 def outline(source: bytes, keeps: Callable[[bytes], object]) -> bytes:
-    """`keeps` is given each function, from its name on, and says whether its body must stay."""
+    """Returns the source without the bodies of its functions.
+
+    `keeps` is given each function, from its name on, and says whether its body must stay.
+    """
     source += b"\n"
     find_next, find_header = _compiled(_DEFINITION), _compiled(_HEADER)
     parts: list[bytes] = []

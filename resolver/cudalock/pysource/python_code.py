@@ -18,25 +18,25 @@ from cudalock.pysource.modules import (
     read_source,
 )
 from cudalock.pysource.syntax import outlined
-from cudalock.pysource.uses import Kind, Scan, Use, demands_in_words
+from cudalock.pysource.uses import NameUse, Scan, UseKind, demands_in_words
 
 # Raise it when a reader changes what it returns, so that cached readings are made again.
 CODE_READERS = 15
 MAX_STARS = 60
-"""That are followed for one name. Past those, all of the release's modules are searched."""
+"""The most star imports that are followed for a name, after which all modules are searched."""
 _MAX_HOPS = 10
 _OF_AN_OBJECT = frozenset(["object"])
 
 
-class Absence(NamedTuple):
+class MissingName(NamedTuple):
     name: str
-    """Up to the first part that is absent."""
+    """The dotted name, up to the first part that is absent."""
     opaque: frozenset[str] = frozenset()
     """The ways in which its module might have it all the same."""
 
 
 class Module:
-    """What one reading gave."""
+    """One module's interface, aliases, patches and uses, from the plain data that is cached."""
 
     def __init__(self, table: Mapping[str, Any]) -> None:
         self._table = table
@@ -45,8 +45,8 @@ class Module:
         self.patched: list[str] = table.get("patched", [])
 
     @cached_property
-    def uses(self) -> list[Use]:
-        return list(map(Use.from_row, self._table.get("uses", ())))
+    def uses(self) -> list[NameUse]:
+        return list(map(NameUse.from_row, self._table.get("uses", ())))
 
 
 class Store(Protocol):
@@ -85,7 +85,7 @@ class PythonCode:
 
     @cached_property
     def modules(self) -> set[str]:
-        """With the folders that have no `__init__.py`."""
+        """The dotted names of its modules, and of the folders that have no `__init__.py`."""
         return {prefix for module in self.paths for prefix in prefixes(module)}
 
     @cached_property
@@ -94,7 +94,7 @@ class PythonCode:
 
     @property
     def entry_points(self) -> list[str]:
-        """Where a package has an `api`, that is what its users import."""
+        """The modules that its users import: the outermost ones, and the `api` in any of those."""
         tops = public_modules(self._package, self.files())
         if not self._is_wheel:  # `setup.py` and its like are not installed.
             tops = [t for t in tops if not tops[1:] or self.is_package(t)]
@@ -103,26 +103,28 @@ class PythonCode:
     def is_package(self, module: str) -> bool:
         return self.paths.get(module, "").endswith("__init__.py")
 
-    def absence(self, name: str, *, is_attribute: bool = False) -> Absence | None:
-        """None if it has the dotted name, or may have."""
+    def absence(self, name: str, *, is_attribute: bool = False) -> MissingName | None:
+        """Returns what it lacks of a dotted name, or None if it has that or may have."""
         if (top := name.partition(".")[0]) not in self.modules:
-            return Absence(top)
+            return MissingName(top)
         modules, rest = self.path_to(name, is_attribute=is_attribute)
         if not rest:
             return None
         parts, module = name.split("."), modules[-1]
         if self.target(module, rest[0]) is None:
             absent = ".".join(parts[: len(modules) + 1])
-            return None if self._is_hooked(absent) else Absence(absent, self._opaque(module))
+            return None if self._is_hooked(absent) else MissingName(absent, self._opaque(module))
         if rest[1:] and not is_attribute and self._has_only_its_files(module):
-            return Absence(".".join(parts[: len(modules) + 2]))  # Nothing is imported from objects.
+            return MissingName(
+                ".".join(parts[: len(modules) + 2])
+            )  # Nothing is imported from objects.
         members = self._members(f"{module}.{rest[0]}") if rest[1:] else None
         if members and {rest[1], "__getattr__"}.isdisjoint(members):
-            return Absence(".".join(parts[: len(modules) + 2]), _OF_AN_OBJECT)
+            return MissingName(".".join(parts[: len(modules) + 2]), _OF_AN_OBJECT)
         return None
 
     def path_to(self, name: str, *, is_attribute: bool) -> tuple[list[str], list[str]]:
-        """The module that each part of a dotted name is, and the parts that are left.
+        """Returns the module that each part of a dotted name is, and the parts that are left.
 
         As an attribute, a submodule may be hidden by an object, as `jax.config` is.
         """
@@ -141,7 +143,7 @@ class PythonCode:
         return modules, rest
 
     def opacity(self, name: str) -> frozenset[str]:
-        """That of the module or object which has a dotted name."""
+        """Returns the ways in which the module or object that has a dotted name may gain others."""
         owner, _, last = name.rpartition(".")
         if last in (self._members(owner) or ()):
             return _OF_AN_OBJECT
@@ -153,7 +155,7 @@ class PythonCode:
         return bool(rest) and rest[0] in self.module(modules[-1]).interface.hinted
 
     def is_imported_by_parent(self, module: str) -> bool:
-        """Or may be. If not, it is no attribute of that until somebody imports it."""
+        """Whether a submodule may be loaded with its package, and so be an attribute of that."""
         parent, _, name = module.rpartition(".")
         if not self.is_package(parent) or (own := self.module(parent).interface).is_dynamic:
             return True
@@ -161,12 +163,12 @@ class PythonCode:
         return name in own.names or any(f"{each}.".startswith(f"{module}.") for each in sources)
 
     def signature(self, name: str) -> Signature | None:
-        """That of a function."""
+        """Returns the signature of the function that a dotted name leads to, if it leads to one."""
         interface, last = self._home(name)
         return Signature(*row) if (row := interface.functions.get(last)) else None
 
     def target(self, module: str, name: str) -> str | None:
-        """What a name was imported as, or "" for anything else. None if it is not found."""
+        """Returns what a name was imported as, "" if it is bound otherwise, and else None."""
         modules = [] if name in self.module(module).interface.rejected else [module]
         for each in modules:
             if each.partition(".")[0] not in self.modules:
@@ -183,8 +185,8 @@ class PythonCode:
                 modules += (star for star in own.stars if star not in modules)
         return None
 
-    def called(self, name: str) -> list[Use]:
-        """What calling one of its functions uses."""
+    def called(self, name: str) -> list[NameUse]:
+        """Returns what calling one of its functions uses."""
         module, _, last = name.rpartition(".")
         if last not in self.module(module).interface.functions:
             return []
@@ -195,10 +197,10 @@ class PythonCode:
             found = Scan(tree, path, module).of_function(last) if tree else []
             return [use.to_row() for use in found]
 
-        return list(map(Use.from_row, self._read("function", name, read)))
+        return list(map(NameUse.from_row, self._read("function", name, read)))
 
     def naming(self, tops: Set[str]) -> list[str]:
-        """Its modules, tests aside, whose text may import one of these."""
+        """Returns its modules, tests aside, whose text may import one of those top modules."""
         names = "|".join(map(re.escape, sorted(tops)))
         line = re.compile(rf"(?:import|from|import_module\(|,) *['\"]?(?:{names})\b".encode())
 
@@ -211,11 +213,11 @@ class PythonCode:
 
         return list(self._read("naming", names, read))
 
-    def every_use(self, module: str) -> list[Use]:
-        """As it is imported, or as any of its functions is called."""
+    def every_use(self, module: str) -> list[NameUse]:
+        """Returns what a module uses as it is imported, or as any of its functions is called."""
 
         def read(archive: Archive) -> list[Any]:
-            found: list[Use] = []
+            found: list[NameUse] = []
             if tree := parse(archive, path := self.paths[module]):
                 found += (scan := Scan(tree, path, module)).uses
                 aliases = scan.aliases
@@ -224,27 +226,27 @@ class PythonCode:
                     found += scan.of_function(name)
             return [use.to_row() for use in found]
 
-        return list(map(Use.from_row, self._read("uses", module, read)))
+        return list(map(NameUse.from_row, self._read("uses", module, read)))
 
     def _modules_of(self, name: str) -> tuple[str, ...]:
-        """Those that a dotted name starts with."""
+        """Returns the modules that a dotted name starts with, outermost first."""
         return tuple(each for each in prefixes(name) if each in self.paths)
 
     def _is_hooked(self, module: str) -> bool:
-        """By what the top module calls, as sentence-transformers keeps its old paths."""
+        """Whether an import hook may serve a module, as sentence-transformers' does old paths."""
         top = module.partition(".")[0]
-        calls = (use.name for use in self.module(top).uses if use.kind is Kind.CALL)
+        calls = (use.name for use in self.module(top).uses if use.kind is UseKind.CALL)
         homes = {top, *(home for name in calls for home in self.modules_of(name)[-1:])}
         return any(module in self.module(home).interface.hooked for home in sorted(homes))
 
     def _has_only_its_files(self, package: str) -> bool:
-        """As submodules, where TensorFlow has others too."""
+        """Whether a package's submodules are just its files. TensorFlow makes others as it runs."""
         own = self.module(package).interface
         makes_more = "__path__" in own.names or {"module", "unread"}.intersection(own.opaque)
         return self.is_package(package) and not makes_more
 
     def _opaque(self, module: str) -> frozenset[str]:
-        """With any star from a compiled module, or from one that such a module makes."""
+        """Returns how a module may gain names, which include a star from compiled code."""
         own, stars = self.module(module).interface.opaque, [module]
         for each in islice(stars, MAX_STARS):
             makers = self.modules_of(each)[-1:] if each != module else ()
@@ -254,12 +256,12 @@ class PythonCode:
         return frozenset(own)
 
     def _members(self, name: str) -> list[str] | None:
-        """Those of a plain class, or of an instance of one, such as `jax.config`."""
+        """Returns the members of a plain class, or of an instance of one, such as `jax.config`."""
         interface, last = self._home(name)
         return interface.classes.get(interface.instances.get(last, last))
 
     def _home(self, name: str) -> tuple[Interface, str]:
-        """Where a name is defined, through any re-exports, and what it is called there."""
+        """Returns the interface that defines a name, through any re-exports, and its name there."""
         for _hop in range(_MAX_HOPS):
             module, _, last = name.rpartition(".")
             if (source := self.module(module).aliases.get(last, name)) == name:
@@ -279,7 +281,7 @@ class PythonCode:
             tree, own = read_interface(source, stubbed, path or stub or "", module)
             functions = {name: tuple(each) for name, each in own.functions.items()}
             table: dict[str, Any] = {"interface": vars(own) | {"functions": functions}}
-            uses: list[Use] = []
+            uses: list[NameUse] = []
             if tree:
                 scan = Scan(tree, path, module)
                 table |= {"aliases": dict(scan.aliases), "patched": sorted({*scan.patched()})}
@@ -293,7 +295,7 @@ class PythonCode:
         return Module(self._read("module", module, read))
 
     def _list_definitions(self) -> dict[str, list[str]]:
-        """The modules that define each name."""
+        """Maps each name to the modules that define it."""
 
         def read(archive: Archive) -> dict[str, list[str]]:
             found: dict[str, list[str]] = {}

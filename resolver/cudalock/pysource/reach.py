@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 from cudalock.pysource.modules import STRAY_FOLDERS, prefixes
 from cudalock.pysource.python_code import PythonCode
-from cudalock.pysource.uses import ANY_CHILD, Doubt, Kind, Use
+from cudalock.pysource.uses import ANY_CHILD, Doubt, NameUse, UseKind
 from cudalock.pysource.walk import Walk
 
 MAX_MODULES = 2000
-"""That are followed in one release."""
+"""The most modules that are followed in one release."""
 _MAX_DEPTH_OFFERED = 2
 _ASIDE = re.compile(
     r"(bench(mark)?|cli|command|compat|contrib|deprecated|experimental|extern(al)?|integration"
     r"|legacy|plugin|sandbox|third_party|tool|vendor(ed)?)s?"
 )
 _MAX_NAME = 200
-"""Aliases can make a name ever longer, as `from .a import a` does."""
+"""The longest name that is followed. Aliases such as `from .a import a` lengthen one for ever."""
 
 
-class Entry(NamedTuple):
+class Demand(NamedTuple):
     """A dotted name that something outside a release asks for."""
 
     name: str
@@ -31,44 +31,47 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Reach:
-    uses: dict[Use, str]
-    """Each with a file that has it."""
+    uses: dict[NameUse, str]
+    """The uses of other packages, each with a file that has it."""
     modules: Set[str]
 
 
 def reach(
     code: PythonCode,
-    entries: Iterable[Entry],
+    entries: Iterable[Demand],
     present: Set[str],
     can_add: Callable[[str], object] = lambda _: False,
     *,
     is_deep: bool = True,
 ) -> Reach:
-    """`present` has the top modules and packages that are there. `can_add` is asked of others."""
+    """Returns the modules that the entries load, and what those use of other packages.
+
+    `present` has the top modules and packages that are there. `can_add` is asked of others.
+    """
     walk = _ReachWalk(code, present, can_add, is_deep)
     for name, is_lazy in sorted(entries):
-        walk.add([Use(Kind.IMPORT, name)], defer=is_lazy)
+        walk.add([NameUse(UseKind.IMPORT, name)], defer=is_lazy)
     walk.run()
     return Reach(unpatched(walk.found, walk.patched), walk.loaded)
 
 
-def unpatched(uses: dict[Use, str], patched: Set[str]) -> dict[Use, str]:
-    """Code may put back what it knows that some release lacks."""
+def unpatched(uses: dict[NameUse, str], patched: Set[str]) -> dict[NameUse, str]:
+    """Returns the uses, less those of names that the code puts back for releases that lack them."""
     return {use: path for use, path in uses.items() if patched.isdisjoint(prefixes(use.name))}
 
 
-def settled(use: Use, *, is_lazy: bool = False) -> Use:
-    """With no more than what still matters once it has been reached."""
+def settled(use: NameUse, *, is_lazy: bool = False) -> NameUse:
+    """Returns a use without the conditions that no longer matter once it has been reached."""
     if not (use.when or use.doubt or is_lazy):  # Most are, and flags are slow to combine.
         return use
     doubt = use.doubt & Doubt.NEWER | (Doubt.LAZY if is_lazy else Doubt.NONE)
     return use._replace(when=(), doubt=doubt)
 
 
-def front(code: PythonCode, present: Set[str]) -> Iterator[Entry]:
-    """What a user of a package imports first, and what that offers to load next."""
+def front(code: PythonCode, present: Set[str]) -> Iterator[Demand]:
+    """Yields what a user of a package imports first, and what that offers to load next."""
     for top in code.entry_points:
-        yield Entry(top)
+        yield Demand(top)
         offered = [top]
         for module in offered:
             for name in _offered_by(code, module, present, is_top=module == top):
@@ -77,11 +80,11 @@ def front(code: PythonCode, present: Set[str]) -> Iterator[Entry]:
                 depth = home.count(".") - top.count(".") + code.is_package(home)
                 if depth <= _MAX_DEPTH_OFFERED and home not in offered:
                     offered.append(home)
-                    yield Entry(home, is_lazy=True)
+                    yield Demand(home, is_lazy=True)
 
 
 def _offered_by(code: PythonCode, module: str, present: Set[str], *, is_top: bool) -> list[str]:
-    """Its lazy table. For a top module also its subpackages, and what `__all__` lists."""
+    """Returns a module's lazy names, and for a top one its subpackages and those in `__all__`."""
     own = code.module(module)
     names = [use.name for use in own.uses if use.doubt & Doubt.LAZY and present >= {*use.when}]
     for name in _children(code, module) if is_top else ():
@@ -91,14 +94,14 @@ def _offered_by(code: PythonCode, module: str, present: Set[str], *, is_top: boo
 
 
 def _children(code: PythonCode, package: str) -> list[str]:
-    """Its public submodules."""
+    """Returns the names of a package's public submodules."""
     parts = (each.rpartition(".") for each in sorted(code.paths))
     names = (last for parent, _, last in parts if parent == package and last not in STRAY_FOLDERS)
     return [name for name in names if not name.startswith(("_", "test", "conftest", "setup"))]
 
 
-def _child_imports(code: PythonCode, package: str) -> list[Use]:
-    return [Use(Kind.IMPORT, f"{package}.{each}") for each in _children(code, package)]
+def _child_imports(code: PythonCode, package: str) -> list[NameUse]:
+    return [NameUse(UseKind.IMPORT, f"{package}.{each}") for each in _children(code, package)]
 
 
 class _ReachWalk(Walk):
@@ -109,11 +112,11 @@ class _ReachWalk(Walk):
     ) -> None:
         super().__init__()
         self._code, self._present, self._can_add, self._is_deep = code, present, can_add, is_deep
-        self.found: dict[Use, str] = {}
+        self.found: dict[NameUse, str] = {}
         """The uses of other packages, each with its file."""
-        self._seen: set[Use] = set()
+        self._seen: set[NameUse] = set()
 
-    def _follow(self, use: Use, file: str) -> Sequence[str]:
+    def _follow(self, use: NameUse, file: str) -> Sequence[str]:
         if use.when and not self._present >= {*use.when}:
             return ()
         if (plain := settled(use)) in self._seen:
@@ -134,7 +137,7 @@ class _ReachWalk(Walk):
         own = code.module(module)
         uses = [use for use in own.uses if Doubt.LAZY not in use.doubt]
         if self.is_deferred:
-            needed = {use.top for use in uses if use.kind is Kind.IMPORT and use == settled(use)}
+            needed = {use.top for use in uses if use.kind is UseKind.IMPORT and use == settled(use)}
             if not all(map(self._can_add, sorted(needed - code.tops - self._present))):
                 return False
         if module in own.interface.stars:  # With a computed `__all__`, as a rule.
@@ -143,7 +146,7 @@ class _ReachWalk(Walk):
         self.add(uses, code.paths[module])
         return True
 
-    def _arrive(self, use: Use, file: str, module: str) -> None:
+    def _arrive(self, use: NameUse, file: str, module: str) -> None:
         """Goes on to where the name is from, which may be another package, or into a function."""
         code = self._code
         first, dot, rest = use.name[len(module) + 1 :].partition(".")
@@ -153,10 +156,10 @@ class _ReachWalk(Walk):
         if first == ANY_CHILD:
             self.add(_child_imports(code, module), file, defer=True)
         elif (target := own.aliases.get(first)) == use.name:
-            self.add(code.called(target) if use.kind is Kind.CALL else (), file)
+            self.add(code.called(target) if use.kind is UseKind.CALL else (), file)
         elif target:
-            if len(use.name) < _MAX_NAME and (rest or use.kind is Kind.CALL):
-                kind = Kind.ATTRIBUTE if use.kind is Kind.IMPORT else use.kind
+            if len(use.name) < _MAX_NAME and (rest or use.kind is UseKind.CALL):
+                kind = UseKind.ATTRIBUTE if use.kind is UseKind.IMPORT else use.kind
                 self.add([use._replace(kind=kind, name=target + dot + rest)], file)
         elif own.interface.is_dynamic and code.modules_of(home := code.target(module, first) or ""):
-            self.add([Use(Kind.IMPORT, home)], file or code.paths[module], defer=True)
+            self.add([NameUse(UseKind.IMPORT, home)], file or code.paths[module], defer=True)

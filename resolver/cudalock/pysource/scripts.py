@@ -34,7 +34,10 @@ class Statements(NamedTuple):
 
 
 def read_statements(path: Path, *, in_outline: bool = False) -> Statements:
-    """An outline lacks most bodies of functions, and is much quicker. Raises `Unreadable`."""
+    """Parses a script or a notebook.
+
+    Raises `Unreadable`. An outline lacks most bodies of functions, and is much quicker.
+    """
     is_script = path.suffix == ".py"
     limit = MAX_SOURCE_BYTES if is_script else _MAX_NOTEBOOK_BYTES
     try:

@@ -31,9 +31,12 @@ class _Kind:
 
 
 def extensions_made(script: ast.Module, known: Mapping[str, object]) -> dict[str, Chance]:
-    """For each class of extension that the script names. `known` has variables and dotted names."""
+    """Returns the chance that a script makes each class of extension that it names.
+
+    `known` has the values of environment variables and dotted names.
+    """
     named = (_last_name(node) for node in ast.walk(script))
-    walk = _Walk({name: Chance.NEVER for name in named if name in _KINDS}, known, script)
+    walk = _Interpreter({name: Chance.NEVER for name in named if name in _KINDS}, known, script)
     try:
         walk.block(script.body, {"__name__": "__main__"}, Chance.SURELY)
     except RecursionError:
@@ -53,7 +56,7 @@ def _may_return(node: ast.AST) -> bool:
     return isinstance(node, ast.Return) or any(map(_may_return, ast.iter_child_nodes(node)))
 
 
-class _Walk:
+class _Interpreter:
     def __init__(
         self, found: dict[str, Chance], known: Mapping[str, object], script: ast.Module
     ) -> None:
@@ -74,7 +77,7 @@ class _Walk:
         }
 
     def block(self, body: Sequence[ast.AST], scope: _Scope, chance: Chance) -> Chance:
-        """The chance that what follows it is reached."""
+        """Follows some statements, and returns the chance that what comes next is reached."""
         for node in body:
             if chance:
                 chance = self._statement(node, scope, chance)
@@ -117,7 +120,7 @@ class _Walk:
                     scope[name] = _UNKNOWN
 
     def _escapes(self, value: object, scope: _Scope) -> None:
-        """A function that can no longer be followed may be called from anywhere."""
+        """Counts a function that can no longer be followed as one that may be called."""
         if isinstance(value, ast.FunctionDef):
             self._call(value, scope, Chance.MAYBE)
 

@@ -34,7 +34,7 @@ _PATCH = re.compile(
 )
 
 
-class Kind(IntEnum):
+class UseKind(IntEnum):
     IMPORT = auto()
     ATTRIBUTE = auto()
     CALL = auto()
@@ -54,10 +54,10 @@ class Doubt(IntFlag):
     """It happens once a user asks for the name."""
 
 
-class Use(NamedTuple):
-    kind: Kind
+class NameUse(NamedTuple):
+    kind: UseKind
     name: str
-    """Dotted. For a check of versions it may be a package's."""
+    """A dotted name, or for a check of versions perhaps a package's name."""
     details: tuple[str, ...] = ()
     """A call's keywords, after "" for each other argument. Or the ranges that pass a check."""
     when: tuple[str, ...] = ()
@@ -73,15 +73,19 @@ class Use(NamedTuple):
 
     @classmethod
     def from_row(cls, row: Sequence[Any]) -> Self:
-        return cls(Kind(row[0]), row[1], row[2], row[3], Doubt(row[4]))
+        return cls(UseKind(row[0]), row[1], row[2], row[3], Doubt(row[4]))
 
 
 class Scan:
-    """Nothing counts that is under a test which `conditions` does not know, or that recovers."""
+    """The uses of one module, found by following its statements.
+
+    Nothing counts that is under a test which `conditions` does not know, or in a `try` that
+    recovers.
+    """
 
     def __init__(self, tree: ast.Module, path: str, module: str) -> None:
         self._tree, self._path, self._module = tree, path, module
-        self.uses: dict[Use, None] = {}
+        self.uses: dict[NameUse, None] = {}
         self.aliases: dict[str, str] = {}
         """The full dotted names of what it is sure to have imported or defined."""
         self.guarded: list[str] = []
@@ -94,12 +98,12 @@ class Scan:
         self._run(tree.body)
 
     def of_stub(self, stub: ast.Module) -> None:
-        """lazy_loader makes a module's table out of its stub."""
+        """Adds a stub's imports as lazy uses, since lazy_loader makes its table out of them."""
         with self._under(Doubt.LAZY):
             self._run([node for node in stub.body if isinstance(node, ast.ImportFrom)])
 
-    def of_function(self, name: str) -> list[Use]:
-        """What calling one of its functions uses, up to the first that it may return."""
+    def of_function(self, name: str) -> list[NameUse]:
+        """Returns what calling one of its functions uses, up to where that may first return."""
         self.uses, self._flags = {}, {}
         functions = (each for each in self._tree.body if isinstance(each, ast.FunctionDef))
         for node in [each for each in functions if each.name == name][-1:]:
@@ -110,7 +114,7 @@ class Scan:
         return list(self.uses)
 
     def patched(self) -> Iterator[str]:
-        """The dotted names in other modules that it assigns to, wherever it does."""
+        """Yields the dotted names in other modules that it assigns to, wherever it does."""
         for node in statements(self._tree):
             for part in _targets_and_calls(node):
                 key, owner = None, ""
@@ -131,8 +135,8 @@ class Scan:
         yield
         self._when, self._doubt = before
 
-    def _add(self, kind: Kind, name: str, *details: str) -> None:
-        self.uses[Use(kind, name, details, self._when, self._doubt)] = None
+    def _add(self, kind: UseKind, name: str, *details: str) -> None:
+        self.uses[NameUse(kind, name, details, self._when, self._doubt)] = None
 
     def _run(self, body: Sequence[ast.stmt]) -> None:
         for node in body:
@@ -176,7 +180,7 @@ class Scan:
         return self._targets(node)[0].partition(".")[0] == self._module.partition(".")[0]
 
     def _try(self, node: ast.Try | ast.With) -> None:
-        """A `with` may be of `suppress`."""
+        """Follows a `try`, or a `with`, which counts as recovering since it may be `suppress`."""
         if isinstance(node, ast.Try) and all(map(conditions.always_raises, node.handlers)):
             self._run([*node.body, *node.orelse, *node.finalbody])
             return
@@ -196,7 +200,7 @@ class Scan:
             return
         demand = conditions.version_demanded(node)
         if demand and (name := _full_name(demand[0], self.aliases)):
-            self._add(Kind.VERSION, name, demand[1])
+            self._add(UseKind.VERSION, name, demand[1])
         if conditions.is_false_at_import(test):
             if any(dotted(each) == "sys.modules" for each in top_level(node.orelse)):
                 self._perhaps(node.body, Doubt.LAZY)
@@ -248,7 +252,7 @@ class Scan:
     def _import(self, node: Import) -> None:
         targets = self._targets(node)
         for target in targets:
-            self._add(Kind.IMPORT, target)
+            self._add(UseKind.IMPORT, target)
         self._evaluates_annotations &= "__future__.annotations" not in targets
         self.aliases.update(imported_names(node, self._path, self._module))
 
@@ -268,7 +272,7 @@ class Scan:
                     self._import_by_name(node.elt)
                 continue
             if isinstance(node, _Named) and (name := _full_name(node, self.aliases)):
-                self._add(Kind.ATTRIBUTE, name)
+                self._add(UseKind.ATTRIBUTE, name)
             elif isinstance(node, ast.IfExp):
                 pending.append(node.test)
             elif isinstance(node, ast.BoolOp):
@@ -285,19 +289,19 @@ class Scan:
             return
         keywords = [each.arg for each in node.keywords]
         if None not in keywords and not any(isinstance(each, ast.Starred) for each in node.args):
-            self._add(Kind.CALL, name, *[""] * len(node.args), *filter(None, keywords))
+            self._add(UseKind.CALL, name, *[""] * len(node.args), *filter(None, keywords))
 
     def _import_by_name(self, node: ast.Call) -> None:
-        """A registry computes the names of its own submodules, as basicsr's do."""
+        """Adds the module that a call imports, or any submodule for a registry like basicsr's."""
         is_import = _full_name(node.func, self.aliases) == "importlib.import_module"
         if not (node.args and (is_import or dotted(node.func) == "__import__")):
             return
         with self._under(Doubt.LIKELY):
             if isinstance(first := node.args[0], ast.Constant):
                 if not (node.args[1:] or str(first.value).startswith(".")):
-                    self._add(Kind.IMPORT, str(first.value))
+                    self._add(UseKind.IMPORT, str(first.value))
             elif any(map(self._names_itself, ast.walk(node))):
-                self._add(Kind.IMPORT, f"{self._module}.{ANY_CHILD}")
+                self._add(UseKind.IMPORT, f"{self._module}.{ANY_CHILD}")
 
     def _names_itself(self, node: ast.AST) -> bool:
         if isinstance(node, ast.Constant):
@@ -305,7 +309,7 @@ class Scan:
         return dotted(node) in ("__name__", "__package__")
 
     def _forget(self, statement: ast.AST) -> None:
-        """Drop the aliases that a statement may bind to something else."""
+        """Drops the aliases that a statement may bind to something else."""
         for node in bindings([statement]):
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                 self.aliases.pop(node.id, None)
@@ -337,11 +341,11 @@ def mentions(tree: ast.Module, names: Set[str]) -> Iterator[tuple[str, int, ast.
             yield name, node.lineno, calls.get(node)
 
 
-def demands_in_words(source: bytes) -> list[Use]:
-    """For Cython, which cannot be parsed: pyarrow raises "requires NumPy 2.0 or newer"."""
+def demands_in_words(source: bytes) -> list[NameUse]:
+    """Returns the version checks in Cython's messages, such as "requires NumPy 2.0 or newer"."""
     outermost = re.sub(rb"(?m)^(?:cp?def|def|class) .*\n(?:(?:[ \t)].*)?\n)*", b"", source)
     return [
-        Use(Kind.VERSION, name.decode().lower(), (f">={number.decode()}",))
+        NameUse(UseKind.VERSION, name.decode().lower(), (f">={number.decode()}",))
         for name, number in _DEMAND_IN_WORDS.findall(outermost)
     ]
 
@@ -362,7 +366,10 @@ def _until_return(body: Sequence[ast.stmt]) -> list[ast.stmt]:
 
 
 def _targets_and_calls(node: ast.stmt) -> Sequence[ast.AST]:
-    """Walking all expressions would take five times as long."""
+    """Returns a statement's targets or its expression.
+
+    Walking all would take five times as long.
+    """
     if isinstance(node, ast.Assign):
         return [part for target in node.targets for part in getattr(target, "elts", [target])]
     if isinstance(node, ast.AnnAssign | ast.AugAssign):

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-from cudalock.pysource.uses import Use
+from cudalock.pysource.uses import NameUse
 
 
 class Walk(ABC):
@@ -20,10 +20,10 @@ class Walk(ABC):
         """The dotted names in other modules that the loaded ones assign to."""
         self.is_deferred = False
         """Whether the walk is past all that is sure to happen, and on to what only may."""
-        self._sure: deque[tuple[Use, str]] = deque()
-        self._deferred: deque[tuple[Use, str]] = deque()
+        self._sure: deque[tuple[NameUse, str]] = deque()
+        self._deferred: deque[tuple[NameUse, str]] = deque()
 
-    def add(self, uses: Iterable[Use], file: str = "", *, defer: bool = False) -> None:
+    def add(self, uses: Iterable[NameUse], file: str = "", *, defer: bool = False) -> None:
         """Queues the uses in a file, or with none those that the walk starts from."""
         queue = self._deferred if defer or self.is_deferred else self._sure
         queue.extend((use, file) for use in uses)
@@ -43,12 +43,12 @@ class Walk(ABC):
         return module in self.loaded
 
     @abstractmethod
-    def _follow(self, use: Use, file: str) -> Sequence[str]:
+    def _follow(self, use: NameUse, file: str) -> Sequence[str]:
         """Takes note of a use, and returns the modules that it loads, outermost first."""
 
     @abstractmethod
     def _load(self, module: str) -> bool:
         """Reads a module and adds its uses. Returns False for one that is passed over."""
 
-    def _arrive(self, use: Use, file: str, module: str) -> None:  # noqa: B027
+    def _arrive(self, use: NameUse, file: str, module: str) -> None:  # noqa: B027
         """May add what a use leads to within the innermost of its modules."""

@@ -34,7 +34,7 @@ class _GitFailed(NoAnswer):
 
 
 class Git:
-    """Methods take a repository's URL without its credentials, and raise `NoAnswer`."""
+    """The mirrors. Methods take a repository's URL without credentials, and raise `NoAnswer`."""
 
     def __init__(self, cache: Path, report: Callable[[str], None], *, offline: bool) -> None:
         self._folder = cache / "git"
@@ -61,7 +61,7 @@ class Git:
         return self._repairing(url, find)
 
     def copy(self, url: str, commit: str, folder: Path, *, bare: bool = False) -> None:
-        """With its history and tags, from which some projects take their version."""
+        """Clones a commit with its history and tags, from which some projects take a version."""
 
         def clone() -> None:
             self._commit(url, commit)
@@ -79,7 +79,7 @@ class Git:
         self._repairing(url, clone)
 
     def _repairing(self, url: str, work: Callable[[], T]) -> T:
-        """Checking a mirror is slow, so only a failure leads to it."""
+        """Does the work, and again with a new mirror if it fails and the old one is damaged."""
         mirror = self._mirror(url)
         with self._locked(url):
             for stale in list(mirror.rglob("*.lock")):  # A git that was killed leaves these.

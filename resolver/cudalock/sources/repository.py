@@ -54,7 +54,10 @@ if TYPE_CHECKING:
 
 
 class Repository:
-    """Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails."""
+    """The indexes and other sources of packages, behind the cache.
+
+    Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails.
+    """
 
     def __init__(
         self, settings: IndexSettings, cache: Path, report: Callable[[str], None] = lambda _: None
@@ -100,7 +103,7 @@ class Repository:
         return Channels(self.settings, self._cache_folder, self.indexes.homes)
 
     def closed(self) -> dict[Origin, str]:
-        """Why a source of libtorch is of no use now. The wheel's is PyTorch's index alone."""
+        """Returns why each closed source of libtorch is of no use. A wheel's is PyTorch's index."""
         reasons = dict(self._failures)
         off = "" if self.settings.torch_index else "PyTorch's index is off (CUDALOCK_TORCH_INDEX)"
         if reason := off or self.indexes.torch_index_failures.get(TORCH):
@@ -112,7 +115,7 @@ class Repository:
         return reasons
 
     def newer_wrappers(self, ecosystem: str) -> Newer:
-        """A registry that fails gives none, and the reason."""
+        """Returns a registry's releases that the data lacks, or if it fails the reason."""
         from cudalock.sources.registries import common, lookup  # Few requests have a wrapper.
 
         def zipped(url: str, read: Callable[[Archive], Any]) -> Any:
@@ -128,7 +131,7 @@ class Repository:
         return found
 
     def libtorch_files(self, libtorch: Libtorch) -> tuple[Download, ...]:
-        """A failure closes that source."""
+        """Returns the files of a libtorch with their hashes. A failure closes that source."""
         from cudalock.sources.registries.nuget import NuGet
 
         try:
@@ -152,7 +155,7 @@ class Repository:
         return julia.with_tree_hashes(wrappers, server, self._documents, self.downloads)
 
     def open(self, file: DistFile) -> AbstractContextManager[Archive]:
-        """An sdist's files are shown as a wheel would have them."""
+        """Opens a wheel, or an sdist with its files shown as a wheel would have them."""
         return open_wheel(self.http, file) if file.is_wheel else self._open_sdist(file)
 
     @contextmanager
@@ -183,7 +186,10 @@ class Repository:
         return DistFile(filename(bare), bare, sha256, is_secret=self.http.logins.is_secret(bare))
 
     def metadata(self, file: DistFile, python: Python, day_end: datetime | None = None) -> Metadata:
-        """`day_end` dates a folder or a repository. Raises `BadMetadata` or `BuildFailed`."""
+        """Returns a file's metadata.
+
+        Raises `BadMetadata` or `BuildFailed`. `day_end` dates a folder or a repository.
+        """
         if file.stated:
             return file.stated if file.is_wheel else self._with_tools(file.stated, file)
 
@@ -200,7 +206,7 @@ class Repository:
         return metadata
 
     def sha256(self, file: DistFile) -> str:
-        """The index's word for it, or where there is none the hash of a download."""
+        """Returns the hash that the index gives, or where there is none that of a download."""
         if file.is_tree or (file.sha256 and not local_path(file.url)):
             return file.sha256 or ""
 
@@ -213,7 +219,7 @@ class Repository:
         return str(self.remember("hashes", file, compute))
 
     def size(self, file: DistFile) -> int | None:
-        """Only for display, so None is the answer to any failure."""
+        """Returns a file's size. It is only for display, so any failure gives None."""
 
         def ask() -> int | None:
             if path := local_path(file.url):
@@ -240,8 +246,9 @@ class Repository:
         costly: bool = False,
         part: str = "",
     ) -> Any:
-        """Cache by hash. A file with none is trusted offline, or if its server says it is the same.
+        """Returns what `compute` gives, cached by the file's hash.
 
+        A file with none is trusted offline, or if its server says that it is the same.
         A `costly` result is worth hashing such a file for.
         """
 
@@ -329,7 +336,7 @@ class Repository:
         return "\n".join([text.rstrip("\r\n"), *added, ""])
 
     def unpacked(self, file: DistFile, scratch: Path) -> Path:
-        """The project's folder, for anything but a wheel. Raises `BadMetadata`."""
+        """Returns the project's folder, for anything but a wheel. Raises `BadMetadata`."""
         from cudalock.sources.build import sdists
 
         if file.is_folder and (path := local_path(file.url)):

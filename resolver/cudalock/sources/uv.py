@@ -16,7 +16,7 @@ from uv import find_uv_bin
 from cudalock.errors import NoAnswer
 from cudalock.files import UNWRITABLE_CACHE, cache_dir
 from cudalock.model.host import Python
-from cudalock.net.layers import Role
+from cudalock.net.layers import IndexRole
 from cudalock.net.settings import IndexSettings
 from cudalock.tokens import HIDDEN
 from cudalock.urls import local_path, public, server
@@ -46,7 +46,7 @@ class UvFailed(NoAnswer):
 class Uv:
     def __init__(self, settings: IndexSettings) -> None:
         self.settings = settings
-        self._searched = [each for each in settings.indexes if each.role is not Role.EXPLICIT]
+        self._searched = [each for each in settings.indexes if each.role is not IndexRole.EXPLICIT]
 
     def run(
         self,
@@ -101,8 +101,10 @@ class Uv:
         return True
 
     def pinned(self, name: str) -> Self | None:
-        """One that searches only where a package is pinned, if it is."""
-        own = (replace(each, role=Role.EXTRA) for each in self.settings.indexes if each.pins(name))
+        """Returns a uv that searches only where a package is pinned, or None if it is not."""
+        own = (
+            replace(each, role=IndexRole.EXTRA) for each in self.settings.indexes if each.pins(name)
+        )
         indexes = tuple(own)
         return (
             type(self)(replace(self.settings, indexes=indexes, find_links=())) if indexes else None
@@ -120,11 +122,11 @@ class Uv:
         return not logins.user(url) or logins.user(url) in map(logins.user, own)
 
     def _environment(self) -> dict[str, str]:
-        """The settings as variables, which unlike arguments keep credentials out of `ps`."""
+        """Returns the settings as variables, which unlike arguments keep secrets out of `ps`."""
         settings = self.settings
 
         def whole(urls: Iterable[str]) -> list[str]:
-            """A place whose token was not given matters only if a file is needed from it."""
+            """Returns the URLs with their secrets, less those whose token was not given."""
             known = (url for url in urls if HIDDEN not in url or settings.logins.has_token(url))
             return list(map(settings.logins.whole, dict.fromkeys(known)))
 

@@ -14,11 +14,11 @@ from rattler.exceptions import InstallerError, IoError, LinkError, TransactionEr
 from cudalock.errors import NoAnswer
 from cudalock.files import cache_dir, scratch_folder
 from cudalock.install.conda.confinement import check_listing, confined
-from cudalock.install.conda.link_scripts import skipped_scripts
 from cudalock.install.prefix import conda_meta
 from cudalock.install.prefix.installed import Installed
 from cudalock.lock.lockfile import Lock
 from cudalock.model.conda import SUBDIRS, CondaPackage
+from cudalock.model.listing import some
 from cudalock.net.downloads import Downloads
 
 # What uv starts a script with: a shebang, or where that cannot hold the path a line for sh.
@@ -27,6 +27,21 @@ _MOVABLE_HEAD = b"""#!/bin/sh
 '''exec' "$(dirname -- "$(realpath -- "$0")")/python" "$0" "$@"
 ' '''
 """
+_LINK_SCRIPT = re.compile(r"(bin|Scripts)/\.[^/]+-(pre|post)-link\.(sh|bat)")
+_MAX_SCRIPT_BYTES = 1 << 16
+_HEREDOC = re.compile(r"^[ \t]*cat\b[^\n]*?<<-? *['\"]?(\w+).*?^\s*\1$", re.DOTALL | re.MULTILINE)
+_IDLE = re.compile(r"""\s*(#.*|set -\w+|@?(echo|printf)\b("[^"`(]*"|[^"`(;&|])*|[{}()]( *>.*)?)?""")
+_LISTS_PLUGINS = r"\bdot\"? -c\b"
+# The programs that conda-forge's scripts run, and what each would have made.
+_COSTS = {
+    r"\b(curl|wget|installBiocDataPackage)\b": "the files that it downloads are missing",
+    r"gdk-pixbuf-(query-loaders|post-link)": "GTK programs cannot load some image formats",
+    r"glib-compile-schemas": "GTK programs do not find their settings",
+    _LISTS_PLUGINS: "`dot` finds no output formats",
+    r"\bfc-cache\b": "the first program to use a font is slow",
+    r"\b(nb|server)extension\b": "its Jupyter extension is not enabled",
+}
+_HOW = "cudalock run -- sh -c 'PREFIX=$CONDA_PREFIX bash $CONDA_PREFIX/{}'"
 
 
 @contextmanager
@@ -38,7 +53,7 @@ def linked(
     downloads: Downloads,
     report: Callable[[str], None],
 ) -> Iterator[None]:
-    """Wheels are added inside the block. Raises `NoAnswer`.
+    """Links the packages, and lets wheels be added inside the block. Raises `NoAnswer`.
 
     `final` is written into the files, and the user's variables come from `old`.
     """
@@ -73,7 +88,7 @@ def linked(
 
 
 def make_scripts_movable(prefix: Path, installed: Installed, wheels: Sequence[str]) -> None:
-    """uv does this by itself only in a venv."""
+    """Makes the wheels' scripts find Python beside them, which uv does itself only in a venv."""
     for package, file in (
         (name, file) for name in wheels for file in installed.files.get(name, ())
     ):
@@ -90,9 +105,9 @@ def make_scripts_movable(prefix: Path, installed: Installed, wheels: Sequence[st
 
 
 def doubts(prefix: Path, installed: Installed, wheels: Sequence[str]) -> Iterator[str]:
-    """What only the files on disk show."""
+    """Yields the warnings that only the files on disk can give."""
     packages = conda_meta.linked_packages(prefix).values()
-    yield from skipped_scripts(prefix)
+    yield from _skipped_scripts(prefix)
     owners = {str(prefix.absolute() / path): each.name for each in packages for path in each.files}
     for name in wheels:
         paths = (installed.locate(name, file) for file in installed.files.get(name, ()))
@@ -119,8 +134,35 @@ def _record(package: CondaPackage, path: Path) -> rattler.RepoDataRecord:
 
 
 def _finish_records(lock: Lock, prefix: Path) -> None:
-    """As conda would have left them, so that it can list, activate and add to the environment."""
+    """Writes the records as conda would, so that it can list, activate and extend the prefix."""
     for package in lock.conda:
         path = conda_meta.record_path(prefix, package)
         record = json.loads(path.read_bytes()) | {"url": package.file.url}
         path.write_text(json.dumps(record, indent=2), encoding="utf-8")
+
+
+def _skipped_scripts(prefix: Path) -> Iterator[str]:
+    """Yields what is lost by not running the packages' link scripts.
+
+    They are any package's own code, run unasked, and would write the staging folder's path.
+    """
+    notices, first = [], ""
+    for package in conda_meta.linked_packages(prefix).values():
+        for file in filter(_LINK_SCRIPT.fullmatch, package.files):
+            if not (prefix / file).is_file():
+                continue
+            with (prefix / file).open(encoding="utf-8", errors="replace") as script:
+                lines = _HEREDOC.sub("", script.read(_MAX_SCRIPT_BYTES)).splitlines()
+            if not (work := "\n".join(line for line in lines if not _IDLE.fullmatch(line))):
+                notices.append(package.name)
+                continue
+            if re.search(_LISTS_PLUGINS, work) and any(prefix.glob("lib/graphviz/config*")):
+                continue  # Newer builds of graphviz come with that list.
+            costs = [cost for pattern, cost in _COSTS.items() if re.search(pattern, work)]
+            cost = " and ".join(costs) or "whatever it sets up is missing"
+            yield f"the link script of {package.name}, {file}, was not run, so {cost}"
+            first = first or file
+    if first.endswith(".sh"):
+        yield f"to run a link script, once you have read it: {_HOW.format(first)}"
+    if notices:
+        yield f"the link scripts of {some(notices)} were not run, and would only print a notice"

@@ -39,7 +39,7 @@ class Chain:
     own: list[str] = field(default_factory=list)
     """The libraries of its own wheel that no run path leads to."""
     preloads: list[str] = field(default_factory=list)
-    """Those of other wheels that no run path leads to, and torch does not load for it."""
+    """The libraries of other wheels that no run path leads to, and torch does not load."""
     sonames: list[str] = field(default_factory=list)
     """Everything outside its wheel that the loader has to find by name, the driver aside."""
     links_torch: bool = False
@@ -61,11 +61,11 @@ class Installed:
         return cls(distributions(prefix.absolute()), prefix)
 
     def upon(self, base: Mapping[str, Distribution], prefix: Path) -> "Installed":
-        """With the packages of the environment that it is built on."""
+        """Returns it with the packages of the environment that it is built on."""
         return Installed({**base, **self.distributions}, prefix) if base else self
 
     def _shipped(self, package: str, linked: set[str]) -> dict[str, str]:
-        """A conda recipe may move or drop files after RECORD is written, as pytorch 2.5's did."""
+        """Returns a package's files. A conda recipe may move or drop some that RECORD lists."""
         hashes = recorded_files(self.distributions[package])
         records = (path for path in hashes if path.endswith(".dist-info/RECORD"))
         if not (linked and any(self.locate(package, path) in linked for path in records)):
@@ -80,12 +80,12 @@ class Installed:
         return os.path.normpath(str(self.distributions[package].locate_file(path)))
 
     def owner(self, file: str) -> str:
-        """The package that installed a file, or an empty string."""
+        """Returns the package that installed a file, or an empty string."""
         inside = file.rpartition(f"-packages{os.sep}")[2].replace(os.sep, "/")
         return next((package for package, paths in self.files.items() if inside in paths), "")
 
     def provider(self, module: str) -> str:
-        """The package that has the longest start of a dotted name, or an empty string."""
+        """Returns the package that has the longest start of a dotted name, or an empty string."""
         return next(filter(None, map(self._modules.get, reversed([*prefixes(module)]))), "")
 
     @cached_property
@@ -203,7 +203,7 @@ def needed_by(path: Path) -> Sequence[str]:
 
 
 def _read(path: str, keep: Callable[[str], bool] | None = None) -> Library:
-    """One that is missing or damaged needs nothing here. Loading it is what reports that."""
+    """Returns a library, or an empty one if it is missing or damaged. Loading it says so."""
     try:
         with open(path, "rb") as file:
             return read_library(file, keep)

@@ -9,25 +9,27 @@ from typing import NamedTuple
 from cudalock.urls import GitUrl
 
 
-class Origin(NamedTuple):
+class DirectUrl(NamedTuple):
     url: str
-    """As a requirement would have it."""
+    """The URL as a requirement would have it."""
     is_folder: bool = False
     is_editable: bool = False
 
 
-def origin_of(distribution: Distribution) -> Origin | None:
-    """Reads the installer's record of it (PEP 610)."""
+def origin_of(distribution: Distribution) -> DirectUrl | None:
+    """Returns where a package came from, by its installer's record (PEP 610), if not an index."""
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         record = json.loads(distribution.read_text("direct_url.json") or "{}")
         url = str(record["url"])
         if vcs := record.get("vcs_info"):
-            return Origin(str(GitUrl(url, vcs["commit_id"], record.get("subdirectory", ""))))
-        return Origin(url, "dir_info" in record, bool(record.get("dir_info", {}).get("editable")))
+            return DirectUrl(str(GitUrl(url, vcs["commit_id"], record.get("subdirectory", ""))))
+        return DirectUrl(
+            url, "dir_info" in record, bool(record.get("dir_info", {}).get("editable"))
+        )
     # `setup.py develop` leaves its egg-info in the project, and no such record.
     site = Path(str(distribution.locate_file(""))).resolve()
     if "-packages" not in site.name and any(
         (p / "setup.py").is_file() for p in (site, site.parent)
     ):
-        return Origin(site.as_uri(), is_folder=True, is_editable=True)
+        return DirectUrl(site.as_uri(), is_folder=True, is_editable=True)
     return None

@@ -22,16 +22,16 @@ _BOOKKEEPING = re.compile(r".*\.dist-info/(RECORD|INSTALLER|REQUESTED)|conda-met
 
 
 @dataclass(frozen=True)
-class Package:
+class RecordedPackage:
     name: str
     label: str
     files: dict[str, str]
-    """By their paths in the environment, with hashes in RECORD's form where they are known."""
+    """Its paths in the environment, with hashes in RECORD's form where they are known."""
     requires: frozenset[str] = frozenset()
 
 
-def packages(prefix: Path) -> Iterator[Package]:
-    """A conda package's Python projects are part of it, unless pip has replaced them."""
+def packages(prefix: Path) -> Iterator[RecordedPackage]:
+    """Yields the packages. A conda package has its Python projects, unless pip replaced them."""
     linked, is_conda = conda_meta.linked_files(prefix), conda_meta.is_conda_prefix(prefix)
     for name, each in distributions(prefix).items():
         site = os.path.relpath(str(each.locate_file("")), prefix)
@@ -43,15 +43,19 @@ def packages(prefix: Path) -> Iterator[Package]:
         marks = (prefix / path for path in files if re.search(r"-info/(RECORD|PKG-INFO)$", path))
         own = min(filter(Path.exists, marks), key=lambda path: len(path.parts), default=None)
         if own and str(own.absolute()) not in linked:
-            yield Package(name, f"{name}=={each.version}", files, frozenset(required_names(each)))
+            yield RecordedPackage(
+                name, f"{name}=={each.version}", files, frozenset(required_names(each))
+            )
     for package in conda_meta.linked_packages(prefix).values():
         files = dict.fromkeys([*package.files, package.record], "")
         files |= {path: _as_recorded(digest) for path, digest in package.hashes.items()}
-        yield Package(f"conda:{package.name}", f"conda:{package.name}={package.version}", files)
+        yield RecordedPackage(
+            f"conda:{package.name}", f"conda:{package.name}={package.version}", files
+        )
 
 
 def is_bookkeeping(path: str) -> bool:
-    """Whether an installer writes it about a package, and may keep no hash of it."""
+    """Whether a path is an installer's file about a package, which may have no recorded hash."""
     return bool(_BOOKKEEPING.fullmatch(path))
 
 

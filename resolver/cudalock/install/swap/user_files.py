@@ -10,7 +10,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
@@ -26,7 +26,7 @@ from cudalock.install.prefix.layout import (
     read_receipt,
 )
 from cudalock.install.prefix.overlaps import has_hash
-from cudalock.install.prefix.records import Package, is_bookkeeping, packages
+from cudalock.install.prefix.records import RecordedPackage, is_bookkeeping, packages
 from cudalock.lock.lockfile import LOADER
 from cudalock.model.listing import counted, some
 
@@ -44,18 +44,6 @@ _SEEDS = {*INSTALLERS, LOADER}
 """A venv may start with these, so they are nobody's work."""
 
 
-@dataclass
-class _Plan:
-    moves: dict[str, str] = field(default_factory=dict)
-    """From a path in the old environment to one in the new."""
-    kept: list[str] = field(default_factory=list)
-    removed: list[str] = field(default_factory=list)
-    """Those two are of packages."""
-    edited: list[str] = field(default_factory=list)
-    doubtful: list[str] = field(default_factory=list)
-    """Installed files of which nothing tells whether the user edited them."""
-
-
 @dataclass(frozen=True)
 class Carried:
     notes: Sequence[str] = ()
@@ -68,92 +56,128 @@ def take_along(old: Path, new: Path) -> Carried:
     """Links the user's files and packages into `new`. Raises `BadInput`."""
     if not old.is_dir():
         return Carried()
-    plan, present = _Plan(), dict(entries(old))
-    manifest, site = read_manifest(old), _site(new)
-    successors = {each.name: each for each in packages(new)}
-    locked, is_ours, is_lossy = {LOADER, *successors}, bool(read_receipt(old)), False
-
-    before = list(packages(old))
-    moved_on = {
-        p.name for p in before if p.name in successors and p.label != successors[p.name].label
-    }
-
-    def moved(path: str) -> str:
-        return _PYTHONS_FOLDER.sub(site, path) if site else path
-
-    def clashes(path: str) -> bool:
-        return _clashes(old / path, new, moved(path))
-
-    # Each installed path, with the hashes that any installer gave it.
-    replaced: defaultdict[str, set[str]] = defaultdict(set)
-    for path, digest in (manifest or dict.fromkeys(_usual(old, present), "")).items():
-        replaced[path].add(digest)
-    for package in before:
-        files = [path for path in package.files if path in present]
-        records = (p for p in files if "-info/" in p or p.startswith("conda-meta/"))
-        is_theirs = manifest.keys().isdisjoint(records) if manifest else not is_ours
-        is_added = is_theirs and package.name not in locked
-        if is_added and _site(old) == site and not any(map(clashes, files)):
-            plan.kept.append(package.label)
-            is_lossy |= package.name not in _SEEDS and not moved_on.isdisjoint(package.requires)
-            continue
-        if package.name not in locked and (is_added or not manifest):
-            plan.removed.append(package.label)
-            is_lossy |= package.name not in _SEEDS
-        elif not is_ours and package.name in successors.keys() - _SEEDS:
-            is_lossy |= _code(package) != _code(successors[package.name])
-        for path in files:
-            replaced[path].add(package.files[path])
-    if present.pop(conda_meta.STATE, None) and not conda_meta.has_own_variables(new, of=old):
-        plan.doubtful.append(conda_meta.STATE)
-    if ".gitignore" in present:  # It may be the project's own, so ours gives way.
-        replaced.pop(".gitignore", None)
-        (new / ".gitignore").unlink(missing_ok=True)
-
-    def is_spare(path: str) -> bool:
-        return _is_spare(old, path, replaced[path] - {""}, new / moved(path))
-
-    installed = sorted(replaced.keys() & present.keys() - {RECEIPT, MANIFEST})
-    with ThreadPoolExecutor() as pool:
-        for path, spare in zip(installed, pool.map(is_spare, installed), strict=True):
-            if not spare:
-                (plan.edited if any(replaced[path]) else plan.doubtful).append(path)
-    if not is_ours:  # The pip that Debian's venv installs does not match its own RECORD.
-        is_lossy |= any(
-            "/site-packages/pip/" not in path and "/site-packages/" in path for path in plan.edited
-        )
-        plan.edited, plan.doubtful = [], [*plan.edited, *plan.doubtful]
-    saved = next(n for n in (f"{SAVED}/{n}" for n in count(1)) if not (old / n).exists())
-    plan.moves = {path: moved(path) for path in present if path not in replaced}
-    plan.moves |= {path: f"{saved}/{path}" for path in (*plan.edited, *plan.doubtful)}
-    if clashing := [path for path, to in plan.moves.items() if _clashes(old / path, new, to)]:
+    plan = _Plan(old, new)
+    plan.sort_packages()
+    plan.sort_installed_files()
+    moves = plan.moves()
+    if clashing := [path for path, to in moves.items() if _clashes(old / path, new, to)]:
         raise BadInput(
             f"{old} has {some(clashing)}, which cudalock did not put there and the lock's packages"
             " would replace; nothing was changed",
             hints=["move that away, or choose another folder with --prefix"],
         )
-    for path, to in plan.moves.items():
+    for path, to in moves.items():
         _link(old, path, new, to)
-    return Carried(list(_told(plan, old / saved)), is_lossy)
+    return Carried(list(plan.notes()), plan.is_lossy)
 
 
-def _code(package: Package) -> set[str]:
+class _Plan:
+    """What becomes of each package and file in the old environment."""
+
+    def __init__(self, old: Path, new: Path) -> None:
+        self._old, self._new = old, new
+        self._present = dict(entries(old))
+        self._manifest, self._is_ours = read_manifest(old), bool(read_receipt(old))
+        self._site = _site(new)
+        self._saved = next(n for n in (f"{SAVED}/{n}" for n in count(1)) if not (old / n).exists())
+        self._replaced: defaultdict[str, set[str]] = defaultdict(set)
+        """Each installed path that is not kept, with the hashes that any installer gave it."""
+        made = self._manifest or dict.fromkeys(_usual(old, self._present), "")
+        for path, digest in made.items():
+            self._replaced[path].add(digest)
+        self._kept: list[str] = []
+        """The labels of the packages that the user added, and that come along."""
+        self._removed: list[str] = []
+        """The labels of the packages that the lock lacks, and that do not."""
+        self._edited: list[str] = []
+        """The installed files that the user has edited."""
+        self._doubtful: list[str] = []
+        """The installed files of which nothing tells whether the user edited them."""
+        self.is_lossy = False
+
+    def sort_packages(self) -> None:
+        """Keeps the packages that the user added, where they fit, and replaces the others."""
+        before = list(packages(self._old))
+        successors = {each.name: each for each in packages(self._new)}
+        moved_on = {
+            p.name for p in before if p.name in successors and p.label != successors[p.name].label
+        }
+        for package in before:
+            files = [path for path in package.files if path in self._present]
+            is_locked = package.name == LOADER or package.name in successors
+            is_added, is_work = not is_locked and self._is_theirs(files), package.name not in _SEEDS
+            if is_added and self._fits(files):
+                self._kept.append(package.label)
+                self.is_lossy |= is_work and not moved_on.isdisjoint(package.requires)
+                continue
+            if not is_locked and (is_added or not self._manifest):
+                self._removed.append(package.label)
+                self.is_lossy |= is_work
+            elif is_work and not self._is_ours and package.name in successors:
+                self.is_lossy |= _code(package) != _code(successors[package.name])
+            for path in files:
+                self._replaced[path].add(package.files[path])
+
+    def sort_installed_files(self) -> None:
+        """Finds the replaced files that may have the user's edits, which are to be saved."""
+        old, new, replaced = self._old, self._new, self._replaced
+        has_state = self._present.pop(conda_meta.STATE, None)
+        if has_state and not conda_meta.has_own_variables(new, of=old):
+            self._doubtful.append(conda_meta.STATE)
+        if ".gitignore" in self._present:  # It may be the project's own, so ours gives way.
+            replaced.pop(".gitignore", None)
+            (new / ".gitignore").unlink(missing_ok=True)
+
+        def is_spare(path: str) -> bool:
+            return _is_spare(old, path, replaced[path] - {""}, new / self._moved(path))
+
+        installed = sorted(replaced.keys() & self._present.keys() - {RECEIPT, MANIFEST})
+        with ThreadPoolExecutor() as pool:
+            for path, spare in zip(installed, pool.map(is_spare, installed), strict=True):
+                if not spare:
+                    (self._edited if any(replaced[path]) else self._doubtful).append(path)
+        if not self._is_ours:  # The pip that Debian's venv installs does not match its own RECORD.
+            self.is_lossy |= any(
+                "/site-packages/pip/" not in path and "/site-packages/" in path
+                for path in self._edited
+            )
+            self._edited, self._doubtful = [], [*self._edited, *self._doubtful]
+
+    def moves(self) -> dict[str, str]:
+        """Maps each path that comes along to its path in the new environment."""
+        own = {path: self._moved(path) for path in self._present if path not in self._replaced}
+        return own | {path: f"{self._saved}/{path}" for path in (*self._edited, *self._doubtful)}
+
+    def notes(self) -> Iterator[str]:
+        """Yields what to tell the user."""
+        saved = self._old / self._saved
+        if kept := self._kept:
+            yield f"kept what you added, which is not in the lock: {some(kept, _MAX_NAMED)}"
+        if gone := self._removed:
+            yield f"removed {counted(len(gone), 'package')} that the lock lacks: {' '.join(gone)}"
+        if edited := self._edited:
+            yield f"your edits of {some(edited)} are not in the new files; they are in {saved}"
+        if doubtful := self._doubtful:
+            yield f"replaced {some(doubtful)}; in case you changed any, {saved} has the old ones"
+
+    def _is_theirs(self, files: Sequence[str]) -> bool:
+        """Whether the package with these files was installed by somebody else."""
+        records = (p for p in files if "-info/" in p or p.startswith("conda-meta/"))
+        return self._manifest.keys().isdisjoint(records) if self._manifest else not self._is_ours
+
+    def _fits(self, files: Sequence[str]) -> bool:
+        """Whether the new environment has the same Python, and nothing in these files' way."""
+        clashes = (_clashes(self._old / path, self._new, self._moved(path)) for path in files)
+        return _site(self._old) == self._site and not any(clashes)
+
+    def _moved(self, path: str) -> str:
+        return _PYTHONS_FOLDER.sub(self._site, path) if self._site else path
+
+
+def _code(package: RecordedPackage) -> set[str]:
     """Returns the hashes of its files, less those that an installer writes for each prefix."""
     own = (path for path in package.files if not re.search(r"^(bin|Scripts)/|-info/", path))
     return {package.files[path] for path in own} - {""} | {package.label}
-
-
-def _told(plan: _Plan, saved: Path) -> Iterator[str]:
-    if plan.kept:
-        yield f"kept what you added, which is not in the lock: {some(plan.kept, _MAX_NAMED)}"
-    if plan.removed:
-        yield f"removed {counted(len(plan.removed), 'package')} that the lock lacks: " + " ".join(
-            plan.removed
-        )
-    if plan.edited:
-        yield f"your edits of {some(plan.edited)} are not in the new files; they are in {saved}"
-    if plan.doubtful:
-        yield f"replaced {some(plan.doubtful)}; in case you changed any, {saved} has the old ones"
 
 
 def _usual(prefix: Path, present: Collection[str]) -> Iterator[str]:
@@ -206,7 +230,7 @@ def _clashes(source: Path, new: Path, path: str) -> bool:
 
 
 def _link(old: Path, path: str, new: Path, to: str) -> None:
-    """A hard link takes no room, however large the file, and a program may still be writing it."""
+    """Hard-links a file, which takes no room and suits one that a program is still writing."""
     source, target = old / path, new / to
     for own, folder in reversed([*zip(Path(path).parents[:-1], Path(to).parents, strict=False)]):
         if not (new / folder).exists():

@@ -32,7 +32,7 @@ _REJECTED = "Failed to parse metadata from built wheel"
 
 
 def install_by_uv(lock: Lock, prefix: Path, uv: Uv, report: Callable[[str], None]) -> Installed:
-    """All but what cudalock builds itself. Raises `UvFailed`."""
+    """Installs the lock's wheels and sources, less cudalock's own builds. Raises `UvFailed`."""
     report(f"installing the wheels of {lock.path}")
     try:
         return _install(lock, prefix, uv, report, {})
@@ -44,7 +44,7 @@ def install_by_uv(lock: Lock, prefix: Path, uv: Uv, report: Callable[[str], None
 
 
 def _moved(lock: Lock, settings: IndexSettings, failure: UvFailed) -> dict[str, str]:
-    """Other URLs for the wheels of PyTorch's index, if their host is blocked. Raises `NoAnswer`."""
+    """Returns other URLs for wheels of PyTorch's index whose host is blocked. Raises `NoAnswer`."""
     hosts = FileHosts(settings, Http(settings))
     links = {
         file.url: hosts.reachable(file.url, package.index)
@@ -191,7 +191,10 @@ def _build_with_cures(
 
 
 def _watch(lock: Lock, settings: IndexSettings) -> Callable[[], None]:
-    """uv waits for as long as a server sends anything, so each call tries one file's start."""
+    """Returns a check that raises if a server trickles, which uv would wait for without end.
+
+    Each call tries the start of one file.
+    """
     files = (package_file(package) for package in lock.pylock.packages)
     urls = cycle([file.url for file in files if file and file.url])
 

@@ -10,11 +10,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudalock.model.listing import counted
-from cudalock.project.code.entry_points import declared_words, is_for_another_tool
-from cudalock.project.code.files import find_files, ignored_by_git, is_auxiliary, stamps
+from cudalock.project.code.files import (
+    declared_words,
+    find_files,
+    ignored_by_git,
+    is_auxiliary,
+    is_for_another_tool,
+    stamps,
+)
 from cudalock.pysource.local_modules import MAX_FILES, LocalCode, folder_of
 from cudalock.pysource.modules import prefixes
-from cudalock.pysource.uses import Doubt, Kind, Scan, Use
+from cudalock.pysource.uses import Doubt, NameUse, Scan, UseKind
 from cudalock.pysource.walk import Walk
 
 _PATH_CHANGES = ("sys.path", "site.addsitedir")
@@ -41,8 +47,8 @@ class Import(NamedTuple):
 
 @dataclass(frozen=True)
 class ProjectCode:
-    uses: dict[Use, str] = field(default_factory=dict)
-    """What steers the choice of releases, each with the foremost file to have it."""
+    uses: dict[NameUse, str] = field(default_factory=dict)
+    """The uses that steer the choice of releases, each with the foremost file to have it."""
     patched: frozenset[str] = frozenset()
     """The dotted names in other packages that it sets itself."""
     imports: tuple[Import, ...] = ()
@@ -50,9 +56,9 @@ class ProjectCode:
     entries: tuple[str, ...] = ()
     """The Python files whose role is `ENTRY`."""
     missing: tuple[Import, ...] = ()
-    """The modules of its own that those import, and that its folder lacks."""
+    """The modules of its own that the entries import, and that its folder lacks."""
     compiled: tuple[str, ...] = ()
-    """The extension modules of its own that those import, as paths with no suffix."""
+    """The extension modules of its own that the entries import, as paths with no suffix."""
     unread: tuple[str, ...] = ()
     """A phrase for each part that was not read."""
     unparsed: tuple[str, ...] = ()
@@ -104,9 +110,9 @@ class _ProjectWalk(Walk):
         self._code = LocalCode(root, found.paths, found.vendored)
         self._code.unread |= dict.fromkeys(found.unsearched)
         self._start = _Start(Role.ENTRY, "")
-        self._imported_files: dict[tuple[Use, str], list[str]] = {}
+        self._imported_files: dict[tuple[NameUse, str], list[str]] = {}
         self._roles: dict[str, Role] = {}
-        self._uses: dict[Use, str] = {}
+        self._uses: dict[NameUse, str] = {}
         self._imports: dict[str, Import] = {}
         self._missing: dict[str, Import] = {}
         self._compiled: set[str] = set()
@@ -142,13 +148,13 @@ class _ProjectWalk(Walk):
         )
 
     def _main_code(self) -> list[str]:
-        """Where a project is all notebooks or all examples, those are its main code."""
+        """Returns the scripts that are not auxiliary, or else the notebooks or examples."""
         scripts = [path for path in self._paths if path.endswith(".py")]
         kinds = ([p for p in each if not is_auxiliary(p)] for each in (scripts, self._paths))
         return next(filter(None, kinds), [p for p in self._paths if not re.search("test|doc", p)])
 
     def _visit_scripts(self, main: list[str], *, is_packaged: bool) -> None:
-        """A script is a file outside any package. Further down, it is one that no other imports."""
+        """Visits the files outside any package: the outermost, and others that none imports."""
         loose = [p for p in main if "/" not in p or not self._code.is_package(folder_of(p))]
         depth = 0 if is_packaged else min((path.count("/") for path in loose), default=0)
         # A notebook may install what it needs as it goes.
@@ -184,7 +190,7 @@ class _ProjectWalk(Walk):
         self.enter(path)
         self.run()
 
-    def _follow(self, use: Use, file: str) -> Sequence[str]:
+    def _follow(self, use: NameUse, file: str) -> Sequence[str]:
         return self._imported_files[use, file]
 
     def _load(self, module: str) -> bool:
@@ -202,7 +208,7 @@ class _ProjectWalk(Walk):
         found = {u: code.locate(u.name, path, start.home, start.is_path_changed) for u in scan.uses}
         tops = {use.top for use, own in found.items() if own}
         for use, own in found.items():
-            is_sure = use.kind is Kind.IMPORT and not (use.when or use.doubt)
+            is_sure = use.kind is UseKind.IMPORT and not (use.when or use.doubt)
             if use.top not in tops:  # A changed path or an extra may have what the lock lacks.
                 is_extra = start.script and use.top.lower() in self._declared
                 weaker = max(role, Role.SCRIPT) if start.is_path_changed or is_extra else role
@@ -216,7 +222,7 @@ class _ProjectWalk(Walk):
                     self._missing.setdefault(own.missing, Import(own.missing, path, role))
         return True
 
-    def _note(self, use: Use, path: str, role: Role, *, is_sure: bool) -> None:
+    def _note(self, use: NameUse, path: str, role: Role, *, is_sure: bool) -> None:
         may_be_own = self._code.has_namesake(use.top)
         if is_sure and use.top != "__future__":  # PYTHONPATH may lead to a namesake.
             own = Import(use.name, path, max(role, Role.SCRIPT) if may_be_own else role)

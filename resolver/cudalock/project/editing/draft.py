@@ -3,7 +3,8 @@
 import difflib
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -11,20 +12,26 @@ from cudalock.errors import BadInput
 from cudalock.project.collected import Choice, Line, read_bytes
 
 _BOM = "\ufeff"
+_COMMA = re.compile(r"(?:\s|#[^\r\n]*+)*+,")
+_REST_OF_LINE = re.compile(r"[ \t]*,?[ \t]*(#[^\r\n]*)?[\r\n]")
+_SEPARATOR = re.compile(r"[ \t]*,?[ \t]*")
 
 
 class Entry(NamedTuple):
     """One requirement in a file. Any change to that file makes it stale."""
 
     line: Line
-    """As it would be typed on the command line."""
+    """The requirement as it would be typed on the command line."""
     section: Choice | None
     replace: Callable[[str], None]
     remove: Callable[[], None]
 
 
 class Editor(Protocol):
-    """Removing what was just added gives the same bytes. Methods raise `BadInput`."""
+    """The editor of one kind of file.
+
+    Removing what was just added gives the same bytes. Methods raise `BadInput`.
+    """
 
     def entries(self) -> Iterator[Entry]: ...
 
@@ -41,7 +48,7 @@ class Edit(NamedTuple):
 
 
 class Draft:
-    """Its `text` has no byte-order mark and ends with a newline, whatever the file does."""
+    """A file being changed. Its `text` has no byte-order mark, and always ends with a newline."""
 
     def __init__(self, path: Path, asker: str = "") -> None:
         """Raises `BadInput`."""
@@ -73,12 +80,12 @@ class Draft:
         return max(self.text.rfind(end, 0, position) for end in "\r\n") + 1
 
     def line_end(self, position: int) -> int:
-        """Past the newline."""
+        """Returns where a position's line ends, past the newline."""
         found = re.compile(r"\r\n?|\n").search(self.text, position)
         return found.end() if found else len(self.text)
 
     def before(self, position: int) -> str:
-        """What its line has before it."""
+        """Returns what a position's line has before it."""
         return self.text[self.line_start(position) : position]
 
     def remove_lines(self, start: int, end: int) -> None:
@@ -95,7 +102,7 @@ class Draft:
 
 
 class Drafts:
-    """One for each file, however it is reached."""
+    """The open drafts, one for each file however it is reached."""
 
     def __init__(self) -> None:
         self._open: dict[Path, Draft] = {}
@@ -115,3 +122,60 @@ class Drafts:
 
     def edits(self) -> list[Edit]:
         return [edit for draft in self.changed for edit in draft.edits()]
+
+
+@dataclass(frozen=True)
+class Brackets:
+    """A list between brackets, as TOML and YAML write one.
+
+    A change keeps to the list's own layout, and to whether its last item has a comma.
+    """
+
+    draft: Draft
+    start: int
+    end: int
+    items: Sequence[tuple[int, int]]
+
+    def append(self, text: str) -> None:
+        draft = self.draft
+        if not self.items:
+            if draft.line_end(self.start) < self.end:
+                place = draft.line_start(self.end - 1)
+                draft.splice(place, place, f"{draft.before(self.end - 1)}    {text},\n")
+            else:
+                draft.splice(self.start + 1, self.start + 1, text)
+            return
+        start, end = self.items[-1]
+        if not self._has_own_line(start, end):
+            draft.splice(end, end, f", {text}")
+            return
+        comma = self._comma_after(end)
+        place = draft.line_end(comma or end)
+        draft.splice(place, place, f"{draft.before(start)}{text}{',' * bool(comma)}\n")
+        draft.splice(end, end, "," * (not comma))
+
+    def remove(self, index: int) -> None:
+        draft, (start, end) = self.draft, self.items[index]
+        comma, previous = self._comma_after(end), self.items[index - 1][1] if index else 0
+        is_last = index == len(self.items) - 1
+        if comma > draft.line_end(end):  # It leads the next item's line.
+            draft.splice(comma - 1, comma)
+        if self._has_own_line(start, end):
+            draft.remove_lines(start, end)
+        elif previous and is_last and "#" not in draft.text[previous:start]:
+            draft.splice(previous, end)
+            return
+        else:
+            separator = _SEPARATOR.match(draft.text, end)
+            draft.splice(start, separator.end() if separator else end)
+        if previous and not comma:
+            draft.splice((place := self._comma_after(previous)) - 1, place)
+
+    def _comma_after(self, end: int) -> int:
+        """Returns the end of the comma that follows an item, or 0 if none does."""
+        found = _COMMA.match(self.draft.text, end)
+        return found.end() if found else 0
+
+    def _has_own_line(self, start: int, end: int) -> bool:
+        is_first = not self.draft.before(start).strip()
+        return is_first and bool(_REST_OF_LINE.match(self.draft.text, end))

@@ -15,13 +15,12 @@ import yaml
 
 from cudalock.model.ecosystems import CONDA, is_conda
 from cudalock.project.collected import Choice, Line
-from cudalock.project.editing.brackets import Brackets
-from cudalock.project.editing.draft import Draft, Drafts, Entry
+from cudalock.project.editing.draft import Brackets, Draft, Drafts, Entry
 from cudalock.project.editing.requirements import for_pip, of_line
 
 
 class EnvironmentEditor:
-    """The file must be one that can be read. A package with no prefix is pip's."""
+    """The `Editor` of a valid `environment.yml`. A package with no prefix is pip's."""
 
     def __init__(self, path: Path, drafts: Drafts) -> None:
         self._draft, self._drafts = drafts.of(path), drafts
@@ -86,7 +85,7 @@ class EnvironmentEditor:
         draft.splice(place, place, f"{self._indent(listed)}- {text}\n")
 
     def _indent(self, listed: yaml.Node) -> str:
-        """Of its items. A key with nothing under it has a value all the same, on its own line."""
+        """Returns the indentation of a list's items, or what it would be if it had any."""
         before = self._draft.before(listed.start_mark.index)
         if items := _items(listed):
             return self._draft.before(items[0].start_mark.index).partition("-")[0]
@@ -121,7 +120,7 @@ def _is_flow(node: yaml.Node) -> bool:
 
 
 def _end(node: yaml.Node) -> int:
-    """That of its last word. A block's own end is past the comments that follow it."""
+    """Returns where a node's last word ends. A block's own end is past the comments after it."""
     inner = [*_items(node), *(value for _, value in _pairs(node))]
     return _end(inner[-1]) if inner and not _is_flow(node) else int(node.end_mark.index)
 

@@ -7,8 +7,12 @@ from pathlib import Path
 
 from cudalock.project.collected import EDITABLE, Choice, Collected, Line, editable
 from cudalock.project.editing.draft import Draft, Drafts, Entry
-from cudalock.project.formats.frozen import as_requirement
-from cudalock.project.formats.requirements_file import COMMENT, joined, split_options
+from cudalock.project.formats.requirements_file import (
+    COMMENT,
+    as_requirement,
+    joined,
+    split_options,
+)
 
 
 class RequirementsEditor:
@@ -33,7 +37,7 @@ def for_pip(text: str) -> str:
 
 
 def of_line(line: Line, folder: Path, drafts: Drafts, seen: set[Draft]) -> tuple[str, list[Entry]]:
-    """Its own requirement, if it has one, and the entries of the files that it includes."""
+    """Returns a line's own requirement, if any, and the entries of the files that it includes."""
     text, options = split_options(line)
     included: list[Entry] = []
     for name in options.requirement:
@@ -63,5 +67,5 @@ def _entries(draft: Draft, drafts: Drafts, seen: set[Draft]) -> Iterator[Entry]:
 
 
 def _replace(draft: Draft, start: int, end: int, text: str) -> None:
-    """Its hashes go too, since they are those of another release."""
+    """Replaces a requirement and its hashes, which are those of another release."""
     draft.splice(start, end, for_pip(text))

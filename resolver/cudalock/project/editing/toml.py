@@ -17,8 +17,7 @@ from packaging.utils import canonicalize_name
 
 from cudalock.files import parse_toml
 from cudalock.project.collected import Line
-from cudalock.project.editing.brackets import Brackets
-from cudalock.project.editing.draft import Draft
+from cudalock.project.editing.draft import Brackets, Draft
 from cudalock.urls import local_path
 
 Keys = tuple[str | int, ...]
@@ -35,7 +34,7 @@ _GAP = re.compile(r"(?:[\s,=]|#[^\r\n]*)*+")
 class _Node(NamedTuple):
     keys: Keys
     kind: Literal["header", "line", "item"]
-    """An item is between brackets or braces."""
+    """How it is written. An item is between brackets or braces."""
     within: Keys
     """The table or list that it is written in."""
     start: int
@@ -44,7 +43,7 @@ class _Node(NamedTuple):
 
 
 class _Scanner:
-    """For text that is known to be valid."""
+    """A finder of the nodes in text that is known to be valid TOML."""
 
     def __init__(self, text: str) -> None:
         self._text, self._at = text, 0
@@ -99,7 +98,7 @@ class _Scanner:
 
 
 class Toml:
-    """The file must be valid. Methods raise `BadInput`."""
+    """The draft of a valid TOML file, changed by its keys. Methods raise `BadInput`."""
 
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
@@ -123,13 +122,13 @@ class Toml:
         return found
 
     def spelled(self, table: Keys, name: str) -> Keys:
-        """The keys of a package, extra or group, whose name the file may write otherwise."""
+        """Returns the keys of a package, extra or group, however the file spells its name."""
         wanted = canonicalize_name(name)
         own = (key for key in self.get(*table) or () if canonicalize_name(key) == wanted)
         return (*table, next(own, name))
 
     def path_to(self, url: str) -> str:
-        """From its folder, for a `file:` URL."""
+        """Returns the path of a `file:` URL from this file's folder."""
         return Path(os.path.relpath(local_path(url) or "", self.draft.path.parent)).as_posix()
 
     def line(self, keys: Keys, text: str) -> Line:
@@ -144,7 +143,7 @@ class Toml:
         self._insert(keys, _written(value))
 
     def append(self, keys: Keys, text: str) -> None:
-        """A list that it has to make has no comma at its end, by which `is_made` knows it."""
+        """Adds an item to a list. A new list gets no final comma, by which `is_made` knows it."""
         if not (node := self._node(keys)):
             self._insert(keys, f"[\n    {_written(text)}\n]")
         elif not isinstance(self.get(*keys), list):
@@ -160,7 +159,7 @@ class Toml:
         return bool(node and self.draft.text[node.value : node.end] == made)
 
     def remove(self, keys: Keys) -> None:
-        """With it goes a table that it leaves empty, if that is where `set` would have put one."""
+        """Removes a value, and a table that this empties if it is where `set` would put one."""
         draft = self.draft
         for _ in self._outermost(keys):  # Each removal moves the rest.
             node = self._outermost(keys)[-1]
@@ -179,7 +178,7 @@ class Toml:
                 )
 
     def _outermost(self, keys: Keys) -> list[_Node]:
-        """The lines or items that define it."""
+        """Returns the lines or items that define a value."""
         found = self._beneath(keys)
         return [node for node in found if node.kind != "item" or len(node.within) < len(keys)]
 
@@ -232,7 +231,7 @@ def _dotted(keys: Keys) -> str:
 
 
 def _written(value: object, quote: str = "") -> str:
-    """On one line. A string takes its neighbour's kind of quotes, if it can."""
+    """Returns a value as one line of TOML. A string takes its neighbour's quotes, if it can."""
     if isinstance(value, dict):
         return f"{{ {', '.join(f'{key} = {_written(each)}' for key, each in value.items())} }}"
     if isinstance(value, str) and "'" not in value and (quote == "'" or '"' in value):

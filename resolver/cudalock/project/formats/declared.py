@@ -12,7 +12,7 @@ from cudalock.project.tools.tables import Table
 
 
 class Declared:
-    """Extras and groups have their normalized names. Everything raises `BadInput`."""
+    """A project's requirements, by normalized extra and group. Everything raises `BadInput`."""
 
     def __init__(self, document: Table) -> None:
         self._document = document
@@ -36,7 +36,7 @@ class Declared:
 
     @property
     def poetry_extras(self) -> dict[str, list[str]]:
-        """Each names some of the dependencies."""
+        """The requirements of each of Poetry's extras, which name some of its dependencies."""
         extras, found = self._poetry.table("extras"), dict[str, list[str]]()
         if self.is_poetrys and "optional-dependencies" not in self._project:
             main = list(_of_poetry(self._poetry.table("dependencies")))
@@ -47,7 +47,7 @@ class Declared:
 
     @cached_property
     def files(self) -> dict[str, list[Path]]:
-        """Where setuptools reads what is dynamic: by extra, and as "" the dependencies."""
+        """The files of setuptools' dynamic requirements, by extra, or "" for the dependencies."""
         backend = self._document.table("build-system").text("build-backend") or "setuptools."
         if not backend.startswith("setuptools."):
             return {}
@@ -63,7 +63,7 @@ class Declared:
 
     @cached_property
     def groups(self) -> dict[str, list[str | DependencyGroupInclude]]:
-        """uv and PDM add their `dev-dependencies` to the standard group of the same name."""
+        """The entries of each group. uv's and PDM's `dev-dependencies` join the standard ones."""
         found: dict[str, list[str | DependencyGroupInclude]] = {}
         uv = self._document.table("tool", "uv")
         pdm = self._document.table("tool", "pdm", "dev-dependencies")
@@ -101,7 +101,7 @@ def _entries(table: Table, key: str) -> Iterator[str | DependencyGroupInclude]:
 
 
 def _of_poetry(table: Table) -> Iterator[tuple[str, str, bool]]:
-    """Each one's name, its requirement less any path or URL, and whether it is optional."""
+    """Yields each dependency's name, its requirement, and whether it is optional."""
     for key, value in table.values.items():
         if (name := canonicalize_name(key)) == "python":
             continue
@@ -113,7 +113,7 @@ def _of_poetry(table: Table) -> Iterator[tuple[str, str, bool]]:
 
 
 def poetry_requirement(name: str, entry: Table) -> str:
-    """Less any path or URL."""
+    """Returns one of Poetry's dependencies as a requirement, less any path or URL."""
     extras = f"[{','.join(entry.texts('extras'))}]" if entry.texts("extras") else ""
     text = f"{name}{extras}{poetry_constraints.specifier(entry, 'version')}"
     return f"{text} ; {marker}" if (marker := poetry_constraints.marker(entry)) else text

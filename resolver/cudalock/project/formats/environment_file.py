@@ -30,11 +30,11 @@ _KNOWN_SELECTORS = {"ppc64le"}.union(*_SELECTORS.values())
 
 def read_environment(path: Path, platform: str, collected: Collected) -> None:
     """Raises `BadInput`."""
-    _Reader(path, platform, collected).read()
+    _EnvironmentReader(path, platform, collected).read()
 
 
-class _Reader:
-    """It works on YAML's nodes, which know their lines and leave `3.10` as it was typed."""
+class _EnvironmentReader:
+    """A reader of YAML's nodes, which know their lines and leave `3.10` as it was typed."""
 
     def __init__(self, path: Path, platform: str, collected: Collected) -> None:
         self._path = path
@@ -111,7 +111,7 @@ class _Reader:
         return (self._path.parent / text).resolve().as_uri() if is_relative else text
 
     def _is_selected(self, node: yaml.Node) -> bool:
-        """By a comment such as `# [not win]`. One with any other word in it is just a comment."""
+        """Whether a node is for this platform, by any comment such as `# [not win]`."""
         rest = "".join(self._lines[node.end_mark.line : node.end_mark.line + 1])
         comment = re.search(r"#\s*\[([\w ()]{1,100})\]\s*$", rest[node.end_mark.column :])
         try:

@@ -26,7 +26,7 @@ def specifier(table: Table, key: str) -> SpecifierSet:
 
 
 def pythons(table: Table) -> SpecifierSet:
-    """Those that its `python` allows. Raises `BadInput`."""
+    """Returns the Pythons that a table's `python` allows. Raises `BadInput`."""
     alternatives = [list(map(_of_python, each)) for each in _alternatives(table, "python")]
     if (joined := _joined(alternatives)) is not None:
         return joined
@@ -38,7 +38,10 @@ def pythons(table: Table) -> SpecifierSet:
 
 
 def marker(entry: Table) -> Marker | None:
-    """A dependency's `markers`, `python` and `platform` together. Raises `BadInput`."""
+    """Returns a dependency's `markers`, `python` and `platform` as one marker.
+
+    Raises `BadInput`.
+    """
     python = [
         [f"python_full_version {own.operator} '{own.version}'" for own in map(_of_python, each)]
         for each in _alternatives(entry, "python")
@@ -96,13 +99,13 @@ def _ceiling(clause: str) -> str:
 
 
 def _of_python(clause: Specifier) -> Specifier:
-    """A bare `3.11` is each of its patch releases."""
+    """Returns a clause as it applies to Python, where a bare `3.11` is each patch release."""
     is_series = re.fullmatch(r"==\d+\.\d+", str(clause))
     return Specifier(f"{clause}.*") if is_series else clause
 
 
 def _joined(alternatives: list[list[Specifier]]) -> SpecifierSet | None:
-    """None if no one set of specifiers admits just these."""
+    """Returns the union of the alternatives, or None if no one set of specifiers is just that."""
     whole, *others = sorted(alternatives, key=_least)
     for other in others:
         end, start = whole[-1:], other[:1]

@@ -1,6 +1,7 @@
 """The requirements in a `pyproject.toml`: its dependencies, extras and dependency groups."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import BadInput
+from cudalock.facts.tables import read_rows
 from cudalock.files import read_toml
 from cudalock.model.listing import some
 from cudalock.model.request import Project
@@ -27,7 +29,6 @@ from cudalock.project.collected import (
 from cudalock.project.formats import poetry_constraints
 from cudalock.project.formats.declared import Declared
 from cudalock.project.formats.direct_sources import Place, Places
-from cudalock.project.formats.layout import ambiguous_names
 from cudalock.project.formats.requirements_file import COMMENT
 from cudalock.project.tools.layers import EVERY_EXTRA, under_extras
 from cudalock.project.tools.limits import read_limits
@@ -38,10 +39,12 @@ from cudalock.urls import local_path, path_url
 
 MAX_INCLUSIONS = 1000
 MAX_DEPTH = 100
+_PACKAGE_LISTS = ("packages", "py-modules", "package-dir", "ext-modules")
+_OTHER_LAYOUTS = ("src", "setup.py", "setup.cfg")
 
 
 class Pyproject:
-    """Everything raises `BadInput`."""
+    """One `pyproject.toml`. Everything raises `BadInput`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -59,7 +62,7 @@ class Pyproject:
         return dict(found)
 
     def line(self, text: str) -> Line:
-        """TOML's parser keeps no positions, so this is the first line that has the text."""
+        """Returns the first line that has the text, since TOML's parser keeps no positions."""
         marks = (f'"{text}"', f"'{text}'", f"{text} =", f"{text}=", text)
         numbers = (n for mark in marks for n, line in enumerate(self._lines, 1) if mark in line)
         number = next(numbers, None)
@@ -89,14 +92,15 @@ class Pyproject:
         return bool(self._dependencies() or self._members) or self._is_dynamic(())
 
     def has(self, kind: str, name: str) -> bool:
-        """For an extra or a group. Only its backend knows extras that are dynamic."""
+        """Whether it has an extra or a group. Where extras are dynamic, it may have any."""
         if kind == "group":
             return canonicalize_name(name) in self._declared.groups
         return canonicalize_name(name) in self._optional or self._is_dynamic([name])
 
     def requirements(self, extras: Sequence[str], choices: list[Choice]) -> list[Requirement]:
-        """For a project that is locked as a folder. The extras that count are added to `choices`.
+        """Returns the requirements of a project that is locked as a folder.
 
+        The extras that count are added to `choices`.
         If only its backend knows them, they are all that it has a source for.
         """
         if self.table("tool", "poetry") and not (self.table("project") or self._has_backend):
@@ -131,7 +135,7 @@ class Pyproject:
                 collected.project = Project(
                     self.name, path_url(str(self.path.parent)), built_with(self.path.parent)
                 )
-            elif self._has_build and (names := ambiguous_names(self._root)):
+            elif self._has_build and (names := _ambiguous_names(self._root)):
                 collected.ignored.append(
                     f"{self.path}: the project itself is not installed, since setuptools cannot "
                     f"choose between {some(names)}; list its packages under [tool.setuptools]"
@@ -189,7 +193,7 @@ class Pyproject:
 
     @cached_property
     def _members(self) -> list["Pyproject"]:
-        """Of a workspace whose root this is, if that is no project and so stands for them all."""
+        """The members of the workspace whose root this is, if that is no project itself."""
         if self.table("project") or not self.table("tool", "uv", "workspace"):
             return []
         return [Pyproject(each / self.path.name) for each in members(self.path.parent).values()]
@@ -204,7 +208,7 @@ class Pyproject:
     def _placed(
         self, lines: Iterable[Line], choices: list[Choice], seen: Set[str]
     ) -> Iterator[Line]:
-        """Each with its source. A folder that is no package gives way to its own requirements."""
+        """Yields the lines with their sources. A folder that is no package gives its own lines."""
         for line in lines:
             parsed = line.parsed()
             place = self.places.of(name := canonicalize_name(parsed.name))
@@ -233,8 +237,8 @@ class Pyproject:
 
     @property
     def _is_package(self) -> bool:
-        """Whether it is itself to be installed."""
-        return self._has_build and not ambiguous_names(self._root)
+        """Whether the project itself is to be installed."""
+        return self._has_build and not _ambiguous_names(self._root)
 
     @property
     def _has_build(self) -> bool:
@@ -259,7 +263,7 @@ class Pyproject:
         return [*standard, *map(self.line, self._declared.poetry_dependencies)]
 
     def _in_files(self, extra: str) -> list[Line]:
-        """setuptools takes requirements and comments there, and none of pip's options."""
+        """Returns the lines of setuptools' files, which have comments and none of pip's options."""
         lines = (
             Line(COMMENT.sub("", text).strip(), f"{path}:{number}")
             for path in self._declared.files.get(extra, ())
@@ -310,7 +314,7 @@ class Pyproject:
                 yield self.line(entry)._replace(text=self._root.with_root(entry))
 
     def _count_inclusion(self, depth: int) -> None:
-        """Thirty that each include the next twice would make a billion requirements."""
+        """Enforces the limits, since thirty groups that each include the next twice make 10^9."""
         self._inclusions += 1
         if self._inclusions > MAX_INCLUSIONS or depth > MAX_DEPTH:
             raise BadInput(
@@ -325,7 +329,7 @@ class Pyproject:
         above: Sequence[Set[str]] = (),
         marker: Marker | None = None,
     ) -> Iterator[Line]:
-        """An extra may name others of the same project, which are added to `choices`."""
+        """Yields the lines with the project's own extras expanded, and adds those to `choices`."""
         for line in lines:
             line = line._replace(text=self._root.with_root(line.text))
             parsed = line.parsed()
@@ -344,3 +348,28 @@ class Pyproject:
         place = line.text.removeprefix("-e ").strip()
         is_path = "://" not in place and self.path.parent != Path()
         return line._replace(text=editable(f"{self.path.parent}/{place}" if is_path else place))
+
+
+def _ambiguous_names(pyproject: Table) -> list[str]:
+    """Returns the top-level packages or modules that setuptools cannot choose from, if any.
+
+    Given no list of packages, it looks for one top-level package, or else one module, and fails if
+    it finds several. yolov5 has a `[build-system]`, and cannot be installed for this reason.
+    """
+    folder, settings = pyproject.folder, pyproject.table("tool", "setuptools")
+    backend = pyproject.table("build-system").text("build-backend") or "setuptools"
+    if not backend.startswith("setuptools") or any(key in settings for key in _PACKAGE_LISTS):
+        return []
+    if any((folder / name).exists() for name in _OTHER_LAYOUTS):
+        return []
+    folders = _unreserved("package", (each.name for each in folder.glob("*/")))
+    # setuptools counts a folder of results too, but that must not decide what a lock holds.
+    packages = [name for name in folders if any((folder / name).glob("*.py"))]
+    found = packages if folders else _unreserved("module", (f.stem for f in folder.glob("*.py")))
+    return found if len(found) > 1 else []
+
+
+def _unreserved(kind: str, names: Iterable[str]) -> list[str]:
+    reserved = [r["pattern"] for r in read_rows("setuptools-reserved.csv") if r["kind"] == kind]
+    valid = filter(str.isidentifier, names)
+    return sorted(name for name in valid if not any(fnmatchcase(name, each) for each in reserved))

@@ -1,4 +1,7 @@
-"""pip's requirements files: https://pip.pypa.io/en/stable/reference/requirements-file-format/."""
+"""pip's requirements files, and what `conda list --export` and `pip freeze` write in them.
+
+See https://pip.pypa.io/en/stable/reference/requirements-file-format/.
+"""
 
 import argparse
 import os
@@ -8,10 +11,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
 from cudalock.errors import BadInput
+from cudalock.facts.conda import Role, roles
+from cudalock.model.conda import as_pep440
+from cudalock.model.ecosystems import CONDA, TORCH
 from cudalock.project.collected import EDITABLE, Collected, Line, editable, read_text
-from cudalock.project.formats.frozen import as_constraint, as_requirement
+from cudalock.project.tools.tables import Table
 from cudalock.tokens import with_variables
+from cudalock.urls import local_path, path_url
 
 MAX_FILES = 100
 COMMENT = re.compile(r"(^|\s)#.*")
@@ -21,6 +30,12 @@ _LOCAL = re.compile(
 _REPEATED = ("extra_index_url", "trusted_host", "only_binary", "no_binary")
 # These are how cudalock works anyway, or are about installing and not about what to install.
 _NO_EFFECT = ("--prefer-binary", "--require-hashes", "--no-cache-dir", "--upgrade", "-U")
+_EXPORTED = re.compile(r"(?:\S+::)?([\w.-]+)=([^=\s]+)=([\w.+-]+)")
+_OF_PIP = "pypi_0"
+_IN_PLACE = "dev_0"
+_FOR_PYTHON = re.compile(r"(?<![a-z])py(\d|h|_)")
+_IN_FOLDER = re.compile(rf"{EDITABLE}((?:file:|[./~]|[A-Za-z]:/).*)")
+_AT_FILE = re.compile(r"([\w.-]+)\s*@\s*(file:\S+)")
 
 
 class _Options(argparse.ArgumentParser):
@@ -48,12 +63,14 @@ def read_requirements(
     path: Path, collected: Collected, *, as_constraints: bool = False, asker: str = ""
 ) -> None:
     """Raises `BadInput`."""
-    _Reader(Path(), collected).file(path, asker, _Within(path.parent, (), as_constraints))
+    _RequirementsReader(Path(), collected).file(
+        path, asker, _Within(path.parent, (), as_constraints)
+    )
 
 
 def read_lines(lines: Iterable[Line], folder: Path, collected: Collected) -> None:
-    """For a `pip:` section, which conda gives to a pip that it starts in `folder`."""
-    _Reader(folder, collected).lines(lines, _Within(folder, (), False))
+    """Reads a `pip:` section, which conda gives to a pip that it starts in `folder`."""
+    _RequirementsReader(folder, collected).lines(lines, _Within(folder, (), False))
 
 
 class _Within(NamedTuple):
@@ -63,7 +80,7 @@ class _Within(NamedTuple):
     is_constraint: bool
 
 
-class _Reader:
+class _RequirementsReader:
     def __init__(self, start: Path, collected: Collected) -> None:
         self._start = start
         self._collected = collected
@@ -100,7 +117,7 @@ class _Reader:
             self._apply(options, line, within)
 
     def _placed(self, requirement: str) -> str:
-        """pip takes a package's path from the folder that it runs in."""
+        """Returns a requirement with its path taken from the folder that pip would run in."""
         match = _LOCAL.match(requirement)
         if not match or self._start == Path() or os.path.isabs(requirement[match.start("path") :]):
             return requirement
@@ -132,7 +149,7 @@ def _sha256s(hashes: list[str], requirement: str, line: Line) -> frozenset[str]:
 
 
 def split_options(line: Line) -> tuple[str, argparse.Namespace]:
-    """Its requirement, which may be empty, and its options. Raises `BadInput`."""
+    """Returns a line's requirement, which may be empty, and its options. Raises `BadInput`."""
     text = with_variables(COMMENT.sub("", line.text).strip())
     requirement, *rest = re.split(r"(?:^|(?<!\s)\s+)(?=-)", text, maxsplit=1)
     try:
@@ -142,7 +159,7 @@ def split_options(line: Line) -> tuple[str, argparse.Namespace]:
 
 
 def joined(lines: Iterable[Line]) -> Iterator[tuple[Line, int]]:
-    """A line that ends in a backslash goes on in the next, unless it is a comment.
+    """Yields the lines joined at final backslashes, except for those of comments.
 
     Each comes with how many it was made of.
     """
@@ -154,3 +171,47 @@ def joined(lines: Iterable[Line]) -> Iterator[tuple[Line, int]]:
         if is_comment or not line.text.rstrip().endswith("\\") or number == len(lines):
             yield parts[0]._replace(text="".join(part.text for part in parts)), len(parts)
             parts = []
+
+
+def as_requirement(line: Line, collected: Collected) -> str:
+    """Returns a line as a requirement, though conda may have exported it, or "" to leave it out."""
+    if not (match := _EXPORTED.fullmatch(line.text)):
+        return line.text
+    name, version, build = match.groups()
+    if build == _IN_PLACE:
+        collected.ignored.append(f"{line.where}: {name} was installed in place; name its folder")
+        return ""
+    return f"{name}=={version}" if build == _OF_PIP else CONDA + line.text
+
+
+def as_constraint(line: Line, collected: Collected) -> str:
+    """Returns a line as a constraint, or "" if it says nothing of a Python package's version."""
+    if match := _EXPORTED.fullmatch(line.text):
+        name, version, build = match.groups()
+        is_python = build == _OF_PIP or _FOR_PYTHON.search(build)
+        name = TORCH if roles().get(name) is Role.TORCH else name
+        return f"{name}=={version}" if is_python and as_pep440(version) else ""
+    # pip lists each of conda's packages with the folder that it was built in, on another machine.
+    if (match := _AT_FILE.fullmatch(line.text)) and (path := local_path(match[2])):
+        if not (path.is_file() or _is_project(path)):
+            try:
+                return f"{match[1]}=={parse_wheel_filename(path.name)[1].public}"
+            except InvalidWheelFilename:
+                return _gone(line, collected)
+    # It lists an editable that is in no repository by its folder alone.
+    elif match := _IN_FOLDER.fullmatch(line.text):
+        if not _is_project(folder := local_path(match[1]) or Path(match[1]).expanduser()):
+            return _gone(line, collected)
+        if name := Table.read(folder / "pyproject.toml").table("project").text("name"):
+            return f"{EDITABLE}{name} @ {path_url(str(folder))}"
+    return line.text
+
+
+def _is_project(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
+
+
+def _gone(line: Line, collected: Collected) -> str:
+    file = line.where.rpartition(":")[0]
+    collected.ignored.append(f"{file}: lines that name a folder that is gone bind nothing")
+    return ""

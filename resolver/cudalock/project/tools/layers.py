@@ -9,7 +9,7 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from cudalock.facts.torch import family, with_variants
-from cudalock.net.layers import PYTORCH_INDEX, Index, Layer, Role
+from cudalock.net.layers import PYTORCH_INDEX, Index, IndexRole, Layer
 from cudalock.project.collected import Choice
 from cudalock.project.tools.pdm import pdm_layer
 from cudalock.project.tools.poetry import poetry_layer
@@ -40,7 +40,7 @@ class Selection:
 
 
 def under_extras(text: str, choices: Collection[Choice]) -> str:
-    """A marker or a requirement, with each comparison of `extra` made true or false.
+    """Returns a marker or a requirement with each comparison of `extra` made true or false.
 
     Poetry's `extra == 'cuda' and extra != 'cpu'` is about all the extras that are chosen.
     """
@@ -56,7 +56,7 @@ def under_extras(text: str, choices: Collection[Choice]) -> str:
 def tool_layers(
     projects: Sequence[Path], dependencies: Sequence[Path], selection: Selection, *, for_pip: bool
 ) -> list[Layer]:
-    """Each is a folder. Of `dependencies`, only the pins count. Raises `BadInput`."""
+    """Returns the layers of some folders. Of `dependencies` only pins count. Raises `BadInput`."""
     layers = []
     sourced = [Table.read(each / "pyproject.toml").table("tool", "uv") for each in dependencies]
     for folder in projects:
@@ -74,12 +74,12 @@ def tool_layers(
 
 
 def _without_variants(layer: Layer) -> Layer:
-    """To name a folder of PyTorch's index is to guess at the host, whose build we choose."""
+    """Returns a layer whose folders of PyTorch's index leave torch's build to be chosen by host."""
 
     def for_the_rest(index: Index) -> Index:
         if not (index.is_named and _VARIANTS_FOLDER.fullmatch(index.url)):
             return index
-        if index.role is not Role.EXPLICIT or any(map(index.pins, family())):
+        if index.role is not IndexRole.EXPLICIT or any(map(index.pins, family())):
             layer.notes.append(f"torch's build is chosen for the host, not taken from {index.url}")
         pinned = tuple(name for name in index.pinned if name not in with_variants())
         return replace(index, pinned=pinned, excluded=(*index.excluded, *with_variants()))

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import platformdirs
 
 from cudalock.model.request import EVERY_PACKAGE
-from cudalock.net.layers import USUAL, Index, Layer, Role, Then
+from cudalock.net.layers import USUAL, Index, IndexRole, Layer, Then
 from cudalock.net.logins import with_user
 from cudalock.project.tools.tables import Table
 from cudalock.urls import without_credentials
@@ -20,7 +20,7 @@ _KEYS = ("name", "url", "type", "username", "password", "verify_ssl", *_PATTERNS
 
 
 def pdm_layer(pdm: Table) -> Layer:
-    """For `[tool.pdm]`. Raises `BadInput`.
+    """Returns the layer of `[tool.pdm]`. Raises `BadInput`.
 
     Unless told to respect their order, PDM takes the newest release on any source. So do we, but
     the one named `pypi` only if no other has a release that fits, since it may have a namesake.
@@ -39,22 +39,22 @@ def pdm_layer(pdm: Table) -> Layer:
         cutoff=resolution.text("exclude-newer") or _stored_cutoff(pdm.folder),
         prereleases=[EVERY_PACKAGE] * resolution.is_on("allow-prereleases"),
     )
-    role, is_ordered = Role.EXTRA, resolution.is_on("respect-source-order")
+    role, is_ordered = IndexRole.EXTRA, resolution.is_on("respect-source-order")
     for name in names:
         source = own.get(name, Table({}, "PDM's ", pdm.folder))
         source = replace(source, values={**stored.get(name, {}), **source.values})
         if name == _PYPI or source.text("url"):
-            index = _index(source, Role.DEFAULT if name == _PYPI else role)
+            index = _index(source, IndexRole.DEFAULT if name == _PYPI else role)
             then = Then.LAST_RESORTS if is_ordered or name == _PYPI else Then.PEERS
             layer.indexes.append(replace(index, then=then, is_named=name in own))
             if source.text("verify_ssl") == "false":
                 layer.trusted_hosts.append(urlsplit(without_credentials(index.url)).netloc)
         if name == _PYPI and is_ordered:
-            role = Role.LAST
+            role = IndexRole.LAST
     return layer
 
 
-def _index(source: Table, role: Role) -> Index:
+def _index(source: Table, role: IndexRole) -> Index:
     if (kind := source.text("type") or "index") not in ("index", "find_links"):
         raise source.error("type", f"cannot be {kind!r}")
     url = source.with_root(source.text("url"))
@@ -85,7 +85,7 @@ def _stored_cutoff(project: Path) -> str:
 
 
 def _stored(project: Path) -> tuple[dict[str, dict[str, object]], bool]:
-    """The sources in its configuration, and whether it is to use only the project's."""
+    """Returns the sources in PDM's configuration, and whether it is to use only the project's."""
     found: dict[str, dict[str, object]] = {_PYPI: {}}
     for config in _configs(project):
         for key, value in config.table(_PYPI).values.items():

@@ -10,7 +10,7 @@ import platformdirs
 from packaging.utils import canonicalize_name
 
 from cudalock.model.request import EVERY_PACKAGE, NO_CUTOFF
-from cudalock.net.layers import PYTORCH_INDEX, USUAL, Index, Layer, Role, Then
+from cudalock.net.layers import PYTORCH_INDEX, USUAL, Index, IndexRole, Layer, Then
 from cudalock.net.logins import with_user
 from cudalock.project.formats.poetry_constraints import marker
 from cudalock.project.tools.tables import Applies, Table
@@ -22,7 +22,7 @@ _PYPI = "pypi"
 
 
 def poetry_layer(poetry: Table, applies: Applies) -> Layer:
-    """For `[tool.poetry]`. Raises `BadInput`.
+    """Returns the layer of `[tool.poetry]`. Raises `BadInput`.
 
     Poetry takes the newest release on any primary source. So do we, but PyPI's only if no other
     has a release that fits, since it may be a namesake.
@@ -34,13 +34,15 @@ def poetry_layer(poetry: Table, applies: Applies) -> Layer:
     indexes = {each.text("name").lower(): _index(each) for each in sources}
     layer = Layer(list(indexes.values()))
     # Before Poetry 1.5, a source such as PyTorch's was added to PyPI, and it cannot do without.
-    primary = [each for each in layer.indexes if each.role is Role.EXTRA]
+    primary = [each for each in layer.indexes if each.role is IndexRole.EXTRA]
     if primary := [each for each in primary if not each.url.startswith(PYTORCH_INDEX)]:
-        layer.indexes[layer.indexes.index(primary[-1])] = replace(primary[-1], role=Role.DEFAULT)
+        layer.indexes[layer.indexes.index(primary[-1])] = replace(
+            primary[-1], role=IndexRole.DEFAULT
+        )
     elif _PYPI in indexes:
         layer.has_default = False
     elif indexes:
-        layer.indexes.append(Index(USUAL, Role.DEFAULT, Then.LAST_RESORTS))
+        layer.indexes.append(Index(USUAL, IndexRole.DEFAULT, Then.LAST_RESORTS))
     if poetry or (poetry.folder / "poetry.lock").exists():
         _add_limits(layer, poetry.folder, indexes)
     for name, entry in entries(poetry, applies):
@@ -49,12 +51,12 @@ def poetry_layer(poetry: Table, applies: Applies) -> Layer:
             if source not in (*indexes, _PYPI):
                 raise entry.error("source", "names no [[tool.poetry.source]]")
             index = indexes.get(source, Index(USUAL))
-            layer.indexes.append(replace(index, role=Role.EXPLICIT, pinned=(name,)))
+            layer.indexes.append(replace(index, role=IndexRole.EXPLICIT, pinned=(name,)))
     return layer
 
 
 def entries(poetry: Table, applies: Applies) -> Iterator[tuple[str, Table]]:
-    """The dependencies that are more than a version, and are for the target."""
+    """Yields the dependencies that are more than a version, and are for the target."""
     groups = poetry.table("group")
     tables = [poetry.table("dependencies"), poetry.table("dev-dependencies")]
     for table in (*tables, *(groups.table(name, "dependencies") for name in groups.values)):
@@ -76,10 +78,10 @@ def _index(source: Table) -> Index:
     name, url = source.text("name"), source.text("url")
     if url == USUAL and name.lower() != _PYPI:
         raise source.error("url", "is missing")
-    roles = {"default": Role.EXTRA, "primary": Role.EXTRA, "explicit": Role.EXPLICIT}
+    roles = {"default": IndexRole.EXTRA, "primary": IndexRole.EXTRA, "explicit": IndexRole.EXPLICIT}
     return Index(
         url and with_user(source.place(url), *_user(name, source.folder)),
-        roles.get(_priority(source), Role.LAST),
+        roles.get(_priority(source), IndexRole.LAST),
         Then.PEERS if url and _priority(source) in ("default", "primary") else Then.LAST_RESORTS,
         is_flat=url.endswith((".html", ".htm")),
         is_named=True,

@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from cudalock.model.request import EVERY_PACKAGE
-from cudalock.net.layers import USUAL, Index, Layer, Role, Then
+from cudalock.net.layers import USUAL, Index, IndexRole, Layer, Then
 from cudalock.net.logins import with_user
 from cudalock.net.pip_config import is_on
 from cudalock.project.tools.tables import Table, pyprojects
@@ -31,7 +31,7 @@ _LIST_VARIABLES = ("extra-index-url", "no-build-package", "no-binary-package", "
 
 
 class UvConfig:
-    """Everything raises `BadInput`."""
+    """uv's settings as they apply in one folder. Everything raises `BadInput`."""
 
     def __init__(self, folder: Path, *, for_pip: bool = False) -> None:
         """With `for_pip`, `[pip]` outranks the rest of its file, as it does for `uv pip`."""
@@ -49,7 +49,7 @@ class UvConfig:
         self._own = parts([*(own if chosen or not is_off else ()), *self.projects])
         files = [*self._own, *parts([] if chosen or is_off else _users())]
         self.tables = [_variables(files), *files]
-        """Each outranks the next."""
+        """The variables and the files' tables, each of which outranks the next."""
 
     def has_sources_for(self, name: str) -> bool:
         return self._without_sources().isdisjoint((name, EVERY_PACKAGE))
@@ -59,7 +59,7 @@ class UvConfig:
         return {*every, *map(canonicalize_name, self._all("no-sources-package"))}
 
     def layer(self, sourced: Sequence[Table], is_chosen: Callable[[Table], bool]) -> Layer:
-        """`sourced` are further `[tool.uv]` tables whose pins count, as far as `is_chosen` says."""
+        """Returns the settings as a layer, with the pins in `sourced` too where `is_chosen`."""
         if (strategy := self._first("index-strategy") or "first-index") not in _STRATEGIES:
             raise self._having("index-strategy").error("index-strategy", f"cannot be {strategy!r}")
         layer, named = Layer(no_index=is_on(self._first("no-index"))), dict[str, Index]()
@@ -95,7 +95,7 @@ class UvConfig:
         return layer
 
     def _pins(self, project: Table, is_chosen: Callable[[Table], bool]) -> Iterator[Index]:
-        """A name in a variable outranks the project's. Files elsewhere cannot define one."""
+        """Yields an index for each pin of a project. A variable's name outranks the project's."""
         entries = [*self.tables[0].tables("index"), *project.tables("index")]
         entries += (entry for table in self._own for entry in table.tables("index"))
         for key in (sources := project.table("sources")).values:
@@ -105,7 +105,9 @@ class UvConfig:
                     own = (e for e in entries if e.text("name") == source.text("index"))
                     if not (entry := next(own, None)):
                         raise source.error("index", "names no [[tool.uv.index]]")
-                    yield replace(_index(entry), role=Role.EXPLICIT, pinned=(name,), is_named=True)
+                    yield replace(
+                        _index(entry), role=IndexRole.EXPLICIT, pinned=(name,), is_named=True
+                    )
 
     def _having(self, key: str) -> Table:
         return next((table for table in self.tables if key in table), Table({}))
@@ -117,7 +119,7 @@ class UvConfig:
         return [text for table in self.tables for text in table.texts(key)]
 
     def _names(self, switch: str, *lists: str) -> list[str]:
-        """Under `[pip]`, `no-binary` is a list of names and not a switch."""
+        """Returns the packages that a switch or its lists name. Under `[pip]` it is a list too."""
         words = self._having(switch).texts(switch)
         own = [EVERY_PACKAGE if is_on(w) else w for w in words if w not in ("false", "0")]
         return [*own, *(name for key in lists for name in self._all(key))]
@@ -133,10 +135,10 @@ def _index(entry: Table) -> Index:
         raise entry.error("ignore-error-codes", "must be a list of numbers")
     stem = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', entry.text('name').upper())}"
     user = (os.environ.get(f"{stem}_{part}", "") for part in ("USERNAME", "PASSWORD"))
-    role = Role.DEFAULT if entry.is_on("default") else Role.EXTRA
+    role = IndexRole.DEFAULT if entry.is_on("default") else IndexRole.EXTRA
     return Index(
         with_user(entry.place(url), *user),
-        Role.EXPLICIT if entry.is_on("explicit") else role,
+        IndexRole.EXPLICIT if entry.is_on("explicit") else role,
         is_flat=form == "flat",
         missing=tuple(map(int, codes)),
         needs_login=entry.text("authenticate") == "always",

@@ -17,8 +17,8 @@ from cudalock.facts.modules import known_breaks
 from cudalock.model import names
 from cudalock.model.ecosystems import TORCH
 from cudalock.pysource.modules import prefixes
-from cudalock.pysource.reach import Entry, reach
-from cudalock.pysource.uses import Doubt, Kind, Use
+from cudalock.pysource.reach import Demand, reach
+from cudalock.pysource.uses import Doubt, NameUse, UseKind
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader, series_of
 from cudalock.solve.offers.releases import Release
@@ -29,15 +29,15 @@ class Usage:
     """What one release uses of one package."""
 
     importer: Release | None
-    """None for the project's own code."""
-    entries: frozenset[Entry]
+    """The release whose code it is, or None for the project's own."""
+    entries: frozenset[Demand]
     """What is asked of the importer."""
-    uses: dict[Use, str]
-    """Each with a file that has it."""
+    uses: dict[NameUse, str]
+    """The uses, each with a file that has it."""
     tested: Release
     """The provider's release of that time, or if that is unknown, one that meets some use."""
     provider: Release | None
-    """The one in the solution."""
+    """The provider's release in the solution, if that has one."""
 
     @property
     def is_lazy(self) -> bool:
@@ -56,11 +56,11 @@ class Lack(Enum):
 class Miss(NamedTuple):
     lack: Lack
     name: str
-    use: Use
+    use: NameUse
     opaque: frozenset[str] = frozenset()
     """The ways in which the release might meet the use all the same."""
     source: str = ""
-    """For what cannot be read, who says so."""
+    """The source of a break that is recorded in the data, since it cannot be read."""
 
 
 class MissFinder:
@@ -69,32 +69,32 @@ class MissFinder:
         self.apparent = cache(self._apparent)
 
     def misses(self, usage: Usage, release: Release) -> list[Miss]:
-        """`release` is any of the provider's."""
+        """Returns the uses that one of the provider's releases fails, and the tested one met."""
         tested = usage.tested
         is_alike = series_of(release) == series_of(tested)
         found = (
             self.apparent(use, release)
             for use in usage.uses
-            if use.kind is Kind.VERSION or not is_alike
+            if use.kind is UseKind.VERSION or not is_alike
             if not (use.doubt & Doubt.NEWER and release.version < tested.version)
         )
         return [miss for miss in found if miss and self._is_real(miss, usage, release)]
 
-    def _apparent(self, use: Use, release: Release) -> Miss | None:
-        """Going by the one release alone."""
-        if use.kind is Kind.VERSION:
+    def _apparent(self, use: NameUse, release: Release) -> Miss | None:
+        """Returns how a release seems to fail a use, without comparing it with the tested one."""
+        if use.kind is UseKind.VERSION:
             return None if passes(use, release) else Miss(Lack.VERSION, release.name, use)
         if release.name == TORCH:
             return self._in_torch(use, release)
         if not (code := self._reader.code(release)).paths:
             return None
-        if use.kind is Kind.CALL:
+        if use.kind is UseKind.CALL:
             if source := known_breaks(use.name, release.name, release.version):
                 return Miss(Lack.REFUSED, use.name, use, source=source)
             own = code.signature(use.name)
             is_wrong = own and not own.takes(use.details)
             return Miss(Lack.SIGNATURE, use.name, use) if is_wrong else None
-        is_attribute = use.kind is Kind.ATTRIBUTE
+        is_attribute = use.kind is UseKind.ATTRIBUTE
         if absence := code.absence(use.name, is_attribute=is_attribute):
             return Miss(Lack.NAME, absence.name, use, absence.opaque)
         modules = code.path_to(use.name, is_attribute=True)[0] if is_attribute else []
@@ -102,7 +102,7 @@ class MissFinder:
         unloaded = [each for each in below if not code.is_imported_by_parent(each)]
         return Miss(Lack.UNLOADED, unloaded[-1], use) if unloaded else None
 
-    def _in_torch(self, use: Use, release: Release) -> Miss | None:
+    def _in_torch(self, use: NameUse, release: Release) -> Miss | None:
         table, entries = torch.python_names(), self._catalog.builds.python_names(release)
         if not (absence := entries and names.absence(use.name, entries, table)):
             return None
@@ -115,7 +115,7 @@ class MissFinder:
         if miss.lack in (Lack.VERSION, Lack.REFUSED) or release.name == TORCH:
             return not self.apparent(miss.use, tested)
         then, now = reader.code(tested), reader.code(release)
-        if then.absence(miss.name, is_attribute=miss.use.kind is Kind.ATTRIBUTE):
+        if then.absence(miss.name, is_attribute=miss.use.kind is UseKind.ATTRIBUTE):
             return False
         if miss.lack is Lack.NAME:
             if release.version < tested.version and then.is_hinted(miss.name):
@@ -127,15 +127,15 @@ class MissFinder:
             old, new = then.signature(miss.name), now.signature(miss.name)
             is_like = old and new and {*new.decorators} <= {*old.decorators}
             return bool(is_like and not self.apparent(miss.use, tested))
-        imported = {use.name for use in usage.uses if use.kind is Kind.IMPORT}
+        imported = {use.name for use in usage.uses if use.kind is UseKind.IMPORT}
         if any(miss.name in prefixes(name) for name in imported):
             return False
         if miss.name not in then.paths or not then.is_imported_by_parent(miss.name):
             return False
-        return miss.name not in reach(now, map(Entry, imported), frozenset()).modules
+        return miss.name not in reach(now, map(Demand, imported), frozenset()).modules
 
 
-def passes(check: Use, release: Release) -> bool:
+def passes(check: NameUse, release: Release) -> bool:
     try:
         ranges = [SpecifierSet(text, prereleases=True) for text in check.details]
     except InvalidSpecifier:

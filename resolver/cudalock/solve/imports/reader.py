@@ -30,13 +30,13 @@ _MAX_SDIST_BYTES = 20 << 20
 
 
 @dataclass(frozen=True)
-class Modules:
+class Importable:
     """What can be imported in one solution."""
 
     owners: dict[str, list[Offer]]
-    """Of each top-level module."""
+    """The releases that have each top-level module."""
     present: frozenset[str]
-    """Those, the packages' names, and what is had for the asking."""
+    """The top-level modules, the packages' names, and the modules that need no package."""
 
 
 class Reader:
@@ -52,17 +52,17 @@ class Reader:
             close()
 
     def of_then(self, name: str, moment: datetime | None, *needs: Need) -> Release | None:
-        """The newest release that had been published. With no moment, the newest of all."""
+        """Returns the newest release that had been published, or with no moment that of all."""
         return self._of_then(name, moment, needs)
 
     def published(self, release: Offer) -> datetime | None:
         return self._catalog.timeline.published(release)
 
-    def modules(self, solution: Solution) -> Modules:
+    def modules(self, solution: Solution) -> Importable:
         return self._modules(tuple(each for _, each in sorted(solution.releases.items())))
 
-    def owner(self, name: str, modules: Modules) -> Offer | None:
-        """Several may share a namespace, such as `google`."""
+    def owner(self, name: str, modules: Importable) -> Offer | None:
+        """Returns the release that has most of a name. Several may share one, such as `google`."""
         sharing = modules.owners.get(name.partition(".")[0], [])
         if not sharing[1:]:
             return next(iter(sharing), None)
@@ -87,7 +87,7 @@ class Reader:
         is_torchs = name == TORCH and allow.covers(Code.TORCH_ABI, name)
         return is_torchs or allow.covers(Code.API_MISMATCH, name)
 
-    def _list_modules(self, releases: Sequence[Offer]) -> Modules:
+    def _list_modules(self, releases: Sequence[Offer]) -> Importable:
         owners = {top: [r] for r in releases if r.name == TORCH for top in _TORCHS_MODULES}
         unlisted = {TORCH, *nvidia.provider_names()}
         listed = [each for each in releases if is_readable(each) and each.name not in unlisted]
@@ -97,7 +97,7 @@ class Reader:
             for top in self.code(release).tops:
                 owners.setdefault(top, []).append(release)
         names = (each.name.replace("-", "_") for each in releases)
-        return Modules(
+        return Importable(
             owners, frozenset({*owners, *names, *sys.stdlib_module_names, *basic_modules()})
         )
 
@@ -116,7 +116,7 @@ class Reader:
 
 
 def between(releases: Iterable[Release], start: Release, end: Release) -> list[Release]:
-    """The releases after `start`, in the direction of `end`, and that one."""
+    """Returns the releases after `start`, in the direction of `end`, and that one."""
     low, high = sorted((start.version, end.version))
     inside = (each for each in releases if low < each.version < high and is_plain(each))
     return [*sorted(inside, key=lambda each: each.version, reverse=end.version == low), end]

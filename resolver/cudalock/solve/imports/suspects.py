@@ -11,7 +11,7 @@ from itertools import islice
 from cudalock.facts.current import is_only_data
 from cudalock.facts.torch import family
 from cudalock.model.ecosystems import TORCH
-from cudalock.pysource.uses import Kind
+from cudalock.pysource.uses import UseKind
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.misses import MissFinder, Usage
 from cudalock.solve.imports.reader import Reader, is_plain, is_readable, series_of
@@ -69,7 +69,7 @@ class Suspects:
         return False
 
     def _is_in_time(self, release: Offer) -> bool:
-        """Whether it is the one that the project's author would have been given."""
+        """Whether a release is the one that the project's author would have been given."""
         catalog, name = self._catalog, release.name
         if not isinstance(release, Release) or release.direct or is_only_data(name):
             return True
@@ -115,7 +115,7 @@ class Suspects:
         return timedelta() if newest and newest.version > release.version else _APART
 
     def _may_miss(self, release: Release, other: Offer, needs: list[Need]) -> bool:
-        """Going by the few modules that name the other, which spares following all the rest."""
+        """Whether a release may miss something in another, by the few modules that name that."""
         tested = self._reader.of_then(other.name, self._reader.published(release), *needs)
         if not (tested and is_readable(other) and other.sample.is_wheel) or other.name == TORCH:
             return True
@@ -129,10 +129,13 @@ class Suspects:
             return True
         uses = {use: "" for module in naming for use in code.every_use(module) if use.top in tops}
         misses = self._judge.misses(Usage(release, frozenset(), uses, tested, other), other)
-        return bool(misses) or any(use.kind is Kind.VERSION for use in uses)
+        return bool(misses) or any(use.kind is UseKind.VERSION for use in uses)
 
     def _partners(self, release: Release, is_pure: bool) -> Iterator[tuple[Offer, list[Need]]]:
-        """The newest counts too, so that a lock which has mended a fault is read and stays so."""
+        """Yields the packages that a release uses, as chosen and at their newest, with its needs.
+
+        The newest counts too, so that a lock which has mended a fault is read and stays so.
+        """
         optional = self._catalog.metadata(release).mentioned | (set() if is_pure else {"numpy"})
         for name in sorted(optional.union(need.on.name for need in self.declared(release))):
             if name != release.name and (chosen := self._solution.releases.get(name)):
@@ -163,5 +166,5 @@ class Suspects:
 
 
 def _major(release: Offer) -> int | None:
-    """None where versions are dates."""
+    """Returns a release's major version, or None where versions are dates."""
     return release.version.major if release.version.major < 20 else None

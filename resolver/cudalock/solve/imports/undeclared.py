@@ -19,7 +19,7 @@ class Undeclared:
         self.provider = cache(self._provider)
 
     def _provider(self, importer: Release, module: str, *, is_lazy: bool) -> str:
-        """One that had the module, and that was required by the importer's kin of that time.
+        """Returns a package that had the module and that the importer's kin required, or "".
 
         A name alone is never enough, since anybody can publish a package of that name. Nor is an
         extra, for a module that is loaded lazily.

@@ -13,8 +13,8 @@ from cudalock.facts.modules import HiddenImport, hidden_imports, known_provider
 from cudalock.model.ecosystems import TORCH
 from cudalock.net.http import CONNECTIONS
 from cudalock.project.code.imported import ProjectCode, read_project
-from cudalock.pysource.reach import Entry, front, reach, settled, unpatched
-from cudalock.pysource.uses import Doubt, Kind, Use
+from cudalock.pysource.reach import Demand, front, reach, settled, unpatched
+from cudalock.pysource.uses import Doubt, NameUse, UseKind
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.misses import MissFinder, Usage, passes
 from cudalock.solve.imports.reader import Reader, is_plain, is_readable, series_of
@@ -28,7 +28,7 @@ _NEAR_PROBES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 """How many series back to look for a release that code of no known date was written for."""
 _MAX_MAJORS = 6
 
-Uses = dict[Use, str]
+Uses = dict[NameUse, str]
 
 
 class Usages:
@@ -38,7 +38,7 @@ class Usages:
         self._uses = cache(self._reach)
 
     def of(self, solution: Solution) -> list[Usage]:
-        """From the project and the requested packages, through those that are suspects."""
+        """Returns the usages of the project, the requested packages and the suspects below them."""
         reader, suspects = (
             self._reader,
             Suspects(self._catalog, self._reader, self._judge, solution),
@@ -57,7 +57,7 @@ class Usages:
             if present >= {*use.when}
         }
         found: dict[Release | None, list[Usage]] = {}
-        entries: dict[Release, set[Entry]] = {}
+        entries: dict[Release, set[Demand]] = {}
 
         def read(importer: Release | None) -> list[Usage]:
             wanted = frozenset(entries[importer] if importer else ())
@@ -85,7 +85,7 @@ class Usages:
         return sorted(chain.from_iterable(found.values()), key=lambda each: each.is_lazy)
 
     def as_of(self, other: Release, usage: Usage, solution: Solution) -> Usage:
-        """What another release of the importer uses of the same provider."""
+        """Returns what another release of the importer uses of the same provider."""
         reader, name = self._reader, usage.tested.name
         uses = self._uses(other, usage.entries, reader.modules(solution).present)
         own = self._by_provider(other, uses, solution, may_add=False).get(name, {})
@@ -93,7 +93,7 @@ class Usages:
         return replace(usage, importer=other, uses=counted)
 
     def unprovided(self, solution: Solution) -> dict[str, str]:
-        """The modules that the project imports and nothing has, each with a file that does."""
+        """Returns the modules that the project imports and nothing has, each with such a file."""
         project = self._catalog.request.project
         own = path_url(str(folder)) if (folder := self._catalog.request.folder) else ""
         releases = [r for r in solution.releases.values() if not project or r.name != project.name]
@@ -109,7 +109,7 @@ class Usages:
         tops = (
             (self._located(use)[1].top, path)
             for use, path in self._project.uses.items()
-            if use.kind is Kind.IMPORT and use == settled(use) and not use.doubt
+            if use.kind is UseKind.IMPORT and use == settled(use) and not use.doubt
         )
         had |= sys.stdlib_module_names
         return {top: path for top, path in sorted(tops, reverse=True) if top not in had}
@@ -120,14 +120,14 @@ class Usages:
         is_read = folder and not self._reader.is_allowed("")
         return read_project(folder) if folder and is_read else ProjectCode()
 
-    def _reach(self, release: Release, entries: frozenset[Entry], present: frozenset[str]) -> Uses:
-        """torch's imports are too many to follow, so only the modules that are named are read."""
+    def _reach(self, release: Release, entries: frozenset[Demand], present: frozenset[str]) -> Uses:
+        """Returns what a release uses. torch's own imports are too many to be followed."""
         can_add = partial(self._undeclared.provider, release, is_lazy=True)
         code, is_deep = self._reader.code(release), release.name != TORCH
         uses = {_as_use(each): each.file for each in hidden_imports(release.name, release.version)}
         return uses | reach(code, entries, present, can_add, is_deep=is_deep).uses
 
-    def _located(self, use: Use) -> tuple[str, Use]:
+    def _located(self, use: NameUse) -> tuple[str, NameUse]:
         package, name = known_provider(use.name, self._catalog.host.python)
         return package, use._replace(name=name)
 
@@ -141,15 +141,17 @@ class Usages:
                 continue
             if owner := self._reader.owner(use.name, modules):
                 name = owner.name
-            elif use.kind is Kind.VERSION or name in solution.releases:
+            elif use.kind is UseKind.VERSION or name in solution.releases:
                 name = name or canonicalize_name(use.top)
             elif (
-                not (importer and may_add) or use.kind is not Kind.IMPORT or use.doubt & Doubt.NEWER
+                not (importer and may_add)
+                or use.kind is not UseKind.IMPORT
+                or use.doubt & Doubt.NEWER
             ):
                 continue
             elif not name or (use.doubt and use.top not in modules.present):
                 name = self._undeclared.provider(importer, use.top, is_lazy=bool(use.doubt))
-            if name and (use.kind is not Kind.VERSION or name in solution.releases):
+            if name and (use.kind is not UseKind.VERSION or name in solution.releases):
                 groups.setdefault(name, {})[use] = path
         if importer:
             groups.pop(importer.name, None)
@@ -158,7 +160,7 @@ class Usages:
     def _usage(
         self,
         importer: Release | None,
-        entries: frozenset[Entry],
+        entries: frozenset[Demand],
         name: str,
         uses: Uses,
         solution: Solution,
@@ -186,7 +188,7 @@ class Usages:
             fitting = [] if tested else [*self._catalog.named(name, needs)]
             first = next(filter(is_plain, reversed(fitting)), chosen)
             usage = replace(usage, tested=tested or first)
-        checks = [use for use in uses if use.kind is Kind.VERSION]
+        checks = [use for use in uses if use.kind is UseKind.VERSION]
         if not all(passes(use, usage.tested) for use in checks):
             plain = filter(is_plain, self._catalog.releases(name))
             passing = (each for each in plain if all(passes(use, each) for use in checks))
@@ -197,7 +199,7 @@ class Usages:
         return usage
 
     def _probes(self, chosen: Release) -> Iterator[Release]:
-        """The newest, and then ever older ones."""
+        """Yields releases that undated code may be written for: the newest, then older ones."""
         plain = list(filter(is_plain, self._catalog.releases(chosen.name)))
         yield from (each for each in plain[:1] if each.version > chosen.version)
         if self._catalog.request.moment:  # Its author had this one, and did not need an older.
@@ -216,19 +218,19 @@ class Usages:
         yield from (series[n] for n in sorted(near.union(majors[:_MAX_MAJORS]) - {-1}))
 
 
-def _as_use(row: HiddenImport) -> Use:
-    return Use(Kind.ATTRIBUTE if row.is_optional else Kind.IMPORT, row.name)
+def _as_use(row: HiddenImport) -> NameUse:
+    return NameUse(UseKind.ATTRIBUTE if row.is_optional else UseKind.IMPORT, row.name)
 
 
 def _by_laziness(uses: Uses) -> list[Uses]:
-    """What may never be loaded must not stand in the way of mending the rest."""
+    """Splits off the lazy uses, which must not stand in the way of mending the rest."""
     parts: dict[bool, Uses] = {}
     for use, path in uses.items():
         parts.setdefault(bool(use.doubt & Doubt.LAZY), {})[use] = path
     return list(parts.values())
 
 
-def _entries(usage: Usage) -> Iterator[Entry]:
+def _entries(usage: Usage) -> Iterator[Demand]:
     for use in usage.uses:
-        if use.kind in (Kind.IMPORT, Kind.ATTRIBUTE) and not use.doubt & Doubt.NEWER:
-            yield Entry(use.name, is_lazy=bool(use.doubt))
+        if use.kind in (UseKind.IMPORT, UseKind.ATTRIBUTE) and not use.doubt & Doubt.NEWER:
+            yield Demand(use.name, is_lazy=bool(use.doubt))

@@ -38,7 +38,7 @@ def _check_size(size: int) -> None:
 
 
 def static_metadata(project: Path) -> str | None:
-    """Metadata that a build is not allowed to change (PEP 643, PEP 621)."""
+    """Returns the metadata that a build is not allowed to change (PEP 643, PEP 621), if any."""
     if (project / "PKG-INFO").is_file():
         text = read_headers(project / "PKG-INFO")
         raw, _ = parse_email(text)
@@ -79,7 +79,7 @@ def _under_extra(text: str, extra: str) -> str:
 
 
 def published_metadata(project: Path) -> str | None:
-    """What the publisher's own build found, which another build is free to change."""
+    """Returns the metadata from the publisher's own build, which another is free to change."""
     # Before metadata 2.2, setuptools wrote the dependencies to the egg-info alone.
     infos = (*project.glob("*.egg-info"), *project.glob("*/*.egg-info"))
     if not (project / "PKG-INFO").is_file():

@@ -32,13 +32,16 @@ _LISTINGS = (_PATHS, "info/files")
 
 
 class CondaPackages:
-    """Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails."""
+    """Cached readings of conda's packages.
+
+    Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails.
+    """
 
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
 
     def paths(self, file: DistFile) -> list[str]:
-        """Those of its Python metadata, and of the libraries in `lib`."""
+        """Returns the paths of a package's Python metadata, and of its libraries in `lib`."""
 
         def read() -> list[str]:
             with _members(self._repository.http, file, "info") as members:
@@ -61,7 +64,7 @@ class CondaPackages:
         return Metadata.parse(self._repository.remember(kind, file, read))
 
     def torch_build(self, file: DistFile, cuda: CudaVersion | None) -> tuple[TorchBuild, list[str]]:
-        """Its facts and exports. This downloads all of it."""
+        """Returns a libtorch's facts and exports. This downloads all of the package."""
 
         def read() -> list[Any]:
             self._repository.report(f"reading the libraries of {file.name}")
@@ -82,7 +85,7 @@ class CondaPackages:
 
 
 def listed_paths(http: Http, file: DistFile) -> Iterator[str]:
-    """Every path that an installer may take from its lists. Raises `DamagedArchive`."""
+    """Yields every path that an installer may take from its lists. Raises `DamagedArchive`."""
     with _members(http, file, "info") as members:
         for name, member in members:
             yield from _listed(name, member) if name in _LISTINGS else ()
@@ -92,7 +95,7 @@ def listed_paths(http: Http, file: DistFile) -> Iterator[str]:
 
 @contextmanager
 def _members(http: Http, file: DistFile, section: str) -> Iterator[Iterator[tuple[str, IO[bytes]]]]:
-    """The name and content of each plain file. A `.tar.bz2` has both sections, `info` first."""
+    """Yields each plain file's name and content. A `.tar.bz2` has both sections, `info` first."""
     try:
         with ExitStack() as stack:
             if file.name.endswith(".conda"):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cudalock.errors import BadInput
-from cudalock.net.layers import PYPI, Index, Role
+from cudalock.net.layers import PYPI, Index, IndexRole
 
 
 @dataclass(frozen=True)
@@ -13,9 +13,9 @@ class Home:
     index: str | None
     """An index or a conda channel. None for links, and where the lock does not say."""
     files: Mapping[str, str]
-    """The SHA-256 of each, by name."""
+    """The SHA-256 of each of its files, by name."""
     url: str = ""
-    """That of one of them."""
+    """The URL of one of its files."""
     other_lock: str = ""
     """The file that says so, if that is not the lock that is being replaced."""
 
@@ -31,23 +31,23 @@ class Home:
 @dataclass(frozen=True)
 class Homes:
     packages: Mapping[str, Home] = field(default_factory=dict)
-    """By name, with its prefix for a conda package."""
+    """Each package's home by its name, which has its prefix for a conda package."""
     lock: str = "the lock"
     known: frozenset[str] | None = None
     """The `marks` of the indexes that it was made with. None for another tool's lock."""
     extras: frozenset[str] = frozenset()
-    """Likewise, less the default index."""
+    """The `marks` of those indexes, less the default one."""
     channels: tuple[str, ...] = ()
-    """Those that it was asked to use, as they were named."""
+    """The channels that it was asked to use, as they were named."""
 
     def is_asked_for(self, index: Index, home: Home) -> bool:
-        """An index that is new was given on purpose. A new default replaces only the old one."""
+        """Whether an index is new, and so given on purpose. A new default replaces only the old."""
         if self.known is None or home.other_lock:
             return False
         if index.url == PYPI or marks([index.url]) <= self.known:
             return False
         was_default = bool(home.index) and not marks([home.place]) <= self.extras
-        return index.role is not Role.DEFAULT or (index.is_named and was_default)
+        return index.role is not IndexRole.DEFAULT or (index.is_named and was_default)
 
     def refusal(self, name: str, others: Sequence[str], *, is_given: bool) -> BadInput:
         home = self.packages[name]
@@ -68,5 +68,5 @@ class Homes:
 
 
 def marks(urls: Iterable[str]) -> frozenset[str]:
-    """Enough to know an index again, without writing this machine's settings into a lock."""
+    """Returns hashes by which to know indexes again, without writing their URLs into a lock."""
     return frozenset(hashlib.sha256(url.rstrip("/").encode()).hexdigest()[:12] for url in urls)

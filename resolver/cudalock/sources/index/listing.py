@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple, Self
 
-from cudalock.net.simple import DistFile, Entry, upload_moment, version_in, version_text
+from cudalock.net.simple import DistFile, FileEntry, upload_moment, version_in, version_text
 
 Packed = dict[str, tuple[str, bytes]]
 """For each version as it is spelled, its first upload time and its entries."""
@@ -14,7 +14,7 @@ Packed = dict[str, tuple[str, bytes]]
 
 class Group(NamedTuple):
     version: str
-    """As it is spelled. Empty for the files that are no wheel or sdist of the project."""
+    """The version as spelled, or empty for files that are no wheel or sdist of the project."""
     first_upload: str
     files: Callable[[], list[DistFile]]
 
@@ -23,9 +23,9 @@ class Group(NamedTuple):
         return not moment or moment < cutoff
 
 
-def pack(entries: Iterable[Entry], project: str) -> Packed:
+def pack(entries: Iterable[FileEntry], project: str) -> Packed:
     """Raises `ValueError`."""
-    groups: dict[str, list[Entry]] = {}
+    groups: dict[str, list[FileEntry]] = {}
     for entry in entries:
         groups.setdefault(version_in(entry["filename"].strip(), project) or "", []).append(entry)
     return {
@@ -39,7 +39,7 @@ class Listing:
         self.groups = list(groups)
 
     @classmethod
-    def unpacking(cls, packed: Packed, as_file: Callable[[Entry], DistFile]) -> Self:
+    def unpacking(cls, packed: Packed, as_file: Callable[[FileEntry], DistFile]) -> Self:
         def files(data: bytes) -> list[DistFile]:
             return list(map(as_file, marshal.loads(data)))
 

@@ -9,7 +9,7 @@ from cudalock.errors import NoAnswer
 from cudalock.net.cache import Cache
 from cudalock.net.http import Http
 from cudalock.net.layers import PYPI
-from cudalock.net.simple import ACCEPT, DistFile, Entry, dist_file, link_of, page_entries
+from cudalock.net.simple import ACCEPT, DistFile, FileEntry, dist_file, link_of, page_entries
 from cudalock.sources.index.listing import Listing, Packed, pack
 from cudalock.urls import local_path
 
@@ -23,7 +23,7 @@ MISSING_IN_BUCKET = (403, 404)
 
 
 class Pages:
-    """Methods give None for a page that is missing, and raise `NoAnswer`."""
+    """The pages of indexes. Methods give None for one that is missing, and raise `NoAnswer`."""
 
     def __init__(self, http: Http, cache: Cache, *, offline: bool) -> None:
         self._http = http
@@ -47,7 +47,7 @@ class Pages:
                 has_secrets = index != PYPI and self._hide_secrets(entries, base, is_open)
                 return (logins.adopt(base, is_open=is_open), pack(entries, project)), has_secrets
 
-        def as_file(base: str, entry: Entry) -> DistFile:
+        def as_file(base: str, entry: FileEntry) -> DistFile:
             with _reading(url):
                 return dist_file(entry, base, index)
 
@@ -67,8 +67,8 @@ class Pages:
         )
         return text
 
-    def _hide_secrets(self, entries: list[Entry], base: str, is_open: bool) -> bool:
-        """Whether there were any."""
+    def _hide_secrets(self, entries: list[FileEntry], base: str, is_open: bool) -> bool:
+        """Makes the entries' links public, and returns whether any had a secret."""
         logins, found = self._http.logins, False
         for entry in entries:
             if logins.is_secret(url := logins.adopt(link_of(entry, base), is_open=is_open)):
@@ -84,8 +84,9 @@ class Pages:
         accept: str,
         read: Callable[[str, str, str], tuple[Any, bool]],
     ) -> Any:
-        """`read` takes its text, type and final URL, and also says whether it had secrets.
+        """Returns what `read` makes of a page's text, type and final URL.
 
+        `read` also says whether the page had secrets.
         Online, a cached page is always revalidated, so the cache cannot change an answer.
         """
         cached = self._cache.get(kind, url)

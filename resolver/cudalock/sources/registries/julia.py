@@ -22,7 +22,7 @@ _MALFORMED = (DamagedArchive, TAR_DAMAGE, ValueError, LookupError, TypeError, At
 
 
 class Registry:
-    """Some packages' entries. It raises `NoAnswer`, or what reading a damaged table does."""
+    """Some packages in Julia's registry. It raises `NoAnswer`, or what a damaged table does."""
 
     def __init__(
         self, server: str, documents: Documents, downloads: Downloads, names: Collection[str]
@@ -39,7 +39,7 @@ class Registry:
             }
 
     def trees(self, name: str) -> dict[str, str]:
-        """For each version, the hash of its newest build that is not yanked."""
+        """Maps each version of a package to the hash of its newest build that is not yanked."""
         entries = self._tables.get((name, "Versions"), {})
         builds = sorted(entries, key=lambda version: int(version.partition("+")[2] or 0))
         return {
@@ -49,7 +49,7 @@ class Registry:
         }
 
     def bounds(self, name: str, version: str) -> dict[str, list[str]]:
-        """The ranges that one release allows of each package that it limits."""
+        """Returns the ranges that one release allows of each package that it limits."""
         sections = self._tables.get((name, "Compat"), {}).items()
         return {
             other: [ranges] if isinstance(ranges, str) else ranges
@@ -64,7 +64,7 @@ class Registry:
 
 
 def _is_within(version: str, span: str) -> bool:
-    """An end has as many numbers as count, so that `0.14-0` stops short of 1.0."""
+    """Whether a version is in a range, whose ends count as written: `0.14-0` stops short of 1.0."""
     ends = [tuple(map(int, re.findall(r"\d+", end))) for end in span.split("-")]
     own = Version(version).release
     return ends[0] <= own and own[: len(ends[-1])] <= ends[-1]

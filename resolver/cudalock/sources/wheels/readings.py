@@ -23,7 +23,7 @@ from cudalock.pysource.modules import added_folders, is_path_file, public_module
 from cudalock.pysource.python_code import CODE_READERS, PythonCode
 from cudalock.pysource.torch_names import read_names
 from cudalock.sources.source import Source
-from cudalock.sources.wheels.stepwise import Stepwise, binary_format, library_paths
+from cudalock.sources.wheels.contents import Stepwise, binary_format, library_paths
 
 # Raise it when a reader changes what it returns, so that cached readings are made again.
 READERS = 5
@@ -31,13 +31,16 @@ _RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
 
 
 class Readings:
-    """Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails."""
+    """Cached readings of wheels.
+
+    Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails.
+    """
 
     def __init__(self, repository: Source) -> None:
         self._repository = repository
 
     def stamp(self, file: DistFile, package: str) -> Stamp | None:
-        """The CUDA version that a wheel of the torch family says it was built with."""
+        """Returns the CUDA version that a wheel of the torch family says it was built with."""
 
         def read(wheel: Archive) -> str:
             stamp = read_stamp(wheel, package)
@@ -51,7 +54,7 @@ class Readings:
         return Stamp(None, "" if text == "cpu" else text)
 
     def library_files(self, file: DistFile) -> list[str]:
-        """The paths of its native libraries, from its directory alone."""
+        """Returns the paths of a wheel's native libraries, from its directory alone."""
 
         def read(wheel: Archive) -> list[str]:
             return library_paths(file, wheel)
@@ -60,7 +63,7 @@ class Readings:
         return list(self._read(kind, file, read, costly=False))
 
     def modules(self, file: DistFile, package: str) -> list[str]:
-        """Those by which it is imported."""
+        """Returns the modules by which a wheel is imported."""
 
         def read(wheel: Archive) -> list[str]:
             texts = []
@@ -75,7 +78,7 @@ class Readings:
         return PythonCode(_CodeStore(self._repository, file), package, is_wheel=file.is_wheel)
 
     def record(self, file: DistFile) -> dict[str, str]:
-        """The hashes of its modules and libraries."""
+        """Returns the hashes of a wheel's modules and libraries, by their paths."""
 
         def read(wheel: Archive) -> dict[str, str]:
             for name in filter(_RECORD.fullmatch, wheel.names()):
@@ -93,13 +96,13 @@ class Readings:
     def contents_until(
         self, file: DistFile, package: str, version: Version, objects: Callable[[Contents], bool]
     ) -> tuple[Contents, bool]:
-        """The first of `Stepwise.beginnings` that `objects` and False, or else all and True."""
+        """Returns the first of `Stepwise.beginnings` that `objects` and False, or all and True."""
         with closing(Stepwise(self._repository, file, package, version, READERS)) as wheel:
             part = None if file.is_installed else next(filter(objects, wheel.beginnings()), None)
             return (part, False) if part else (wheel.whole(), True)
 
     def vc_runtime(self, file: DistFile, path: str) -> Version | None:
-        """The Visual C++ runtime that one DLL needs, if the wheel has that DLL."""
+        """Returns the Visual C++ runtime that one DLL needs, if the wheel has that DLL."""
 
         def read(wheel: Archive) -> str:
             with suppress(MalformedBinary):
@@ -111,7 +114,7 @@ class Readings:
         return Version(text) if text else None
 
     def exports(self, file: DistFile) -> set[str]:
-        """The symbols of libtorch or NVIDIA's libraries that its libraries define."""
+        """Returns the symbols of libtorch or NVIDIA's libraries that a wheel's libraries define."""
 
         def read(wheel: Archive) -> list[str]:
             members = (read_member(wheel, path) for path in filter(is_library_file, wheel.names()))
@@ -120,7 +123,7 @@ class Readings:
         return set(self._read(f"exports-{READERS}", file, read))
 
     def torch_build(self, file: DistFile, cuda: CudaVersion | None) -> tuple[TorchBuild, list[str]]:
-        """Its facts and exports. This reads its libraries, which is most of the wheel."""
+        """Returns a torch's facts and exports. This reads its libraries, which are most of it."""
 
         def read(wheel: Archive) -> list[Any]:
             def report(library: str) -> None:
@@ -133,7 +136,7 @@ class Readings:
         return TorchBuild.from_table(table), exports
 
     def torch_names(self, file: DistFile) -> list[str]:
-        """Its modules and the names in them, as `model.names` lists those."""
+        """Returns a torch's modules and the names in them, as `model.names` lists those."""
 
         def read(wheel: Archive) -> list[str]:
             self._repository.report(f"reading the modules of {file.name}")
