@@ -26,7 +26,7 @@ class Found(NamedTuple):
     """The path of an extension module that it loads, less the suffix."""
 
 
-class LocalCode:
+class LocalModules:
     """Parses a project's files once each, and finds its modules as Python would.
 
     Every path is from the project's folder, and a folder's ends with a slash or is empty.

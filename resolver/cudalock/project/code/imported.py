@@ -18,7 +18,7 @@ from cudalock.project.code.files import (
     is_for_another_tool,
     stamps,
 )
-from cudalock.pysource.local_modules import MAX_FILES, LocalCode, folder_of
+from cudalock.pysource.local_modules import MAX_FILES, LocalModules, folder_of
 from cudalock.pysource.modules import prefixes
 from cudalock.pysource.uses import Doubt, NameUse, Scan, UseKind
 from cudalock.pysource.walk import Walk
@@ -107,7 +107,7 @@ class _ProjectWalk(Walk):
             ignored = set()
         self._declared = declared_words(root)
         self._paths = [p for p in found.paths if p not in ignored and p != "setup.py"]
-        self._code = LocalCode(root, found.paths, found.vendored)
+        self._code = LocalModules(root, found.paths, found.vendored)
         self._code.unread |= dict.fromkeys(found.unsearched)
         self._start = _Start(Role.ENTRY, "")
         self._imported_files: dict[tuple[NameUse, str], list[str]] = {}

@@ -30,7 +30,7 @@ _MAX_SDIST_BYTES = 20 << 20
 
 
 @dataclass(frozen=True)
-class Importable:
+class SolutionModules:
     """What can be imported in one solution."""
 
     owners: dict[str, list[Offer]]
@@ -58,10 +58,10 @@ class Reader:
     def published(self, release: Offer) -> datetime | None:
         return self._catalog.timeline.published(release)
 
-    def modules(self, solution: Solution) -> Importable:
+    def modules(self, solution: Solution) -> SolutionModules:
         return self._modules(tuple(each for _, each in sorted(solution.releases.items())))
 
-    def owner(self, name: str, modules: Importable) -> Offer | None:
+    def owner(self, name: str, modules: SolutionModules) -> Offer | None:
         """Returns the release that has most of a name. Several may share one, such as `google`."""
         sharing = modules.owners.get(name.partition(".")[0], [])
         if not sharing[1:]:
@@ -87,7 +87,7 @@ class Reader:
         is_torchs = name == TORCH and allow.covers(Code.TORCH_ABI, name)
         return is_torchs or allow.covers(Code.API_MISMATCH, name)
 
-    def _list_modules(self, releases: Sequence[Offer]) -> Importable:
+    def _list_modules(self, releases: Sequence[Offer]) -> SolutionModules:
         owners = {top: [r] for r in releases if r.name == TORCH for top in _TORCHS_MODULES}
         unlisted = {TORCH, *nvidia.provider_names()}
         listed = [each for each in releases if is_readable(each) and each.name not in unlisted]
@@ -97,7 +97,7 @@ class Reader:
             for top in self.code(release).tops:
                 owners.setdefault(top, []).append(release)
         names = (each.name.replace("-", "_") for each in releases)
-        return Importable(
+        return SolutionModules(
             owners, frozenset({*owners, *names, *sys.stdlib_module_names, *basic_modules()})
         )
 
