@@ -5,17 +5,16 @@ import gzip
 import hashlib
 import io
 import re
-import tarfile
+import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, cast
+from typing import IO, TYPE_CHECKING, Any
 
 from cudalock.errors import NoAnswer
-from cudalock.net.excerpts import Limits, excerpt
 from cudalock.net.http import Http
 from cudalock.net.simple import DistFile
 from cudalock.urls import local_path
@@ -23,12 +22,18 @@ from cudalock.urls import local_path
 if TYPE_CHECKING:
     from requests import Response
 
+if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
+    import tarfile
+else:  # Debian 12's Python is older, and cannot extract safely (PEP 706).
+    from backports import tarfile
+
 MAX_ENTRIES = 500_000
 MAX_UNPACKED_BYTES = 32 << 30
 MAX_HEADER_BYTES = 1 << 20
 MAX_DEPTH = 100
 # What zipfile raises, besides its own error, for a damaged name, offset, flag or member.
 ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError)
+TAR_DAMAGE = tarfile.TarError
 
 # Builders put `.dist-info` last, so for most wheels this one request has the directory and the
 # metadata. It is also the least that any later request asks for.
@@ -43,7 +48,7 @@ class DamagedArchive(Exception):
 
 
 def check_limits(entries: int, size: int, name: str = "") -> None:
-    """For the totals so far, and the entry that is next. Raises `DamagedArchive`."""
+    """Raises `DamagedArchive` if the totals so far, or the next entry's name, are over a limit."""
     if name.count("/") + name.count("\\") > MAX_DEPTH:  # Making or removing it would recurse.
         raise DamagedArchive(f"it has folders deeper than the limit of {MAX_DEPTH}")
     if entries > MAX_ENTRIES:
@@ -63,7 +68,7 @@ def check_zipped(entries: Sequence[zipfile.ZipInfo]) -> None:
 
 
 def is_whole(name: str, path: Path) -> bool:
-    """Whether it starts and ends as the kind of archive that its name says."""
+    """Whether a file starts and ends as the kind of archive that its name says."""
     if name.endswith((".whl", ".zip", ".nupkg", ".conda")):
         return zipfile.is_zipfile(path)
     if not name.endswith((".gz", ".bz2")):
@@ -75,11 +80,8 @@ def is_whole(name: str, path: Path) -> bool:
             return False
 
 
-class BoundedHeaders:
-    """For a `TarInfo`, which reads a long name or an extended header whatever its size."""
-
-    type: bytes
-    size: int
+class _TarEntry(tarfile.TarInfo):
+    """An entry with a bound on long names and extended headers, which tarfile reads whole."""
 
     def _proc_member(self, archive: object) -> Any:
         if self.type in b"LKxgX" and not 0 <= self.size <= MAX_HEADER_BYTES:
@@ -87,12 +89,21 @@ class BoundedHeaders:
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-class _TarEntry(BoundedHeaders, tarfile.TarInfo):
-    pass
+def extract_tar(path: Path, destination: Path, check_size: Callable[[int], None]) -> None:
+    """Unpacks a tar file, giving `check_size` each running total. Raises `DamagedArchive`."""
+    size = 0
+    try:
+        with tarfile.open(path, tarinfo=_TarEntry) as archive:
+            for count, entry in enumerate(archive, 1):
+                check_size(size := size + entry.size)
+                check_limits(count, size, entry.name)
+                archive.extract(entry, destination, filter="data")
+    except tarfile.TarError as error:
+        raise DamagedArchive(str(error)) from error
 
 
 def tar_files(stream: Any) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
-    """Its plain files, in one pass. Raises `DamagedArchive`."""
+    """Yields the plain files of a tar stream, in one pass. Raises `DamagedArchive`."""
     size = 0
     try:
         with tarfile.open(None, "r|*", stream, 1 << 16, tarinfo=_TarEntry) as archive:
@@ -141,7 +152,7 @@ class RemoteFile(io.RawIOBase):
             raise NoAnswer(f"{self._url} answered a range request with other bytes")
 
     def _fetch(self, span: str | None) -> bool:
-        """False if the server refused a range that counts from the end."""
+        """Fetches a range or all. Returns False if one that counts from the end is refused."""
 
         def consume(response: "Response") -> bool:
             if response.status_code >= 400:
@@ -192,7 +203,7 @@ class RemoteFile(io.RawIOBase):
         return True
 
 
-class Wheel:
+class ZipArchive:
     def __init__(self, stream: IO[bytes] | RemoteFile) -> None:
         self._stream = stream
         self._zip = zipfile.ZipFile(stream)
@@ -220,15 +231,11 @@ def open_file(http: Http, file: DistFile) -> Iterator[IO[bytes] | RemoteFile]:
 
 
 @contextmanager
-def open_wheel(http: Http, file: DistFile, *, only: bytes = b"") -> Iterator[Wheel]:
-    """Raises `DamagedArchive`, also for a member found damaged inside the block.
-
-    With `only`, the members that lack it in their names may be left out, which is faster.
-    """
-    limits = Limits(MAX_ENTRIES, MAX_UNPACKED_BYTES, MAX_DEPTH)
+def open_wheel(http: Http, file: DistFile) -> Iterator[ZipArchive]:
+    """Raises `DamagedArchive`, also for a member found damaged inside the block."""
     with open_file(http, file) as stream:
         try:
-            yield Wheel(excerpt(cast(IO[bytes], stream), only, limits) if only else stream)
+            yield ZipArchive(stream)
         except ZIP_DAMAGE as error:
             kind = "wheel" if file.is_wheel else "package"
             raise DamagedArchive(f"it is not a readable {kind}: {error}") from error

@@ -2,22 +2,28 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cudalock.pysource.modules import (
+from cudalock.pysource.syntax import (
+    STAR,
+    Import,
     Scope,
     bindings,
     dotted,
-    imported_module,
+    imported_names,
+    outlined,
+    parsed,
     statements,
     top_level,
 )
+from cudalock.pysource.uses import may_patch
 
 _Table = ast.Dict | ast.DictComp | ast.List | ast.Set | ast.Tuple
 _Assignment = ast.Assign | ast.AnnAssign
 _NAMESPACES = {"globals", "locals", "vars", "exec"}
+_SETTERS = {*_NAMESPACES, "setattr", "install_config_module"}
 _OF_THE_NAMESPACE = re.compile(rb"(?:globals|locals|vars|exec) *\(|sys\.modules")
 _PLAIN_CLASS = re.compile(rb"class \w+(?:\(\))?:")
 _DEFINITION = re.compile(rb"(?m)^(?:class |def |async def )(\w+)|^(\w+) *[:=]")
@@ -32,10 +38,10 @@ class Signature(NamedTuple):
     takes_more: tuple[bool, bool]
     """Whether it has `*args`, and `**kwargs`."""
     decorators: tuple[str, ...]
-    """Any of these may change what it takes."""
+    """The names of its decorators, any of which may change what it takes."""
 
     def takes(self, arguments: Sequence[str]) -> bool:
-        """Each is a keyword, or "" if it is given by position."""
+        """Whether a call fits. Each argument is a keyword, or "" if it is given by position."""
         count, keywords = arguments.count(""), set(filter(None, arguments))
         return (
             (count <= len(self.positional) or self.takes_more[0])
@@ -46,13 +52,13 @@ class Signature(NamedTuple):
 
 @dataclass
 class Interface:
-    """Any path through the module counts, so a name that is not here is absent unless `opaque`."""
+    """What a module binds on any path through it. Other names are absent unless it is `opaque`."""
 
     names: dict[str, str] = field(default_factory=dict)
-    """Each with the dotted name that it was imported as, if it was."""
+    """Each name that it binds, with the dotted name that this was imported as, or ""."""
     stars: list[str] = field(default_factory=list)
     exported: list[str] | None = None
-    """`__all__`, if that is one literal."""
+    """The names in `__all__`, if that is one literal."""
     opaque: list[str] = field(default_factory=list)
     """The ways in which it may gain names that cannot be read."""
     rejected: list[str] = field(default_factory=list)
@@ -65,15 +71,66 @@ class Interface:
     """Whether it may serve a name, or load a submodule, only when that is asked for."""
     functions: dict[str, Signature] = field(default_factory=dict)
     classes: dict[str, list[str]] = field(default_factory=dict)
-    """The members of those that inherit none."""
+    """The members of each class that inherits none."""
     instances: dict[str, str] = field(default_factory=dict)
-    """Each with the name that was called to make it."""
+    """Each variable that a call makes, with the name that was called."""
 
 
 def read_interface(
+    source: bytes | None, stub: ast.Module | None, path: str, module: str
+) -> tuple[ast.Module | None, Interface]:
+    """Returns a module's interface, and its tree with the bodies that this or `Scan` needs.
+
+    `source` is None for a compiled module. The tree is None for that, or if it does not parse.
+    """
+    if source is None:
+        return None, _interface(None, stub, path, module, b"")
+    marks = [b"global", *[b"self.", b"cls."] * bool(_PLAIN_CLASS.search(source))]
+
+    def is_needed(body: bytes) -> bool:
+        return body.startswith(b"__getattr__") or any(m in body for m in marks) or may_patch(body)
+
+    tree = outlined(source, is_needed)
+    if (found := _interface(tree, stub, path, module, source)).is_dynamic:
+        found = _interface(tree := parsed(source), stub, path, module, source)
+    return tree, found
+
+
+def read_namespace(tree: ast.Module, path: str, module: str) -> Interface:
+    """Returns only `names`, `stars` and `opaque`, erring towards a name being there.
+
+    It is for torch, where an absent name refuses a release, and no older one is compared first.
+    """
+    found, everything = Interface(), list(top_level(tree.body))
+    _bind(everything, found, path, module)
+    opaque = set()
+    for node in everything:
+        if isinstance(node, Scope) and node.name == "__getattr__":
+            found.names.pop(node.name, None)
+            opaque.add("hook")
+        elif isinstance(node, ast.Call) and dotted(node.func) in _SETTERS:
+            opaque.add("namespace")
+        elif _replaces_modules(node):
+            opaque.add("module")
+    for node in statements(tree):
+        if isinstance(node, ast.Global):
+            found.names = dict.fromkeys(node.names, "") | found.names
+        elif isinstance(node, ast.Assign | ast.Expr) and _reaches_own_namespace(node):
+            opaque.add("namespace")
+    found.opaque = sorted(opaque)
+    return found
+
+
+def defined_in(source: bytes) -> Iterator[str]:
+    """Yields the names that a module defines or exports, by patterns, which outrun parsing."""
+    yield from ((a or b).decode() for a, b in _DEFINITION.findall(source))
+    for listed in _EXPORTS.findall(source):
+        yield from map(bytes.decode, re.findall(rb"\w+", listed))
+
+
+def _interface(
     tree: ast.Module | None, stub: ast.Module | None, path: str, module: str, source: bytes
 ) -> Interface:
-    """`tree` is None for a module that is compiled or cannot be parsed."""
     found = Interface()
     if stub:
         _bind(bindings(stub.body), found, path.partition(".")[0] + ".py", module)
@@ -115,21 +172,8 @@ def read_interface(
     return found
 
 
-def bodies_that_count(source: bytes) -> Callable[[bytes], bool]:
-    """For `outline`. Of a module that turns out to be dynamic, all do."""
-    marks = [b"global", *[b"self.", b"cls."] * bool(_PLAIN_CLASS.search(source))]
-    return lambda body: body.startswith(b"__getattr__") or any(mark in body for mark in marks)
-
-
-def defined_in(source: bytes) -> Iterator[str]:
-    """The names that a module defines or exports, where parsing thousands would take too long."""
-    yield from ((a or b).decode() for a, b in _DEFINITION.findall(source))
-    for listed in _EXPORTS.findall(source):
-        yield from map(bytes.decode, re.findall(rb"\w+", listed))
-
-
 def _definitions(tree: ast.Module, everything: Iterable[ast.AST]) -> dict[str, ast.stmt]:
-    """The last statement to bind or delete each name, unless one in a branch binds it too."""
+    """Returns the last statement to bind or delete each name, unless a branch binds it too."""
     own: dict[str, ast.stmt] = {}
     for statement in tree.body:
         deleted = map(dotted, statement.targets) if isinstance(statement, ast.Delete) else ()
@@ -176,17 +220,12 @@ def _bind(nodes: Iterable[ast.AST], found: Interface, path: str, module: str) ->
             found.names[node.name] = ""
             shared = (each.names for each in node.body if isinstance(each, ast.Global))
             found.names |= {name: "" for names in shared for name in names}
-        elif isinstance(node, ast.Import):
-            for alias in node.names:
-                top = alias.name.partition(".")[0]
-                found.names[alias.asname or top] = alias.name if alias.asname else top
-        elif isinstance(node, ast.ImportFrom):
-            base = imported_module(node, path, module)
-            for alias in node.names:
-                if alias.name == "*":
-                    found.stars.append(base)
+        elif isinstance(node, Import):
+            for name, source in imported_names(node, path, module):
+                if name == STAR:
+                    found.stars.append(source)
                 else:
-                    found.names[alias.asname or alias.name] = f"{base}.{alias.name}"
+                    found.names[name] = source
 
 
 def _defined_by(node: ast.AST) -> list[str]:
@@ -200,7 +239,10 @@ def _defined_by(node: ast.AST) -> list[str]:
 
 
 def _tables(nodes: Iterable[ast.AST]) -> dict[str, ast.expr]:
-    """A comprehension stands for what it is over, whose name NumPy goes on to use for another."""
+    """Returns the literal collections by name.
+
+    A comprehension stands for what it is over, whose name NumPy goes on to use for another.
+    """
     found: dict[str, ast.expr] = {}
     for node in nodes:
         if isinstance(node, _Assignment) and isinstance(table := node.value, _Table):
@@ -237,6 +279,28 @@ def _writes_globals(node: ast.AST) -> bool:
     return is_write and isinstance(inner, ast.Call) and dotted(inner.func) == "globals"
 
 
+def _reaches_own_namespace(statement: ast.Assign | ast.Expr) -> bool:
+    """Whether it is like `globals()[name] = value`, or `this = sys.modules[__name__]`."""
+    parts = [statement.value, *getattr(statement, "targets", ())]
+    if isinstance(statement.value, ast.Call):
+        parts += [statement.value.func, *statement.value.args[:1]]
+    for part in parts:
+        if isinstance(part, ast.Subscript) and dotted(part.value) == "sys.modules":
+            return dotted(part.slice) == "__name__"
+        inner = part.value if isinstance(part, ast.Subscript | ast.Attribute) else part
+        if isinstance(inner, ast.Call) and dotted(inner.func) == "globals":
+            return True
+    return False
+
+
+def _replaces_modules(node: ast.AST) -> bool:
+    return (
+        isinstance(node, ast.Subscript)
+        and isinstance(node.ctx, ast.Store)
+        and (dotted(node.value) or "").endswith("sys.modules")
+    )
+
+
 def _forwards(hook: ast.AST, tables: dict[str, ast.expr]) -> bool:
     """Whether a `__getattr__` may serve names that its module does not spell."""
     if isinstance(hook, ast.ClassDef):
@@ -253,7 +317,7 @@ def _forwards(hook: ast.AST, tables: dict[str, ast.expr]) -> bool:
 
 
 def _rejected(hooks: Iterable[ast.AST], tables: dict[str, ast.expr]) -> Iterator[str]:
-    """Those that a hook tests for only to raise, or whose row in its table has no value."""
+    """Yields the names that a hook tests for only to raise, or whose row in its table is None."""
     for node in (node for hook in hooks for node in ast.walk(hook)):
         if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise):
             test = node.test

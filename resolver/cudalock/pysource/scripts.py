@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cudalock.pysource.modules import MAX_SOURCE_BYTES, outlined, parsed
+from cudalock.pysource.modules import MAX_SOURCE_BYTES
 from cudalock.pysource.outline import only_imports
+from cudalock.pysource.syntax import outlined, parsed
 from cudalock.pysource.uses import may_patch
 
 _MAX_NOTEBOOK_BYTES = 20 << 20
@@ -33,7 +34,10 @@ class Statements(NamedTuple):
 
 
 def read_statements(path: Path, *, in_outline: bool = False) -> Statements:
-    """An outline lacks most bodies of functions, and is much quicker. Raises `Unreadable`."""
+    """Parses a script or a notebook.
+
+    Raises `Unreadable`. An outline lacks most bodies of functions, and is much quicker.
+    """
     is_script = path.suffix == ".py"
     limit = MAX_SOURCE_BYTES if is_script else _MAX_NOTEBOOK_BYTES
     try:

@@ -3,20 +3,16 @@
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
+from packaging.dependency_groups import DependencyGroupInclude, DependencyGroupResolver
 from packaging.utils import canonicalize_name
 
 from cudalock.project.formats import poetry_constraints
 from cudalock.project.tools.tables import Table
 
 
-class Inclusion(NamedTuple):
-    group: str
-
-
 class Declared:
-    """Extras and groups have their normalized names. Everything raises `BadInput`."""
+    """A project's requirements, by normalized extra and group. Everything raises `BadInput`."""
 
     def __init__(self, document: Table) -> None:
         self._document = document
@@ -40,7 +36,7 @@ class Declared:
 
     @property
     def poetry_extras(self) -> dict[str, list[str]]:
-        """Each names some of the dependencies."""
+        """The requirements of each of Poetry's extras, which name some of its dependencies."""
         extras, found = self._poetry.table("extras"), dict[str, list[str]]()
         if self.is_poetrys and "optional-dependencies" not in self._project:
             main = list(_of_poetry(self._poetry.table("dependencies")))
@@ -51,7 +47,7 @@ class Declared:
 
     @cached_property
     def files(self) -> dict[str, list[Path]]:
-        """Where setuptools reads what is dynamic: by extra, and as "" the dependencies."""
+        """The files of setuptools' dynamic requirements, by extra, or "" for the dependencies."""
         backend = self._document.table("build-system").text("build-backend") or "setuptools."
         if not backend.startswith("setuptools."):
             return {}
@@ -66,9 +62,9 @@ class Declared:
         return {name: paths for name, paths in found.items() if paths}
 
     @cached_property
-    def groups(self) -> dict[str, list[str | Inclusion]]:
-        """uv and PDM add their `dev-dependencies` to the standard group of the same name."""
-        found: dict[str, list[str | Inclusion]] = {}
+    def groups(self) -> dict[str, list[str | DependencyGroupInclude]]:
+        """The entries of each group. uv's and PDM's `dev-dependencies` join the standard ones."""
+        found: dict[str, list[str | DependencyGroupInclude]] = {}
         uv = self._document.table("tool", "uv")
         pdm = self._document.table("tool", "pdm", "dev-dependencies")
         for table in (self._document.table("dependency-groups"), pdm):
@@ -84,25 +80,28 @@ class Declared:
         for key, table in tables:
             own = found.setdefault(name := canonicalize_name(key), [])
             own += () if name in standard else (text for _, text, _ in _of_poetry(table))
-            own += map(Inclusion, groups.table(key).texts("include-groups"))
+            own += map(DependencyGroupInclude, groups.table(key).texts("include-groups"))
         return found
 
 
-def _entries(table: Table, key: str) -> Iterator[str | Inclusion]:
+def _entries(table: Table, key: str) -> Iterator[str | DependencyGroupInclude]:
     if not isinstance(entries := table.values[key], list):
         raise table.error(key, "must be a list")
     for entry in entries:
-        match entry:
-            case str():
-                yield entry
-            case {"include-group": str(name), **rest} if not rest:
-                yield Inclusion(name)
-            case _:
-                raise table.error(key, "may have only requirements and include-group")
+        if isinstance(entry, str):
+            # packaging would respell it, and refuse PDM's `-e PLACE` and `${PROJECT_ROOT}`.
+            yield entry
+            continue
+        try:
+            (include,) = DependencyGroupResolver({key: [entry]}).lookup(key)
+        except ExceptionGroup as error:
+            raise table.error(key, "may have only requirements and include-group") from error
+        assert isinstance(include, DependencyGroupInclude)
+        yield include
 
 
 def _of_poetry(table: Table) -> Iterator[tuple[str, str, bool]]:
-    """Each one's name, its requirement less any path or URL, and whether it is optional."""
+    """Yields each dependency's name, its requirement, and whether it is optional."""
     for key, value in table.values.items():
         if (name := canonicalize_name(key)) == "python":
             continue
@@ -114,7 +113,7 @@ def _of_poetry(table: Table) -> Iterator[tuple[str, str, bool]]:
 
 
 def poetry_requirement(name: str, entry: Table) -> str:
-    """Less any path or URL."""
+    """Returns one of Poetry's dependencies as a requirement, less any path or URL."""
     extras = f"[{','.join(entry.texts('extras'))}]" if entry.texts("extras") else ""
     text = f"{name}{extras}{poetry_constraints.specifier(entry, 'version')}"
     return f"{text} ; {marker}" if (marker := poetry_constraints.marker(entry)) else text

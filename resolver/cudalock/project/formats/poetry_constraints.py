@@ -1,4 +1,8 @@
-"""Poetry's constraints as specifiers and markers, with the meanings of poetry-core 2.5."""
+"""Poetry's constraints as standard specifiers and markers.
+
+poetry-core says what a caret or a tilde means. It is given one clause at a time, since a lock
+records requirements as they are spelled, and it would rewrite `<1.5,!=1.3.*` as a union.
+"""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +26,7 @@ def specifier(table: Table, key: str) -> SpecifierSet:
 
 
 def pythons(table: Table) -> SpecifierSet:
-    """Those that its `python` allows. Raises `BadInput`."""
+    """Returns the Pythons that a table's `python` allows. Raises `BadInput`."""
     alternatives = [list(map(_of_python, each)) for each in _alternatives(table, "python")]
     if (joined := _joined(alternatives)) is not None:
         return joined
@@ -34,7 +38,10 @@ def pythons(table: Table) -> SpecifierSet:
 
 
 def marker(entry: Table) -> Marker | None:
-    """A dependency's `markers`, `python` and `platform` together. Raises `BadInput`."""
+    """Returns a dependency's `markers`, `python` and `platform` as one marker.
+
+    Raises `BadInput`.
+    """
     python = [
         [f"python_full_version {own.operator} '{own.version}'" for own in map(_of_python, each)]
         for each in _alternatives(entry, "python")
@@ -76,28 +83,29 @@ def _standard(sign: str, text: str) -> Iterator[str]:
         return
     # `>=2.1.0+cpu` is common, and no standard specifier.
     version = Version(Version(text.removesuffix(".*")).public)
-    release = version.release
-    if sign == "^":
-        kept = next((n for n, part in enumerate(release[:3], 1) if part), min(len(release), 3))
-    elif sign == "~":
-        kept = min(len(release), 2)
-    elif sign == "~=":
-        kept = max(len(release) - 1, 1)
+    if sign in ("^", "~", "~="):
+        yield from (f">={version}", f"<{_ceiling(f'{sign}{version}')}")
     else:
         yield f"{sign}{version}"
-        return
-    yield f">={version}"
-    yield f"<{'.'.join(map(str, [*release[: kept - 1], release[kept - 1] + 1]))}"
+
+
+def _ceiling(clause: str) -> str:
+    """Returns the first version that a caret or tilde excludes, such as `2` for `^1.2.3`."""
+    from poetry.core.constraints.version import VersionRange, parse_constraint
+
+    allowed = parse_constraint(clause)
+    assert isinstance(allowed, VersionRange)
+    return re.sub(r"(\.0)+$", "", Version(str(allowed.max)).base_version)
 
 
 def _of_python(clause: Specifier) -> Specifier:
-    """A bare `3.11` is each of its patch releases."""
+    """Returns a clause as it applies to Python, where a bare `3.11` is each patch release."""
     is_series = re.fullmatch(r"==\d+\.\d+", str(clause))
     return Specifier(f"{clause}.*") if is_series else clause
 
 
 def _joined(alternatives: list[list[Specifier]]) -> SpecifierSet | None:
-    """None if no one set of specifiers admits just these."""
+    """Returns the union of the alternatives, or None if no one set of specifiers is just that."""
     whole, *others = sorted(alternatives, key=_least)
     for other in others:
         end, start = whole[-1:], other[:1]

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import tarfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -19,7 +18,7 @@ from cudalock.model.cuda import CudaVersion
 from cudalock.model.metadata import MAX_METADATA_BYTES, Metadata, headers
 from cudalock.model.needs import TorchBuild
 from cudalock.model.sonames import is_library_file
-from cudalock.net.archives import DamagedArchive, open_file, open_wheel, tar_files
+from cudalock.net.archives import TAR_DAMAGE, DamagedArchive, open_file, open_wheel, tar_files
 from cudalock.net.http import Http
 from cudalock.net.simple import DistFile
 from cudalock.sources.repository import Repository
@@ -33,13 +32,16 @@ _LISTINGS = (_PATHS, "info/files")
 
 
 class CondaPackages:
-    """Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails."""
+    """Cached readings of conda's packages.
+
+    Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails.
+    """
 
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
 
     def paths(self, file: DistFile) -> list[str]:
-        """Those of its Python metadata, and of the libraries in `lib`."""
+        """Returns the paths of a package's Python metadata, and of its libraries in `lib`."""
 
         def read() -> list[str]:
             with _members(self._repository.http, file, "info") as members:
@@ -62,7 +64,7 @@ class CondaPackages:
         return Metadata.parse(self._repository.remember(kind, file, read))
 
     def torch_build(self, file: DistFile, cuda: CudaVersion | None) -> tuple[TorchBuild, list[str]]:
-        """Its facts and exports. This downloads all of it."""
+        """Returns a libtorch's facts and exports. This downloads all of the package."""
 
         def read() -> list[Any]:
             self._repository.report(f"reading the libraries of {file.name}")
@@ -83,7 +85,7 @@ class CondaPackages:
 
 
 def listed_paths(http: Http, file: DistFile) -> Iterator[str]:
-    """Every path that an installer may take from its lists. Raises `DamagedArchive`."""
+    """Yields every path that an installer may take from its lists. Raises `DamagedArchive`."""
     with _members(http, file, "info") as members:
         for name, member in members:
             yield from _listed(name, member) if name in _LISTINGS else ()
@@ -93,7 +95,7 @@ def listed_paths(http: Http, file: DistFile) -> Iterator[str]:
 
 @contextmanager
 def _members(http: Http, file: DistFile, section: str) -> Iterator[Iterator[tuple[str, IO[bytes]]]]:
-    """The name and content of each plain file. A `.tar.bz2` has both sections, `info` first."""
+    """Yields each plain file's name and content. A `.tar.bz2` has both sections, `info` first."""
     try:
         with ExitStack() as stack:
             if file.name.endswith(".conda"):
@@ -105,7 +107,7 @@ def _members(http: Http, file: DistFile, section: str) -> Iterator[Iterator[tupl
             else:
                 stream = stack.enter_context(open_file(http, file))
             yield _named(stream)
-    except (tarfile.TarError, zstandard.ZstdError) as error:
+    except (TAR_DAMAGE, zstandard.ZstdError) as error:
         raise DamagedArchive(f"it is not a readable conda package: {error}") from error
 
 

@@ -4,7 +4,6 @@ See https://pkgdocs.julialang.org/v1/protocol/ and /registries/.
 """
 
 import re
-import tarfile
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -13,17 +12,17 @@ from packaging.version import Version
 from cudalock.errors import NoAnswer
 from cudalock.files import parse_toml
 from cudalock.model.libtorch import Wrapper, matching
-from cudalock.net.archives import DamagedArchive, tar_files
+from cudalock.net.archives import TAR_DAMAGE, DamagedArchive, tar_files
 from cudalock.net.documents import MAX_DOCUMENT_BYTES, Documents
 from cudalock.net.downloads import Downloads
 
 GENERAL = "23338594-aafe-5451-b93e-139f81909106"
 _TABLE = re.compile(r"(?:\./)?(?:jll/)?[A-Z]/(\w+)/(Versions|Compat)\.toml")
-_MALFORMED = (DamagedArchive, tarfile.TarError, ValueError, LookupError, TypeError, AttributeError)
+_MALFORMED = (DamagedArchive, TAR_DAMAGE, ValueError, LookupError, TypeError, AttributeError)
 
 
 class Registry:
-    """Some packages' entries. It raises `NoAnswer`, or what reading a damaged table does."""
+    """Some packages in Julia's registry. It raises `NoAnswer`, or what a damaged table does."""
 
     def __init__(
         self, server: str, documents: Documents, downloads: Downloads, names: Collection[str]
@@ -40,7 +39,7 @@ class Registry:
             }
 
     def trees(self, name: str) -> dict[str, str]:
-        """For each version, the hash of its newest build that is not yanked."""
+        """Maps each version of a package to the hash of its newest build that is not yanked."""
         entries = self._tables.get((name, "Versions"), {})
         builds = sorted(entries, key=lambda version: int(version.partition("+")[2] or 0))
         return {
@@ -50,7 +49,7 @@ class Registry:
         }
 
     def bounds(self, name: str, version: str) -> dict[str, list[str]]:
-        """The ranges that one release allows of each package that it limits."""
+        """Returns the ranges that one release allows of each package that it limits."""
         sections = self._tables.get((name, "Compat"), {}).items()
         return {
             other: [ranges] if isinstance(ranges, str) else ranges
@@ -65,7 +64,7 @@ class Registry:
 
 
 def _is_within(version: str, span: str) -> bool:
-    """An end has as many numbers as count, so that `0.14-0` stops short of 1.0."""
+    """Whether a version is in a range, whose ends count as written: `0.14-0` stops short of 1.0."""
     ends = [tuple(map(int, re.findall(r"\d+", end))) for end in span.split("-")]
     own = Version(version).release
     return ends[0] <= own and own[: len(ends[-1])] <= ends[-1]

@@ -1,8 +1,9 @@
 """What the files inside wheels show. Each wheel is read once, and only in the parts needed."""
 
 import re
+import threading
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from packaging.version import Version
@@ -12,16 +13,17 @@ from cudalock.binary.members import Archive, read_member
 from cudalock.binary.torch_wheel import Stamp, read_build, read_stamp
 from cudalock.model.contents import Contents
 from cudalock.model.cuda import CudaVersion
-from cudalock.model.metadata import MAX_METADATA_BYTES
+from cudalock.model.metadata import MAX_METADATA_BYTES, BadMetadata
 from cudalock.model.needs import TorchBuild
 from cudalock.model.overlaps import code_hashes, record_hashes
 from cudalock.model.sonames import is_library_file
+from cudalock.net.archives import ZIP_DAMAGE, DamagedArchive
 from cudalock.net.simple import DistFile
-from cudalock.pysource.import_graph import added_folders, is_path_file, public_modules
+from cudalock.pysource.modules import added_folders, is_path_file, public_modules
+from cudalock.pysource.python_code import CODE_READERS, PythonCode
 from cudalock.pysource.torch_names import read_names
 from cudalock.sources.source import Source
-from cudalock.sources.wheels.python_code import PythonCode
-from cudalock.sources.wheels.stepwise import Stepwise, binary_format, library_paths
+from cudalock.sources.wheels.contents import Stepwise, binary_format, library_paths
 
 # Raise it when a reader changes what it returns, so that cached readings are made again.
 READERS = 5
@@ -29,13 +31,16 @@ _RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
 
 
 class Readings:
-    """Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails."""
+    """Cached readings of wheels.
+
+    Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails.
+    """
 
     def __init__(self, repository: Source) -> None:
         self._repository = repository
 
     def stamp(self, file: DistFile, package: str) -> Stamp | None:
-        """The CUDA version that a wheel of the torch family says it was built with."""
+        """Returns the CUDA version that a wheel of the torch family says it was built with."""
 
         def read(wheel: Archive) -> str:
             stamp = read_stamp(wheel, package)
@@ -49,7 +54,7 @@ class Readings:
         return Stamp(None, "" if text == "cpu" else text)
 
     def library_files(self, file: DistFile) -> list[str]:
-        """The paths of its native libraries, from its directory alone."""
+        """Returns the paths of a wheel's native libraries, from its directory alone."""
 
         def read(wheel: Archive) -> list[str]:
             return library_paths(file, wheel)
@@ -58,7 +63,7 @@ class Readings:
         return list(self._read(kind, file, read, costly=False))
 
     def modules(self, file: DistFile, package: str) -> list[str]:
-        """Those by which it is imported."""
+        """Returns the modules by which a wheel is imported."""
 
         def read(wheel: Archive) -> list[str]:
             texts = []
@@ -70,10 +75,10 @@ class Readings:
         return list(self._read(f"modules-{READERS}", file, read, costly=False))
 
     def python_code(self, file: DistFile, package: str) -> PythonCode:
-        return PythonCode(self._repository, file, package)
+        return PythonCode(_CodeStore(self._repository, file), package, is_wheel=file.is_wheel)
 
     def record(self, file: DistFile) -> dict[str, str]:
-        """The hashes of its modules and libraries."""
+        """Returns the hashes of a wheel's modules and libraries, by their paths."""
 
         def read(wheel: Archive) -> dict[str, str]:
             for name in filter(_RECORD.fullmatch, wheel.names()):
@@ -91,13 +96,13 @@ class Readings:
     def contents_until(
         self, file: DistFile, package: str, version: Version, objects: Callable[[Contents], bool]
     ) -> tuple[Contents, bool]:
-        """The first of `Stepwise.beginnings` that `objects` and False, or else all and True."""
+        """Returns the first of `Stepwise.beginnings` that `objects` and False, or all and True."""
         with closing(Stepwise(self._repository, file, package, version, READERS)) as wheel:
             part = None if file.is_installed else next(filter(objects, wheel.beginnings()), None)
             return (part, False) if part else (wheel.whole(), True)
 
     def vc_runtime(self, file: DistFile, path: str) -> Version | None:
-        """The Visual C++ runtime that one DLL needs, if the wheel has that DLL."""
+        """Returns the Visual C++ runtime that one DLL needs, if the wheel has that DLL."""
 
         def read(wheel: Archive) -> str:
             with suppress(MalformedBinary):
@@ -109,7 +114,7 @@ class Readings:
         return Version(text) if text else None
 
     def exports(self, file: DistFile) -> set[str]:
-        """The symbols of libtorch or NVIDIA's libraries that its libraries define."""
+        """Returns the symbols of libtorch or NVIDIA's libraries that a wheel's libraries define."""
 
         def read(wheel: Archive) -> list[str]:
             members = (read_member(wheel, path) for path in filter(is_library_file, wheel.names()))
@@ -118,7 +123,7 @@ class Readings:
         return set(self._read(f"exports-{READERS}", file, read))
 
     def torch_build(self, file: DistFile, cuda: CudaVersion | None) -> tuple[TorchBuild, list[str]]:
-        """Its facts and exports. This reads its libraries, which is most of the wheel."""
+        """Returns a torch's facts and exports. This reads its libraries, which are most of it."""
 
         def read(wheel: Archive) -> list[Any]:
             def report(library: str) -> None:
@@ -131,7 +136,7 @@ class Readings:
         return TorchBuild.from_table(table), exports
 
     def torch_names(self, file: DistFile) -> list[str]:
-        """Its modules and the names in them, as `model.names` lists those."""
+        """Returns a torch's modules and the names in them, as `model.names` lists those."""
 
         def read(wheel: Archive) -> list[str]:
             self._repository.report(f"reading the modules of {file.name}")
@@ -148,3 +153,44 @@ class Readings:
                 return read(wheel)
 
         return self._repository.remember(kind, file, compute, costly=costly)
+
+
+class _CodeStore:
+    """The `Store` of a wheel or an sdist, which stays open from one reading to the next."""
+
+    def __init__(self, source: Source, file: DistFile) -> None:
+        self._source, self._file = source, file
+        self._lock = threading.Lock()
+        self._stack = ExitStack()
+        self._archive: Archive | None = None
+
+    def close(self) -> None:
+        self._archive = None
+        self._stack.close()
+
+    def files(self) -> set[str]:
+        def read() -> list[str]:
+            with suppress(BadMetadata), self._source.open(self._file) as archive:
+                kinds = (".py", ".pyi", ".pyx", ".so", ".pyd")
+                return [name for name in archive.names() if name.endswith(kinds)]
+            return []  # It is an sdist that cannot be unpacked.
+
+        files = self._source.remember(f"python-files-{CODE_READERS}", self._file, read)
+        return {
+            path.removesuffix(".pyd") + ".so" if path.endswith(".pyd") else path for path in files
+        }
+
+    def read(self, kind: str, part: str, read: Callable[[Archive], Any], task: str = "") -> Any:
+        def compute() -> Any:
+            with self._lock:
+                if not self._archive:
+                    self._archive = self._stack.enter_context(self._source.open(self._file))
+                if task:
+                    self._source.report(f"{task} of {self._file.name}")
+                try:
+                    return read(self._archive)
+                except ZIP_DAMAGE as error:
+                    raise DamagedArchive(f"it is not a readable wheel: {error}") from error
+
+        kind = f"python-{kind}-{CODE_READERS}"
+        return self._source.remember(kind, self._file, compute, part=part)
