@@ -382,7 +382,7 @@ def _causes(causes: Sequence[model.Cause], subject: Subject) -> tuple[Cause, ...
 def _findings(found: Findings) -> tuple[tuple[Cause, ...], tuple[Cause, ...], tuple[Fix, ...]]:
     """Returns the causes, the warnings and the fixes."""
     fixes = []
-    for fix in found.advice:
+    for fix in found.remedies:
         edits = map(public_edit, fix.edits or ())
         own = tuple(Edit(Path(e.file), e.line, tuple(e.old), tuple(e.new)) for e in edits)
         fixes.append(Fix(safe(fix.message), fix.args, own))

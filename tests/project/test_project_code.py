@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cudalock.project.code import files as search
-from cudalock.project.code.imported import Role, read_project
+from cudalock.project.code.imported import FileRole, read_project
 from cudalock.validate.probes.guard import first_work
 from support.projects import write_files
 
@@ -62,13 +62,13 @@ def test_each_import_has_the_role_of_the_foremost_file_that_leads_to_it():
         "scripts/run.py": "import f, b",
         "examples/one.py": "import g, b",
     }
-    wanted = dict.fromkeys("bcd", Role.ENTRY) | {"e": Role.MODULE, "f": Role.SCRIPT}
-    assert roles(files) == wanted | {"g": Role.ASIDE}
+    wanted = dict.fromkeys("bcd", FileRole.ENTRY) | {"e": FileRole.MODULE, "f": FileRole.SCRIPT}
+    assert roles(files) == wanted | {"g": FileRole.ASIDE}
 
 
 def test_a_repository_that_ignores_the_whole_project_hides_no_code():
     subprocess.run(["git", "init", "-q", ".."], check=True)
-    assert roles({"../.gitignore": "*", "train.py": "import a"}) == {"a": Role.ENTRY}
+    assert roles({"../.gitignore": "*", "train.py": "import a"}) == {"a": FileRole.ENTRY}
 
 
 def test_syntax_from_a_newer_python_hides_no_import():
@@ -80,7 +80,7 @@ def test_a_data_set_hides_no_code(monkeypatch):
     monkeypatch.setattr(search, "_MAX_FOLDERS", 50)
     for number in range(100):
         Path(f"data/{number}").mkdir(parents=True)
-    assert roles({"src/deep/er/train.py": "import a"}) == {"a": Role.ENTRY}
+    assert roles({"src/deep/er/train.py": "import a"}) == {"a": FileRole.ENTRY}
     (unread,) = read_project(Path()).unread
     assert unread.startswith("55 folders, such as data/")
 
@@ -156,9 +156,9 @@ if __name__ == "__main__":
 
 
 def test_a_script_that_imports_itself():
-    assert roles({"tools/a.py": "import numpy\nfrom tools import a"}) == {"numpy": Role.ENTRY}
+    assert roles({"tools/a.py": "import numpy\nfrom tools import a"}) == {"numpy": FileRole.ENTRY}
 
 
 def test_what_a_scripts_helper_imports_may_be_an_extra():
     files = {"a.py": "import b.c", "b/c.py": "import wandb", "requirements-dev.txt": "wandb"}
-    assert roles(files)["wandb"] is Role.SCRIPT
+    assert roles(files)["wandb"] is FileRole.SCRIPT

@@ -13,7 +13,7 @@ from packaging.version import Version
 from cudalock.binary.members import Archive
 from cudalock.install.base import BaseEnvironment
 from cudalock.install.installed_index import InstalledSource
-from cudalock.install.prefix.inspection import Package, packages_of
+from cudalock.install.prefix.inspection import InstalledPackage, packages_of
 from cudalock.install.prefix.installed import Installed
 from cudalock.model.host import Host, Python
 from cudalock.model.metadata import Metadata
@@ -56,7 +56,7 @@ class OnBase(Repository):
         return 0 if file.is_installed else super().size(file)
 
 
-def _as_given(package: Package, others: dict[str, Package]) -> Package:
+def _as_given(package: InstalledPackage, others: dict[str, InstalledPackage]) -> InstalledPackage:
     """It works as it is, so of its own requirements only those of its extras still bind.
 
     NVIDIA's images have torch 2.6.0a0+ecf3bae, which `torch>=2.6` is meant to accept.

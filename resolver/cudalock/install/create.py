@@ -95,7 +95,7 @@ def create(
             link_to_base(prefix, base)
         installed = _install_wheels(lock, prefix, uv, report)
     for cause in overwritten(installed):
-        report(f"warning: {cause.message}; {cause.found} is the one there")
+        report(f"warning: {cause}; {cause.found} is the one there")
     used = {"packages": list(dict(lock.base.versions))} if lock.base else {}
     used |= {"folders": list(map(str, base.folders))} if base else {}
     if wheels and (lock.loading or lock.conda):

@@ -11,9 +11,9 @@ from packaging.specifiers import SpecifierSet
 
 from cudalock.binary.members import Archive
 from cudalock.facts.wrappers import Newer
-from cudalock.install.prefix.inspection import Package
+from cudalock.install.prefix.inspection import InstalledPackage
 from cudalock.model.host import Host, Python
-from cudalock.model.libtorch import Origin
+from cudalock.model.libtorch import LibtorchOrigin
 from cudalock.model.metadata import Metadata
 from cudalock.net.cache import Once
 from cudalock.net.simple import INSTALLED, DistFile
@@ -22,7 +22,7 @@ from cudalock.net.simple import INSTALLED, DistFile
 class InstalledSource:
     """Nothing is cached, since files on disk can change under one name."""
 
-    def __init__(self, packages: Mapping[str, Package], host: Host) -> None:
+    def __init__(self, packages: Mapping[str, InstalledPackage], host: Host) -> None:
         self._packages = packages
         # A tag that always fits: what is installed is judged by its symbols.
         self._native = f"py3-none-{host.platform.replace('-', '_') if host.is_linux else 'any'}"
@@ -36,7 +36,7 @@ class InstalledSource:
         wheel = f"{name.replace('-', '_')}-{package.metadata.version}-{tag}.whl"
         return [DistFile(wheel, f"{INSTALLED}{name}")]
 
-    def closed(self) -> Mapping[Origin, str]:
+    def closed(self) -> Mapping[LibtorchOrigin, str]:
         return {}
 
     def newer_wrappers(self, ecosystem: str) -> Newer:
@@ -70,5 +70,5 @@ class InstalledSource:
     ) -> Any:
         return self._once.get((kind, file.url, part), compute)
 
-    def _package(self, file: DistFile) -> Package:
+    def _package(self, file: DistFile) -> InstalledPackage:
         return self._packages[file.url.removeprefix(INSTALLED)]

@@ -23,7 +23,7 @@ from cudalock.lock.lockfile import Lock
 from cudalock.model import sonames
 from cudalock.model.causes import Cause
 from cudalock.model.ecosystems import LIBTORCH, TORCH
-from cudalock.model.libtorch import Libtorch, Origin
+from cudalock.model.libtorch import Libtorch, LibtorchOrigin
 from cudalock.model.problems.releases import UnusableLibtorch
 from cudalock.net.downloads import Downloads
 from cudalock.sources.registries.nuget import cached_copy
@@ -56,7 +56,7 @@ def install_libtorch(
     Raises `NoAnswer`, or `Incompatible` if the locked files are unusable.
     """
     root, libtorch = prefix / FOLDER, lock.libtorch
-    if libtorch and libtorch.origin is Origin.CONDA:
+    if libtorch and libtorch.origin is LibtorchOrigin.CONDA:
         _gather_conda(prefix.absolute(), root.absolute())
     elif libtorch and libtorch.origin.is_download:
         try:
@@ -107,9 +107,9 @@ def _unpack(
 ) -> None:
     paths = {file.name: downloads.path(file, [cached_copy(file.name)]) for file in libtorch.files}
     report(f"unpacking libtorch {libtorch.version}")
-    if libtorch.origin is Origin.NUGET:
+    if libtorch.origin is LibtorchOrigin.NUGET:
         join_packages(paths, platform, root / "lib")
-    for path in paths.values() if libtorch.origin is Origin.ARCHIVE else ():
+    for path in paths.values() if libtorch.origin is LibtorchOrigin.ARCHIVE else ():
         unpack_archive(path, root)
     if not any(_CORE.fullmatch(path.name) for path in root.glob("lib/*")):
         raise Unusable(f"has no libtorch for {platform}")

@@ -193,10 +193,6 @@ class Cause:
         return english(self)
 
     @property
-    def message(self) -> str:
-        return str(self)
-
-    @property
     def code(self) -> Code:
         return self.problem.code
 

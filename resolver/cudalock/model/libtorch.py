@@ -11,7 +11,7 @@ from packaging.version import Version
 from cudalock.model.cuda import CudaVersion
 
 
-class Origin(StrEnum):
+class LibtorchOrigin(StrEnum):
     """Where a libtorch comes from, in order of preference."""
 
     WHEEL = "wheel"
@@ -23,7 +23,7 @@ class Origin(StrEnum):
     @property
     def is_download(self) -> bool:
         """Whether it has files of its own, and is not locked like any other package."""
-        return self in (Origin.NUGET, Origin.ARCHIVE)
+        return self in (LibtorchOrigin.NUGET, LibtorchOrigin.ARCHIVE)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Libtorch:
     version: Version
     """With its variant where that is known: 2.9.0+cu128."""
     cxx11: bool | None
-    origin: Origin
+    origin: LibtorchOrigin
     package: str = ""
     """NuGet's `ID/VERSION`, or the path of the official archive."""
     files: tuple[Download, ...] = ()
@@ -70,10 +70,10 @@ class Libtorch:
     @property
     def whence(self) -> str:
         return {
-            Origin.WHEEL: "the torch wheel",
-            Origin.NUGET: f"NuGet's {self.package.replace('/', ' ')}",
-            Origin.ARCHIVE: "the official archive",
-            Origin.CONDA: "conda",
+            LibtorchOrigin.WHEEL: "the torch wheel",
+            LibtorchOrigin.NUGET: f"NuGet's {self.package.replace('/', ' ')}",
+            LibtorchOrigin.ARCHIVE: "the official archive",
+            LibtorchOrigin.CONDA: "conda",
         }[self.origin]
 
     def to_table(self) -> dict[str, Any]:
@@ -88,7 +88,7 @@ class Libtorch:
 
     @classmethod
     def from_table(cls, table: Mapping[str, Any]) -> Self:
-        origin = Origin(table["source"])
+        origin = LibtorchOrigin(table["source"])
         return cls(
             Version(table["version"]),
             bool(table["cxx11"]) if "cxx11" in table else None,

@@ -21,7 +21,7 @@ _MAX_NAME = 200
 """The longest name that is followed. Aliases such as `from .a import a` lengthen one for ever."""
 
 
-class Demand(NamedTuple):
+class Reached(NamedTuple):
     """A dotted name that something outside a release asks for."""
 
     name: str
@@ -38,7 +38,7 @@ class Reach:
 
 def reach(
     code: PythonCode,
-    entries: Iterable[Demand],
+    entries: Iterable[Reached],
     present: Set[str],
     can_add: Callable[[str], object] = lambda _: False,
     *,
@@ -68,10 +68,10 @@ def settled(use: NameUse, *, is_lazy: bool = False) -> NameUse:
     return use._replace(when=(), doubt=doubt)
 
 
-def front(code: PythonCode, present: Set[str]) -> Iterator[Demand]:
+def front(code: PythonCode, present: Set[str]) -> Iterator[Reached]:
     """Yields what a user of a package imports first, and what that offers to load next."""
     for top in code.entry_points:
-        yield Demand(top)
+        yield Reached(top)
         offered = [top]
         for module in offered:
             for name in _offered_by(code, module, present, is_top=module == top):
@@ -80,7 +80,7 @@ def front(code: PythonCode, present: Set[str]) -> Iterator[Demand]:
                 depth = home.count(".") - top.count(".") + code.is_package(home)
                 if depth <= _MAX_DEPTH_OFFERED and home not in offered:
                     offered.append(home)
-                    yield Demand(home, is_lazy=True)
+                    yield Reached(home, is_lazy=True)
 
 
 def _offered_by(code: PythonCode, module: str, present: Set[str], *, is_top: bool) -> list[str]:

@@ -16,7 +16,7 @@ from cudalock.report.verdict import Json, fix_lines, host_lines, verdict_json, w
 from cudalock.solve.resolve import MAX_NAMED
 from cudalock.workflow.explain import Explained, Matrix
 from cudalock.workflow.findings import Findings
-from cudalock.workflow.why import Why
+from cudalock.workflow.why import Justification
 
 _MAX_CHAINS = 8
 _MAX_COLUMNS = 7
@@ -50,7 +50,7 @@ def show_cannot_work(asked: Sequence[str], terminal: Terminal) -> None:
     terminal.early(f"Cannot work: {some(asked, MAX_NAMED)}", "bold red")
 
 
-def why_json(found: Why) -> Json:
+def why_json(found: Justification) -> Json:
     return verdict_json(True) | {
         "package": found.name,
         "version": found.version,
@@ -61,7 +61,7 @@ def why_json(found: Why) -> Json:
     }
 
 
-def show_why(found: Why, terminal: Terminal) -> None:
+def show_why(found: Justification, terminal: Terminal) -> None:
     lines = [f"{found.name} {found.version} is needed by"]
     lines += [f"  {' -> '.join(['your request', *way])}" for way in found.chains[:_MAX_CHAINS]]
     lines += [f"  and {len(more)} more"] if (more := found.chains[_MAX_CHAINS:]) else []
@@ -70,11 +70,11 @@ def show_why(found: Why, terminal: Terminal) -> None:
     terminal.sections([*lines, _answer(found)])
 
 
-def _demands(found: Why) -> list[str]:
+def _demands(found: Justification) -> list[str]:
     return list(dict.fromkeys(found.upgraded.resolution.demands))
 
 
-def _answer(found: Why) -> str:
+def _answer(found: Justification) -> str:
     name, cutoffs = found.name, found.upgraded.job.request.cutoffs
     if found.newest != found.version:
         along = f", with {some(list(map(str, found.along)), 6)}" if found.along else ""

@@ -14,7 +14,7 @@ from cudalock.workflow.findings import Findings, Subject
 
 if TYPE_CHECKING:
     from cudalock.project.editing.draft import Edit
-    from cudalock.workflow.fixes import Advice
+    from cudalock.workflow.fixes import Remedy
 
 Json = dict[str, Any]
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -43,11 +43,11 @@ def verdict_json(compatible: bool | None, findings: Findings | None = None) -> J
         "compatible": compatible,
         "causes": list(map(described, findings.causes)),
         "warnings": list(map(described, findings.warnings)),
-        "fixes": list(map(_fix_json, findings.advice)),
+        "fixes": list(map(_fix_json, findings.remedies)),
     }
 
 
-def _fix_json(fix: "Advice") -> Json:
+def _fix_json(fix: "Remedy") -> Json:
     found: Json = {"message": safe(fix.message)}
     found |= {"args": fix.args} if fix.args else {}
     return found | ({} if fix.edits is None else {"edits": edits_json(fix.edits)})
@@ -92,16 +92,16 @@ def refusal_lines(findings: Findings, *, can_apply: bool) -> Iterator[str]:
 
 def fix_lines(findings: Findings) -> Iterator[str]:
     """Yields each fix with its command."""
-    for fix in findings.advice:
+    for fix in findings.remedies:
         yield from (*wrapped(f"fix: {fix.message}"), *_command(fix))
 
 
 def choice_lines(findings: Findings, *, can_apply: bool) -> Iterator[str]:
     """Yields the fixes with their numbers and edits, if any can be applied to the project."""
-    if all(fix.edits is None for fix in findings.advice):
+    if all(fix.edits is None for fix in findings.remedies):
         yield from fix_lines(findings)
         return
-    for number, fix in enumerate(findings.advice, 1):
+    for number, fix in enumerate(findings.remedies, 1):
         yield from wrapped(f"fix {number}: {fix.message}")
         yield from _command(fix) if fix.edits is None else edit_lines(fix.edits)
         yield from [f"  with {shlex.join(fix.beside_edits)}"] if fix.beside_edits else ()
@@ -109,7 +109,7 @@ def choice_lines(findings: Findings, *, can_apply: bool) -> Iterator[str]:
     yield from wrapped(f"To apply a fix and lock, run {command} --apply-fix N")
 
 
-def _command(fix: "Advice") -> list[str]:
+def _command(fix: "Remedy") -> list[str]:
     """A command stays on one line, so that it can be pasted."""
     elsewhere = ["-o", str(fix.lock)] if fix.lock != Path("pylock.toml") else []
     return [f"  {shlex.join(['cudalock', 'resolve', *fix.args, *elsewhere])}"] if fix.args else []

@@ -20,7 +20,7 @@ from cudalock.facts.modules import is_well_known
 from cudalock.facts.publishers import publishers
 from cudalock.facts.torch import family, on_index
 from cudalock.host.platforms import Interpreter
-from cudalock.model.causes import Cause, Verdict
+from cudalock.model.causes import Cause, Verdict, Why
 from cudalock.model.ecosystems import LIBTORCH, TORCH, is_foreign, key_name
 from cudalock.model.host import Host
 from cudalock.model.metadata import BadMetadata, Metadata
@@ -29,7 +29,7 @@ from cudalock.model.request import Cutoffs, Request
 from cudalock.net.cache import Once
 from cudalock.net.simple import DistFile, version_text
 from cudalock.solve.lookahead import Lookahead
-from cudalock.solve.need import NOTHING, Candidate, Key, Need, Why, unusable
+from cudalock.solve.need import NOTHING, Candidate, Key, Need, unusable
 from cudalock.solve.offers.builds import Builds
 from cudalock.solve.offers.declarations import MARKER_ERRORS, Declarations
 from cudalock.solve.offers.gpu import GpuConstraints

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from cudalock.facts.frameworks import Row, rows
 from cudalock.model.causes import Cause, Code
 from cudalock.model.problems.pairs import ProjectImports, TakenForGranted
-from cudalock.project.code.imported import ProjectCode, Role, read_project
+from cudalock.project.code.imported import FileRole, ProjectCode, read_project
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.start import draft
 
@@ -35,7 +35,7 @@ def _frameworks(catalog: Catalog) -> Iterator[tuple[Row, str]]:
     """Yields the row of each that is imported and not requested, and the file that imports it."""
     request = catalog.request
     code = read_project(request.folder) if request.folder else ProjectCode()
-    main = Role.ENTRY if code.entries else Role.SCRIPT
+    main = FileRole.ENTRY if code.entries else FileRole.SCRIPT
     files = {each.name.partition(".")[0]: each.file for each in code.imports if each.role <= main}
     for row in rows("imported"):
         name = row["package"]

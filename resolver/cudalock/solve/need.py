@@ -7,8 +7,7 @@ from typing import NamedTuple, Protocol
 
 from packaging.specifiers import SpecifierSet
 
-from cudalock.model.causes import Cause, Code, Demand, Finding
-from cudalock.model.causes import Why as Why
+from cudalock.model.causes import Cause, Code, Demand, Finding, Why
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.offers.releases import Release
 

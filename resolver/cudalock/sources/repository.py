@@ -19,7 +19,7 @@ from cudalock.errors import BadInput, NoAnswer
 from cudalock.facts.wrappers import Newer
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Python
-from cudalock.model.libtorch import Download, Libtorch, Origin, Wrapper
+from cudalock.model.libtorch import Download, Libtorch, LibtorchOrigin, Wrapper
 from cudalock.model.metadata import (
     BUILT_WITH,
     MAX_METADATA_BYTES,
@@ -76,7 +76,7 @@ class Repository:
         self.downloads = Downloads(self.http, cache, self.report, offline=settings.offline)
         self._documents = Documents(self.http, self._cache, offline=settings.offline)
         self.git = Git(cache, self.report, offline=settings.offline)
-        self._failures: dict[Origin, str] = {}
+        self._failures: dict[LibtorchOrigin, str] = {}
 
     def __enter__(self) -> Self:
         self._waits.start()
@@ -102,16 +102,16 @@ class Repository:
 
         return Channels(self.settings, self._cache_folder, self.indexes.homes)
 
-    def closed(self) -> dict[Origin, str]:
+    def closed(self) -> dict[LibtorchOrigin, str]:
         """Returns why each closed source of libtorch is of no use. A wheel's is PyTorch's index."""
         reasons = dict(self._failures)
         off = "" if self.settings.torch_index else "PyTorch's index is off (CUDALOCK_TORCH_INDEX)"
         if reason := off or self.indexes.torch_index_failures.get(TORCH):
-            reasons[Origin.WHEEL] = reason
+            reasons[LibtorchOrigin.WHEEL] = reason
         if off:
-            reasons[Origin.ARCHIVE] = off
+            reasons[LibtorchOrigin.ARCHIVE] = off
         if not self.settings.nuget_index:
-            reasons[Origin.NUGET] = "NuGet is off (CUDALOCK_NUGET_INDEX)"
+            reasons[LibtorchOrigin.NUGET] = "NuGet is off (CUDALOCK_NUGET_INDEX)"
         return reasons
 
     def newer_wrappers(self, ecosystem: str) -> Newer:
@@ -135,7 +135,7 @@ class Repository:
         from cudalock.sources.registries.nuget import NuGet
 
         try:
-            if libtorch.origin is Origin.NUGET:
+            if libtorch.origin is LibtorchOrigin.NUGET:
                 feed = NuGet(self.settings.nuget_index or "", self._documents, self.downloads)
                 return feed.parts(*libtorch.package.split("/"))
             base = self.settings.libtorch_url

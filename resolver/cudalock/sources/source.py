@@ -9,7 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 from cudalock.binary.members import Archive
 from cudalock.facts.wrappers import Newer
 from cudalock.model.host import Python
-from cudalock.model.libtorch import Origin
+from cudalock.model.libtorch import LibtorchOrigin
 from cudalock.model.metadata import Metadata
 from cudalock.net.settings import IndexSettings
 from cudalock.net.simple import DistFile
@@ -21,7 +21,7 @@ class Source(Protocol):
     report: Callable[[str], None]
 
     def files(self, name: str) -> Iterable[DistFile] | None: ...
-    def closed(self) -> Mapping[Origin, str]: ...
+    def closed(self) -> Mapping[LibtorchOrigin, str]: ...
     def newer_wrappers(self, ecosystem: str) -> Newer: ...
     def direct_file(
         self, url: str, commits: Mapping[tuple[str, str], str], day_end: datetime | None

@@ -9,7 +9,7 @@ from pathlib import Path
 from cudalock.install.prefix.installed import Installed
 from cudalock.install.prefix.origins import origin_of
 from cudalock.project.code.files import is_auxiliary
-from cudalock.project.code.imported import Import, Role, read_project
+from cudalock.project.code.imported import FileRole, Import, read_project
 from cudalock.urls import local_path
 
 
@@ -66,7 +66,7 @@ def with_project(
     for each in sorted(local.imports, key=lambda each: each.role):
         # A test or an example may need tools that no lock has. A notebook beside scripts does not.
         if (
-            each.role is not Role.ASIDE
+            each.role is not FileRole.ASIDE
             or environment.provider(each.name)
             or not is_auxiliary(each.file)
         ):

@@ -22,7 +22,7 @@ from cudalock.model.causes import OBSERVED, Cause, Code
 from cudalock.model.host import Host, Python
 from cudalock.model.problems.installed import AbsentModule, FailedCheck
 from cudalock.model.sonames import is_drivers
-from cudalock.project.code.imported import Import, Role
+from cudalock.project.code.imported import FileRole, Import
 from cudalock.validate.free_gpus import FreeGpus
 from cudalock.validate.native import Native
 from cudalock.validate.plan import Plan
@@ -110,8 +110,8 @@ def _placed(check: CheckResult, own: Import | None) -> CheckResult:
     """Returns the check of one of the project's imports, with what its failure means."""
     if not own:
         return check
-    check = replace(check, file=own.file, is_own=own.role is not Role.ASIDE)
-    counts = own.role is Role.ENTRY or (own.role is Role.SCRIPT and not check.is_absent)
+    check = replace(check, file=own.file, is_own=own.role is not FileRole.ASIDE)
+    counts = own.role is FileRole.ENTRY or (own.role is FileRole.SCRIPT and not check.is_absent)
     return replace(check, optional=not counts)
 
 

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from cudalock.diagnose.doctor.examine import examine
 from cudalock.diagnose.doctor.import_ranges import with_ranges
-from cudalock.diagnose.doctor.installed import default_prefix, find_patient
+from cudalock.diagnose.doctor.installed import default_prefix, find_environment
 from cudalock.diagnose.doctor.nuget_cache import Cached, cached_packages, faults
 from cudalock.diagnose.doctor.repair import Repair, repair
 from cudalock.diagnose.explain.refusal import resolve_or_explain
@@ -60,7 +60,7 @@ def doctor(settings: Settings, listener: Listener) -> Diagnosis | NugetDiagnosis
     request, indexes = parse_request(settings), index_settings(settings)
     host = target_host(settings)
     here = describe_host() if host.given else host
-    environment = find_patient(settings.prefix or default_prefix(), settings.time_limit)
+    environment = find_environment(settings.prefix or default_prefix(), settings.time_limit)
     host = replace(host, python=environment.python or host.python, given=host.given - {"python"})
     cure = Repair()
     with listener.progress("examining") as report:

@@ -12,7 +12,7 @@ from cudalock.model.causes import Cause, Fix
 from cudalock.model.host import Host
 
 if TYPE_CHECKING:
-    from cudalock.workflow.fixes import Advice
+    from cudalock.workflow.fixes import Remedy
     from cudalock.workflow.inputs.merge import Inputs
 
 
@@ -45,13 +45,13 @@ class Findings:
         return cls(subject, error.causes, error.warnings, error.fixes, error.hints)
 
     @cached_property
-    def advice(self) -> "list[Advice]":
+    def remedies(self) -> "list[Remedy]":
         """Each fix as a command line, and where it can be applied as edits too."""
         if not self.fixes:
             return []
-        from cudalock.workflow.fixes import advice_for  # It loads the readers of every file.
+        from cudalock.workflow.fixes import remedy_for  # It loads the readers of every file.
 
-        return [advice_for(fix, self.subject.inputs) for fix in self.fixes]
+        return [remedy_for(fix, self.subject.inputs) for fix in self.fixes]
 
 
 class Refusal(Incompatible):

@@ -39,7 +39,7 @@ _ADDED_TO = ("overrides", "constraints")
 
 
 @dataclass(frozen=True)
-class Advice:
+class Remedy:
     """A fix as its user can follow it."""
 
     message: str
@@ -62,16 +62,16 @@ class _Plan:
     """The settings that the lock is to keep, since no file has them."""
 
 
-def advice_for(fix: Fix, inputs: Inputs | None) -> Advice:
+def remedy_for(fix: Fix, inputs: Inputs | None) -> Remedy:
     if not fix.requirements:
-        return Advice(fix.message)
+        return Remedy(fix.message)
     inputs = inputs or Inputs(Settings())
-    advice = Advice(fix.message, _arguments(fix, inputs), inputs.path)
+    remedy = Remedy(fix.message, _arguments(fix, inputs), inputs.path)
     if not (inputs.settings.files and (plan := _plan(fix, inputs))):
-        return advice
+        return remedy
     new = (public_requirement(each) for each in plan.typed if each not in inputs.typed)
     return replace(
-        advice, edits=tuple(plan.drafts.edits()), beside_edits=(*new, *words(plan.values))
+        remedy, edits=tuple(plan.drafts.edits()), beside_edits=(*new, *words(plan.values))
     )
 
 

@@ -18,7 +18,7 @@ from cudalock.lock.earlier import earlier_pins, observed_in, read_earlier
 from cudalock.lock.inputs import is_unchanged
 from cudalock.lock.lockfile import Lock, check_lock_name
 from cudalock.lock.other_tools import OtherLock
-from cudalock.lock.package_indexes import homes_in
+from cudalock.lock.package_indexes import index_pins_in
 from cudalock.lock_format import UnknownFormat
 from cudalock.model.earlier import Earlier
 from cudalock.model.host import Host
@@ -128,7 +128,7 @@ class Job:
             self.listener.progress(f"resolving{target}") as report,
             self.open_repository(report) as repository,
         ):
-            repository.indexes.homes = homes_in(self.old, self.path)
+            repository.indexes.homes = index_pins_in(self.old, self.path)
             yield repository
 
     @contextmanager

@@ -16,7 +16,7 @@ from cudalock.workflow.solving import Solved, solve
 
 
 @dataclass(frozen=True)
-class Why:
+class Justification:
     name: str
     version: str
     chains: list[list[str]]
@@ -28,7 +28,7 @@ class Why:
     """What would move with it."""
 
 
-def why(package: str, settings: Settings, listener: Listener) -> Why:
+def why(package: str, settings: Settings, listener: Listener) -> Justification:
     """Solves as `resolve --upgrade NAME` would, and writes nothing."""
     inputs = one_target(settings, Purpose.WHY)
     lock = read_lock(inputs.path)
@@ -38,7 +38,7 @@ def why(package: str, settings: Settings, listener: Listener) -> Why:
     found = solve(replace(job, request=job.request.varied(watched=(name,))), earlier)
     version, newest = public_versions(lock)[name], public_versions(found.lock).get(name)
     along = [each for each in changes(lock, found.lock) if each.package != name]
-    return Why(name, version, _chains(lock, name), found, newest, along)
+    return Justification(name, version, _chains(lock, name), found, newest, along)
 
 
 def _chains(lock: Lock, name: str) -> list[list[str]]:

@@ -14,7 +14,7 @@ from cudalock.binary.elf import MalformedBinary, read_library
 from cudalock.errors import BadInput
 from cudalock.install.prefix.activation import activated
 from cudalock.install.prefix.conda_meta import Linked, owners
-from cudalock.install.prefix.inspection import Package, ask, packages_of
+from cudalock.install.prefix.inspection import InstalledPackage, ask, packages_of
 from cudalock.install.prefix.installed import Installed
 from cudalock.install.prefix.layout import distributions_in
 from cudalock.model.ecosystems import TORCH
@@ -32,7 +32,7 @@ class Environment:
     interpreter: Path
     python: Python | None
     """None for a libtorch, which is loaded by cudalock's own interpreter."""
-    packages: Mapping[str, Package]
+    packages: Mapping[str, InstalledPackage]
     installed: Installed
     from_conda: Mapping[str, Linked] = field(default_factory=dict)
     """By project, the package that conda installed, which pip may have replaced since."""
@@ -62,7 +62,7 @@ def default_prefix() -> Path:
     return Path(".venv" if os.path.exists(".venv") else next(filter(None, active), ".venv"))
 
 
-def find_patient(prefix: Path, time_limit: float) -> Environment:
+def find_environment(prefix: Path, time_limit: float) -> Environment:
     """Raises `BadInput`, or `Incompatible` if its Python cannot start."""
     root = prefix.absolute()
     for interpreter in (python_in(root), root / "bin/python3", root / "python.exe"):
@@ -98,7 +98,7 @@ def _environment(prefix: Path, interpreter: Path, time_limit: float) -> Environm
     return Environment(prefix, interpreter, python, packages, installed, owners(prefix), variables)
 
 
-def _libtorch(folder: Path) -> Package:
+def _libtorch(folder: Path) -> InstalledPackage:
     # The folder may be a distro's or conda's, and hold much else.
     own = (path for path in folder.glob("*.so*") if is_for_gpus(path.name))
     paths = {f"torch/lib/{path.name}": path for path in own}
@@ -109,7 +109,7 @@ def _libtorch(folder: Path) -> Package:
         paths["torch/version.py"] = stamp
     elif not version.local and (variant := _variant(folder)):
         version = Version(f"{version}+{variant}")
-    return Package(Metadata.parse(f"Name: torch\nVersion: {version}\n"), paths)
+    return InstalledPackage(Metadata.parse(f"Name: torch\nVersion: {version}\n"), paths)
 
 
 def _variant(folder: Path) -> str:

@@ -12,7 +12,7 @@ from cudalock.errors import BadInput, Incompatible, NoAnswer
 from cudalock.extras import has_conda
 from cudalock.facts.torch import family
 from cudalock.install.prefix.conda_meta import Linked
-from cudalock.install.prefix.inspection import Package
+from cudalock.install.prefix.inspection import InstalledPackage
 from cudalock.model.advice import LockAfresh
 from cudalock.model.causes import OBSERVED, Code, Fix
 from cudalock.model.conda import CondaRequirement
@@ -127,7 +127,7 @@ def _from_conda(environment: Environment, names: list[str]) -> dict[str, Linked]
     }
 
 
-def _pin(name: str, package: Package, repository: Repository) -> Iterator[str]:
+def _pin(name: str, package: InstalledPackage, repository: Repository) -> Iterator[str]:
     """Yields the package's pin, unless it can no longer be had or is from a source tree."""
     version = package.metadata.version
     path = local_path(package.origin)

@@ -26,7 +26,7 @@ print("\\n" + json.dumps(["%d.%d.%d" % sys.version_info[:3] + threads, sys.path[
 
 
 @dataclass(frozen=True)
-class Package:
+class InstalledPackage:
     """Its files can be read as if they were still a wheel."""
 
     metadata: Metadata
@@ -86,7 +86,7 @@ def ask(
         raise BadInput(f"cannot use {interpreter}: {reason}") from error
 
 
-def packages_of(installed: Installed) -> dict[str, Package]:
+def packages_of(installed: Installed) -> dict[str, InstalledPackage]:
     packages = {}
     for name, distribution in installed.distributions.items():
         with suppress(BadMetadata):  # No installer would count it either.
@@ -94,7 +94,7 @@ def packages_of(installed: Installed) -> dict[str, Package]:
     return packages
 
 
-def _package(distribution: Distribution, files: list[str]) -> Package:
+def _package(distribution: Distribution, files: list[str]) -> InstalledPackage:
     text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
     metadata = Metadata.parse(headers(text.encode()))
     site = Path(str(distribution.locate_file("")))
@@ -107,4 +107,4 @@ def _package(distribution: Distribution, files: list[str]) -> Package:
     origin = ""
     with suppress(ValueError, KeyError, TypeError):
         origin = str(json.loads(distribution.read_text("direct_url.json") or "")["url"])
-    return Package(metadata, paths, not is_wheel, origin if is_wheel else "")
+    return InstalledPackage(metadata, paths, not is_wheel, origin if is_wheel else "")

@@ -26,7 +26,7 @@ from cudalock.pysource.walk import Walk
 _PATH_CHANGES = ("sys.path", "site.addsitedir")
 
 
-class Role(IntEnum):
+class FileRole(IntEnum):
     """What a file is to its project. A file has the role of the foremost one that imports it."""
 
     ENTRY = 1
@@ -42,7 +42,7 @@ class Role(IntEnum):
 class Import(NamedTuple):
     name: str
     file: str
-    role: Role
+    role: FileRole
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _read(root: Path, programs: tuple[str, ...], is_library: bool, _: object) ->
 class _Start:
     """The file that a walk through the project has started from."""
 
-    role: Role
+    role: FileRole
     home: str
     """The folder that Python would have first on its path."""
     script: str = ""
@@ -109,9 +109,9 @@ class _ProjectWalk(Walk):
         self._paths = [p for p in found.paths if p not in ignored and p != "setup.py"]
         self._code = LocalModules(root, found.paths, found.vendored)
         self._code.unread |= dict.fromkeys(found.unsearched)
-        self._start = _Start(Role.ENTRY, "")
+        self._start = _Start(FileRole.ENTRY, "")
         self._imported_files: dict[tuple[NameUse, str], list[str]] = {}
-        self._roles: dict[str, Role] = {}
+        self._roles: dict[str, FileRole] = {}
         self._uses: dict[NameUse, str] = {}
         self._imports: dict[str, Import] = {}
         self._missing: dict[str, Import] = {}
@@ -121,20 +121,20 @@ class _ProjectWalk(Walk):
         code, main = self._code, self._main_code()
         packages = self._packages(main)
         for path in packages:
-            self._visit(path, Role.ENTRY)
+            self._visit(path, FileRole.ENTRY)
         if not is_library:
             self._visit_scripts(main, is_packaged=bool(packages))
             for module in programs:
                 found = code.find(module, code.search_path(""), "")
                 for path in found.files if found else ():
-                    self._visit(path, Role.SCRIPT)
-            for role, paths in (Role.MODULE, main), (Role.ASIDE, self._paths):
+                    self._visit(path, FileRole.SCRIPT)
+            for role, paths in (FileRole.MODULE, main), (FileRole.ASIDE, self._paths):
                 for path in paths:
                     self._visit(path, role)
         if left := self._roles.keys() - code.trees.keys():
             code.unread[f"{counted(len(left), 'file')} after the first {MAX_FILES:,}"] = None
         imports = (i for i in self._imports.values() if self.patched.isdisjoint(prefixes(i.name)))
-        entries = (path for path, role in self._roles.items() if role is Role.ENTRY)
+        entries = (path for path, role in self._roles.items() if role is FileRole.ENTRY)
         return ProjectCode(
             dict(sorted(self._uses.items())),
             frozenset(self.patched),
@@ -144,7 +144,9 @@ class _ProjectWalk(Walk):
             tuple(sorted(self._compiled)),
             tuple(code.unread),
             tuple(code.unparsed),
-            tuple(p for p, role in self._roles.items() if role < Role.ASIDE and code.trees.get(p)),
+            tuple(
+                p for p, role in self._roles.items() if role < FileRole.ASIDE and code.trees.get(p)
+            ),
         )
 
     def _main_code(self) -> list[str]:
@@ -165,13 +167,13 @@ class _ProjectWalk(Walk):
         # A file of Python 2 that nothing imports is left over, where the others parse.
         sound = [path for path in programs if path not in self._code.unparsed]
         for path in sound or programs:
-            self._visit(path, Role.ENTRY, is_started=True)
+            self._visit(path, FileRole.ENTRY, is_started=True)
         left = (path for path in programs if path not in self._roles)
         self._code.unread |= dict.fromkeys(f"{path}: it does not parse" for path in left)
         imported = {each for path in loose for each in self._code.imported_by(path)}
         for path in loose:
             if path not in imported and path not in self._roles:
-                self._visit(path, Role.SCRIPT, is_started=True)
+                self._visit(path, FileRole.SCRIPT, is_started=True)
 
     def _packages(self, paths: list[str]) -> list[str]:
         """Returns the `__init__.py` of each outermost package, if the project installs any."""
@@ -181,7 +183,7 @@ class _ProjectWalk(Walk):
         pattern = re.compile(r"(src/)?(?!(src|tools|scripts|ci|dev|devtools)/)\w+/__init__\.py")
         return list(filter(pattern.fullmatch, paths)) if is_installed else []
 
-    def _visit(self, path: str, role: Role, *, is_started: bool = False) -> None:
+    def _visit(self, path: str, role: FileRole, *, is_started: bool = False) -> None:
         """Gives the role to a file that has none, and to all such that it is sure to import."""
         home = folder_of(path) if is_started else self._code.top_of(path)
         self._start = _Start(role, home, script=path if is_started else "")
@@ -197,10 +199,10 @@ class _ProjectWalk(Walk):
         code, start, path = self._code, self._start, module
         role, is_started = start.role, path == start.script
         # An entry must compile, so a new error anywhere in it has to be noticed.
-        code.tree(path, is_whole=self._roles.setdefault(path, role) is Role.ENTRY)
+        code.tree(path, is_whole=self._roles.setdefault(path, role) is FileRole.ENTRY)
         if not (scan := code.scan(path, is_started=is_started)):
             return True
-        self.patched.update(() if role is Role.ASIDE else scan.patched())
+        self.patched.update(() if role is FileRole.ASIDE else scan.patched())
         # Many a script starts with `import _init_paths`.
         helpers = code.imported_by(path) if is_started else ()
         scans = filter(None, (scan, *(code.scan(each, is_started=False) for each in helpers)))
@@ -211,25 +213,27 @@ class _ProjectWalk(Walk):
             is_sure = use.kind is UseKind.IMPORT and not (use.when or use.doubt)
             if use.top not in tops:  # A changed path or an extra may have what the lock lacks.
                 is_extra = start.script and use.top.lower() in self._declared
-                weaker = max(role, Role.SCRIPT) if start.is_path_changed or is_extra else role
+                weaker = max(role, FileRole.SCRIPT) if start.is_path_changed or is_extra else role
                 self._note(use, path, weaker, is_sure=is_sure)
             elif own and is_sure:
                 self._imported_files[use, path] = own.files
                 self.add([use], path)
-                if own.compiled and role is Role.ENTRY:
+                if own.compiled and role is FileRole.ENTRY:
                     self._compiled.add(own.compiled)
-                if own.missing and role is Role.ENTRY:
+                if own.missing and role is FileRole.ENTRY:
                     self._missing.setdefault(own.missing, Import(own.missing, path, role))
         return True
 
-    def _note(self, use: NameUse, path: str, role: Role, *, is_sure: bool) -> None:
+    def _note(self, use: NameUse, path: str, role: FileRole, *, is_sure: bool) -> None:
         may_be_own = self._code.has_namesake(use.top)
         if is_sure and use.top != "__future__":  # PYTHONPATH may lead to a namesake.
-            own = Import(use.name, path, max(role, Role.SCRIPT) if may_be_own else role)
+            own = Import(use.name, path, max(role, FileRole.SCRIPT) if may_be_own else role)
             self._imports[use.name] = min(self._imports.get(use.name, own), own, key=_role)
-        if role is Role.ASIDE or use in self._uses:
+        if role is FileRole.ASIDE or use in self._uses:
             return
-        doubt = Doubt.LAZY if role is Role.MODULE else Doubt.LIKELY if may_be_own else Doubt.NONE
+        doubt = (
+            Doubt.LAZY if role is FileRole.MODULE else Doubt.LIKELY if may_be_own else Doubt.NONE
+        )
         self._uses.setdefault(use._replace(doubt=use.doubt | doubt), path)
 
 
@@ -238,5 +242,5 @@ def _changes_path(scan: Scan) -> bool:
     return any(name.startswith(_PATH_CHANGES) for name in names)
 
 
-def _role(each: Import) -> Role:
+def _role(each: Import) -> FileRole:
     return each.role

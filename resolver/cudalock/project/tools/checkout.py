@@ -11,7 +11,7 @@ from cudalock.project.workspace import workspace_root
 from cudalock.urls import GitUrl, local_path
 
 
-class Entry(TypedDict, total=False):
+class SourceEntry(TypedDict, total=False):
     """An entry is one source as plain data. It has a `url`, an `index` or a `problem`."""
 
     name: str
@@ -21,7 +21,7 @@ class Entry(TypedDict, total=False):
     problem: str
 
 
-def sources_in(project: Path, origin: GitUrl, scratch: Path) -> list[Entry]:
+def sources_in(project: Path, origin: GitUrl, scratch: Path) -> list[SourceEntry]:
     """Return the sources of a project that is checked out in a folder of `scratch`.
 
     They follow from the commit alone, and from no setting or target, so they can be cached. As for
@@ -38,9 +38,9 @@ def sources_in(project: Path, origin: GitUrl, scratch: Path) -> list[Entry]:
     tables = [each.table("tool", "uv") for each in (document, root)]
     places = Places(document, tables)
 
-    def entry(name: str, source: Table) -> Entry:
+    def entry(name: str, source: Table) -> SourceEntry:
         conditions = {key: source.text(key) for key in ("marker", "extra", "group")}
-        found = Entry(name=name, conditions=conditions)
+        found = SourceEntry(name=name, conditions=conditions)
         try:
             if place := places.at(name, source):
                 found["url"] = _within(place.url, top, origin, source)

@@ -13,7 +13,7 @@ from itertools import compress
 
 from packaging.specifiers import SpecifierSet
 
-from cudalock.model.causes import Cause, Code, Finding, Problem
+from cudalock.model.causes import Cause, Code, Finding, Problem, Why
 from cudalock.model.problems.pairs import BrokenUse, UndeclaredImport, UnprovidedImport
 from cudalock.model.problems.releases import PassedOver
 from cudalock.net.http import CONNECTIONS
@@ -21,7 +21,7 @@ from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.misses import Lack, MissFinder, Usage
 from cudalock.solve.imports.reader import Reader, between, is_plain
 from cudalock.solve.imports.usages import Usages
-from cudalock.solve.need import Aim, Key, Need, Preference, Why, soft_need
+from cudalock.solve.need import Aim, Key, Need, Preference, soft_need
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution

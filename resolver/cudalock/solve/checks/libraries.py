@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from cudalock.facts import nvidia
 from cudalock.facts.nvidia import Provider
 from cudalock.host import rules
-from cudalock.model.causes import Code
+from cudalock.model.causes import Code, Why
 from cudalock.model.ecosystems import TORCH
-from cudalock.solve.need import Key, Need, Why, unusable
+from cudalock.solve.need import Key, Need, unusable
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.solution import Solution
 from cudalock.solve.supplies import HasSoname, added_to

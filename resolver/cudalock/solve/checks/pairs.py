@@ -5,10 +5,10 @@ from functools import cache
 
 from cudalock.facts import nvidia
 from cudalock.facts.frameworks import leaders
-from cudalock.model.causes import Code, Finding
+from cudalock.model.causes import Code, Finding, Why
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.evidence import Evidence
-from cudalock.solve.need import Aim, Key, Need, Preference, Rule, Why
+from cudalock.solve.need import Aim, Key, Need, Preference, Rule
 from cudalock.solve.offers.footprint import Footprint
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.offers.releases import Release

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cudalock.model.causes import Why
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.compilers import Tooling
-from cudalock.solve.need import Aim, Need, Preference, Why, soft_need
+from cudalock.solve.need import Aim, Need, Preference, soft_need
 from cudalock.solve.solution import Solution
 from cudalock.solve.universe import Universe
 

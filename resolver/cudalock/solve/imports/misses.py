@@ -17,7 +17,7 @@ from cudalock.facts.modules import known_breaks
 from cudalock.model import names
 from cudalock.model.ecosystems import TORCH
 from cudalock.pysource.modules import prefixes
-from cudalock.pysource.reach import Demand, reach
+from cudalock.pysource.reach import Reached, reach
 from cudalock.pysource.uses import Doubt, NameUse, UseKind
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader, series_of
@@ -30,7 +30,7 @@ class Usage:
 
     importer: Release | None
     """The release whose code it is, or None for the project's own."""
-    entries: frozenset[Demand]
+    entries: frozenset[Reached]
     """What is asked of the importer."""
     uses: dict[NameUse, str]
     """The uses, each with a file that has it."""
@@ -132,7 +132,7 @@ class MissFinder:
             return False
         if miss.name not in then.paths or not then.is_imported_by_parent(miss.name):
             return False
-        return miss.name not in reach(now, map(Demand, imported), frozenset()).modules
+        return miss.name not in reach(now, map(Reached, imported), frozenset()).modules
 
 
 def passes(check: NameUse, release: Release) -> bool:

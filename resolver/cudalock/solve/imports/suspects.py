@@ -10,12 +10,13 @@ from itertools import islice
 
 from cudalock.facts.current import is_only_data
 from cudalock.facts.torch import family
+from cudalock.model.causes import Why
 from cudalock.model.ecosystems import TORCH
 from cudalock.pysource.uses import UseKind
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.misses import MissFinder, Usage
 from cudalock.solve.imports.reader import Reader, is_plain, is_readable, series_of
-from cudalock.solve.need import Key, Need, Why
+from cudalock.solve.need import Key, Need
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution

@@ -13,7 +13,7 @@ from cudalock.facts.modules import HiddenImport, hidden_imports, known_provider
 from cudalock.model.ecosystems import TORCH
 from cudalock.net.http import CONNECTIONS
 from cudalock.project.code.imported import ProjectCode, read_project
-from cudalock.pysource.reach import Demand, front, reach, settled, unpatched
+from cudalock.pysource.reach import Reached, front, reach, settled, unpatched
 from cudalock.pysource.uses import Doubt, NameUse, UseKind
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.misses import MissFinder, Usage, passes
@@ -57,7 +57,7 @@ class Usages:
             if present >= {*use.when}
         }
         found: dict[Release | None, list[Usage]] = {}
-        entries: dict[Release, set[Demand]] = {}
+        entries: dict[Release, set[Reached]] = {}
 
         def read(importer: Release | None) -> list[Usage]:
             wanted = frozenset(entries[importer] if importer else ())
@@ -120,7 +120,9 @@ class Usages:
         is_read = folder and not self._reader.is_allowed("")
         return read_project(folder) if folder and is_read else ProjectCode()
 
-    def _reach(self, release: Release, entries: frozenset[Demand], present: frozenset[str]) -> Uses:
+    def _reach(
+        self, release: Release, entries: frozenset[Reached], present: frozenset[str]
+    ) -> Uses:
         """Returns what a release uses. torch's own imports are too many to be followed."""
         can_add = partial(self._undeclared.provider, release, is_lazy=True)
         code, is_deep = self._reader.code(release), release.name != TORCH
@@ -160,7 +162,7 @@ class Usages:
     def _usage(
         self,
         importer: Release | None,
-        entries: frozenset[Demand],
+        entries: frozenset[Reached],
         name: str,
         uses: Uses,
         solution: Solution,
@@ -230,7 +232,7 @@ def _by_laziness(uses: Uses) -> list[Uses]:
     return list(parts.values())
 
 
-def _entries(usage: Usage) -> Iterator[Demand]:
+def _entries(usage: Usage) -> Iterator[Reached]:
     for use in usage.uses:
         if use.kind in (UseKind.IMPORT, UseKind.ATTRIBUTE) and not use.doubt & Doubt.NEWER:
-            yield Demand(use.name, is_lazy=bool(use.doubt))
+            yield Reached(use.name, is_lazy=bool(use.doubt))

@@ -17,7 +17,7 @@ from cudalock.net.layers import PYPI
 from cudalock.net.settings import IndexSettings
 from cudalock.net.simple import DistFile
 from cudalock.project.collected import Choice
-from cudalock.project.tools.checkout import Entry, sources_in
+from cudalock.project.tools.checkout import SourceEntry, sources_in
 from cudalock.project.tools.layers import Selection
 from cudalock.project.tools.tables import Table
 from cudalock.solve.offers.offer import Offer
@@ -66,8 +66,8 @@ class RepositorySources:
             return found
         return declared
 
-    def _entries(self, file: DistFile, checkouts: Checkouts) -> list[Entry]:
-        def read() -> list[Entry]:
+    def _entries(self, file: DistFile, checkouts: Checkouts) -> list[SourceEntry]:
+        def read() -> list[SourceEntry]:
             with tempfile.TemporaryDirectory(prefix="cudalock-sdist-") as name:
                 project = checkouts.unpacked(file, Path(name))
                 try:
@@ -75,7 +75,7 @@ class RepositorySources:
                 except BadInput as error:
                     raise BadInput(f"cannot use {public(file.url)}: {error}") from error
 
-        entries: list[Entry] = self._source.remember("repository-sources", file, read)
+        entries: list[SourceEntry] = self._source.remember("repository-sources", file, read)
         return entries
 
     def _check_index(self, name: str, url: str, where: str, settings: IndexSettings) -> None:

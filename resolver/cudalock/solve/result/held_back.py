@@ -5,7 +5,7 @@ from itertools import groupby
 
 from packaging.version import Version
 
-from cudalock.model.causes import OF_THE_SYSTEM, Code, Demand
+from cudalock.model.causes import OF_THE_SYSTEM, Code, Demand, Why
 from cudalock.model.ecosystems import LIBTORCH, is_foreign
 from cudalock.model.held_back import DependenciesUnfit, Faults, HeldBack, Nor, Reason, Requires
 from cudalock.solve.attempt import Attempt
@@ -13,7 +13,7 @@ from cudalock.solve.checks.imported_names import Importable, import_needs
 from cudalock.solve.checks.newest import newer_than
 from cudalock.solve.checks.numpy import BelowTwo
 from cudalock.solve.checks.observed import NotAsSeen
-from cudalock.solve.need import Candidate, Key, Need, Why
+from cudalock.solve.need import Candidate, Key, Need
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.offers.timeline import Timeline
 from cudalock.solve.result.refusal import causes_of, disagreeing

@@ -14,7 +14,7 @@ from cudalock.model.causes import Cause, Code, Finding, Verdict
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import LIBTORCH, TORCH, is_foreign, key_name
 from cudalock.model.host import Host
-from cudalock.model.libtorch import Libtorch, Origin
+from cudalock.model.libtorch import Libtorch, LibtorchOrigin
 from cudalock.model.needs import Needs, TorchBuild
 from cudalock.model.problems.pairs import SecondLibtorch
 from cudalock.model.problems.releases import OtherPython
@@ -58,7 +58,7 @@ class Libtorches:
         builds: Builds,
         gpu: GpuConstraints,
         project: Callable[[str], Sequence[Offer] | None],
-        closed: Callable[[], Mapping[Origin, str]],
+        closed: Callable[[], Mapping[LibtorchOrigin, str]],
         provided: str,
         tables: WrapperTables,
     ) -> None:
@@ -89,7 +89,7 @@ class Libtorches:
         def rank(build: LibtorchBuild) -> tuple[object, ...]:
             libtorch = build.libtorch
             tier, cuda = self._gpu.rank(Stamp(libtorch.cuda) if build.needs else None)
-            return tier, list(Origin).index(libtorch.origin), cuda, not libtorch.cxx11
+            return tier, list(LibtorchOrigin).index(libtorch.origin), cuda, not libtorch.cxx11
 
         ranked = sorted(found, key=rank)
         return sorted(ranked, key=lambda build: Version(build.version.public), reverse=True)
@@ -104,7 +104,7 @@ class Libtorches:
         if build.wheel:
             yield Need(Key(build.wheel.name), build, only=build.wheel)
             return
-        if build.libtorch.origin is Origin.NUGET:
+        if build.libtorch.origin is LibtorchOrigin.NUGET:
             name, version = build.libtorch.package.split("/")
             yield Need(Key(f"nuget:{name}"), build, specifier=SpecifierSet(f"=={version}"))
         if not self._request.allow.covers(Code.SHADOWED_LIBRARY, LIBTORCH):
@@ -115,7 +115,7 @@ class Libtorches:
         version = _of_wheel(
             release.version, TorchBuild(Needs(stamp.cuda if stamp else None))
         ).version
-        build = LibtorchBuild(Libtorch(version, None, Origin.CONDA), [], release)
+        build = LibtorchBuild(Libtorch(version, None, LibtorchOrigin.CONDA), [], release)
         build.verdict = self._verdict(build)
         return build
 
@@ -134,7 +134,7 @@ class Libtorches:
             if self._builds.is_known(wheel) and (facts := self._builds.build(wheel)):
                 yield LibtorchBuild(_of_wheel(wheel.version, facts), [facts.needs], wheel)
             else:
-                yield LibtorchBuild(Libtorch(wheel.version, None, Origin.WHEEL), [], wheel)
+                yield LibtorchBuild(Libtorch(wheel.version, None, LibtorchOrigin.WHEEL), [], wheel)
         if self._host.platform == torch.BUILDS_PLATFORM and TORCH not in self._requested:
             yield from self._recorded_wheels(are_listed=bool(listed))
 
@@ -144,7 +144,7 @@ class Libtorches:
         limit = f" that {cutoffs.label(TORCH)} allows" if cutoffs.of(TORCH, None) else ""
         unlisted = self.index_failure or f"no index has torch{limit}"
         unlisted = "" if self._request.variation.facts_only else unlisted
-        variants_closed = self._closed().get(Origin.WHEEL, "")
+        variants_closed = self._closed().get(LibtorchOrigin.WHEEL, "")
         for version, default in torch.pypi_builds().items():
             if not is_out(default.published, self._request):
                 continue
@@ -171,18 +171,18 @@ class Libtorches:
                 if row["platforms"] == platform and is_out(row.published, self._request):
                     version, package = Version(row["provides"]), name.removeprefix("nuget:")
                     libtorch = Libtorch(
-                        version, row.cxx11, Origin.NUGET, f"{package}/{row.version}"
+                        version, row.cxx11, LibtorchOrigin.NUGET, f"{package}/{row.version}"
                     )
                     build = LibtorchBuild(libtorch, archives.needs_of(version, row.cxx11, platform))
-                    build.obstacle = self._closed().get(Origin.NUGET, "")
+                    build.obstacle = self._closed().get(LibtorchOrigin.NUGET, "")
                     yield build
 
     def _archives(self) -> Iterator[LibtorchBuild]:
-        platform, obstacle = self._host.platform, self._closed().get(Origin.ARCHIVE, "")
+        platform, obstacle = self._host.platform, self._closed().get(LibtorchOrigin.ARCHIVE, "")
         for each in archives.archives() if platform == torch.BUILDS_PLATFORM else ():
             wheel = torch.pypi_builds().get(Version(each.version.public))
             if is_out(wheel.published if wheel else None, self._request):
-                libtorch = Libtorch(each.version, each.cxx11, Origin.ARCHIVE, each.path)
+                libtorch = Libtorch(each.version, each.cxx11, LibtorchOrigin.ARCHIVE, each.path)
                 build = LibtorchBuild(
                     libtorch, archives.needs_of(each.version, each.cxx11, platform)
                 )
@@ -199,7 +199,7 @@ class Libtorches:
             said = {cause.code for cause in verdict.causes}
             causes = (cause for cause in build.wheel.verdict.causes if cause.code not in said)
             verdict |= Verdict(tuple(map(build.inherits, causes)))
-        elif build.libtorch.origin is Origin.WHEEL:
+        elif build.libtorch.origin is LibtorchOrigin.WHEEL:
             verdict |= Verdict(tuple(self._other_python(build)))
         verdict = verdict.allowing(self._request.allow, LIBTORCH)
         return replace(verdict, warnings=()) if build.wheel else verdict  # torch gives those.
@@ -214,4 +214,4 @@ class Libtorches:
 def _of_wheel(version: Version, facts: TorchBuild) -> Libtorch:
     cuda: CudaVersion | None = facts.needs.cuda
     variant = f"cu{cuda.major}{cuda.minor}" if cuda else "cpu"
-    return Libtorch(Version(f"{version.public}+{variant}"), facts.cxx11, Origin.WHEEL)
+    return Libtorch(Version(f"{version.public}+{variant}"), facts.cxx11, LibtorchOrigin.WHEEL)

@@ -18,7 +18,7 @@ from cudalock.errors import BadInput, NoAnswer, NotCached
 from cudalock.model.ecosystems import CONDA
 from cudalock.net.settings import IndexSettings
 from cudalock.sources.conda.condarc import read_condarc
-from cudalock.sources.index.index_pinning import Homes
+from cudalock.sources.index.index_pinning import IndexPins
 from cudalock.urls import check_url, public_channel, server
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ class Tiers(NamedTuple):
 class Channels:
     """Methods raise `NoAnswer`, or `BadInput` for a channel that does not exist."""
 
-    def __init__(self, settings: IndexSettings, cache: Path, homes: Homes) -> None:
+    def __init__(self, settings: IndexSettings, cache: Path, homes: IndexPins) -> None:
         self.condarc = read_condarc(settings.logins)
         alias = self.condarc.alias
         aliased = {"channel_alias": f"{check_url(alias)}/"} if alias else {}

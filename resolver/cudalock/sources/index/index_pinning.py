@@ -9,7 +9,7 @@ from cudalock.net.layers import PYPI, Index, IndexRole
 
 
 @dataclass(frozen=True)
-class Home:
+class IndexPin:
     index: str | None
     """An index or a conda channel. None for links, and where the lock does not say."""
     files: Mapping[str, str]
@@ -29,8 +29,8 @@ class Home:
 
 
 @dataclass(frozen=True)
-class Homes:
-    packages: Mapping[str, Home] = field(default_factory=dict)
+class IndexPins:
+    packages: Mapping[str, IndexPin] = field(default_factory=dict)
     """Each package's home by its name, which has its prefix for a conda package."""
     lock: str = "the lock"
     known: frozenset[str] | None = None
@@ -40,7 +40,7 @@ class Homes:
     channels: tuple[str, ...] = ()
     """The channels that it was asked to use, as they were named."""
 
-    def is_asked_for(self, index: Index, home: Home) -> bool:
+    def is_asked_for(self, index: Index, home: IndexPin) -> bool:
         """Whether an index is new, and so given on purpose. A new default replaces only the old."""
         if self.known is None or home.other_lock:
             return False

@@ -21,7 +21,7 @@ from cudalock.net.layers import PYPI, Index, Then
 from cudalock.net.settings import IndexSettings
 from cudalock.net.simple import DistFile, version_text
 from cudalock.sources.index.file_hosts import FileHosts, pytorch_root
-from cudalock.sources.index.index_pinning import Home, Homes
+from cudalock.sources.index.index_pinning import IndexPin, IndexPins
 from cudalock.sources.index.listing import Group, Listing
 from cudalock.sources.index.pages import MISSING, MISSING_IN_BUCKET, Pages
 from cudalock.sources.index.publishers import Publishers
@@ -46,7 +46,7 @@ class Indexes:
         self._links: Once[list[DistFile]] = Once()
         self._listings: Once[Listing | None] = Once()
         self._projects: Once[Listing | None] = Once()
-        self.homes = Homes()
+        self.homes = IndexPins()
         """Those of the lock that is being replaced."""
         self.passed_over: dict[str, str] = {}
         """By project, a place that would have come first if the lock did not have another."""
@@ -165,7 +165,7 @@ class Indexes:
         return first, Listing(groups)
 
     def _kept(
-        self, name: str, home: Home, indexes: Sequence[Index], linked: Sequence[DistFile]
+        self, name: str, home: IndexPin, indexes: Sequence[Index], linked: Sequence[DistFile]
     ) -> list[Index]:
         """Of the indexes: the one that the lock has it from, a mirror, or one that is asked for.
 
@@ -191,7 +191,7 @@ class Indexes:
             raise self.homes.refusal(name, passed, is_given=bool(own))
         return []
 
-    def _has_locked_file(self, files: Iterable[DistFile], home: Home) -> bool:
+    def _has_locked_file(self, files: Iterable[DistFile], home: IndexPin) -> bool:
         """A mirror has, and a namesake does not."""
         alike = (file for file in files if file.name in home.files)
         return any(self._sha256(file) == home.files[file.name] for file in alike)
