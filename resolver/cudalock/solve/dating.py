@@ -41,7 +41,7 @@ def find_day(folder: Path, request: Request, host: Host, source: Repository) -> 
         return None
     pins = _dates(stated, FilePolicy(host, Interpreter(host), request), source)
     if request.conda:
-        from cudalock.solve.conda.timeline import pin_dates
+        from cudalock.solve.conda.pin_dates import pin_dates
 
         pins = sorted([*pins, *pin_dates(request, host, source)])
     found = []

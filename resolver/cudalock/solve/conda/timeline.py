@@ -1,8 +1,6 @@
-"""The order that a project's day gives conda's records, and the dates of its pins."""
+"""The order that a project's day gives the records of each conda package."""
 
-import math
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import cache
 
@@ -10,21 +8,16 @@ from cudalock.facts.current import oldest_that_works
 from cudalock.model.conda import as_pep440
 from cudalock.model.day import FAR_BACK
 from cudalock.model.ecosystems import CONDA
-from cudalock.model.host import Host, Python
+from cudalock.model.host import Python
 from cudalock.model.request import Request
 from cudalock.solve.conda.judge import Judge, python_of
-from cudalock.solve.conda.problem import CondaProblem
-from cudalock.solve.conda.search import series_of
 from cudalock.sources.conda.channels import Record, Tiers
-from cudalock.sources.conda.packages import CondaPackages
 from cudalock.sources.conda.records import name_of, published
-from cudalock.sources.repository import Repository
 
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 _STEP = timedelta(days=183)
 _MAX_STEPS = 16
 _OF_THE_DAY, _DISCOURAGED, _ALMOST, _LATER = range(4)
-_FLOOR = re.compile(r"(?:^|[,|])(?:[>~=]?=)?(\d[^,|]*)")
 
 
 class CondaTimeline:
@@ -109,22 +102,3 @@ class CondaTimeline:
         """Returns the date of each version's first build, by channel and version."""
         dates = [((r.channel, str(r.version)), published(r) or _UNDATED) for r in self._named(name)]
         return dict(sorted(dates, key=lambda pair: pair[1], reverse=True))
-
-
-def pin_dates(
-    request: Request, host: Host, repository: Repository
-) -> Iterator[tuple[datetime, str]]:
-    """Yields when the first build that meets each lower bound came out, and its release."""
-    judge = Judge(request, host, CondaPackages(repository))
-    problem = CondaProblem(request, host, repository.channels, judge, math.inf)
-    for requirement in request.conda:
-        if not (floor := _FLOOR.search(requirement.version)):
-            continue
-        named = problem.matching(requirement, problem.records(requirement.package))
-        # A later release stands in for none that is gone, since it may be years later.
-        wanted = series_of(floor[1])
-        alike = (record for record in named if series_of(str(record.version)) == wanted)
-        dated = [(date, str(r.version)) for r in alike if (date := published(r))]
-        if dated:
-            date, version = min(dated)
-            yield date, f"{CONDA}{requirement.package} {version}"
