@@ -74,6 +74,7 @@ def make_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentP
     sync = command("sync", "lock the project if need be, install it, validate it and repair it")
     _add_requirements(sync)
     sync.add_argument("--locked", action="store_true", help="exit 1 in place of changing the lock")
+    _add_saving(sync)
     _add_installing(sync)
     _add_locking(sync)
 
@@ -92,6 +93,7 @@ def make_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentP
     resolve.add_argument(
         "--check", action="store_true", help="exit 1 if the lock is out of date, and write nothing"
     )
+    _add_saving(resolve)
     _add_locking(resolve)
 
     for name, summary, metavar in (
@@ -217,6 +219,11 @@ def _add_locking(parser: argparse.ArgumentParser) -> None:
     )
     _add_time_limit(parser)
     _add_index_flags(parser)
+
+
+def _add_saving(parser: argparse.ArgumentParser) -> None:
+    summary = "write what the project's instructions and imports name to requirements.txt"
+    parser.add_argument("--save-requirements", action="store_true", help=summary)
 
 
 def _add_installing(parser: argparse.ArgumentParser) -> None:

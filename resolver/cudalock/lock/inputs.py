@@ -84,6 +84,7 @@ def request_table(request: Request, folder: Path) -> dict[str, Any]:
         "requirements": [portable(text, folder) for text in request.texts],
         "constraints": texts(request.constraints),
         "overrides": texts(request.overrides),
+        "preferred": {name: str(version) for name, version in request.preferred},
         "corrections": list(map(str, request.corrections)),
         "cuda": request.cuda and str(request.cuda),
         "exclude-newer": request.cutoffs.cooldown or request.cutoffs.moment,

@@ -2,7 +2,7 @@
 
 import hashlib
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -71,6 +71,8 @@ class Lock:
     request: Mapping[str, Any]
     fingerprint: str
     hosts: tuple[Mapping[str, Any], ...]
+    taken: Mapping[str, Sequence[str]]
+    """The packages that a search of the project found, by the file that asks for them."""
     flags: Mapping[str, Any] | None
     """The flags that were typed. It is None for a lock from before they were kept."""
     other_indexes: frozenset[str]
@@ -228,6 +230,7 @@ def _from_tool_table(path: Path, table: Mapping[str, Any], pylock: Pylock) -> Lo
         request=dict(tool["request"]),
         fingerprint=str(tool.get("fingerprint", "")),
         hosts=tuple(map(dict, tool["hosts"])),
+        taken={file: list(map(str, names)) for file, names in dict(tool.get("taken", {})).items()},
         flags=dict(tool["flags"]) if "flags" in tool else None,
         other_indexes=frozenset(map(str, tool.get("other-indexes", ()))),
         secret_links=frozenset(map(str, tool.get("secret-links", ()))),

@@ -139,6 +139,16 @@ def _inline(values: dict[str, Any]) -> Any:
     return table
 
 
+def taken_from(request: Request, resolution: Resolution) -> dict[str, list[str]]:
+    """Returns the packages that a search of the project found, by the file that asks for them."""
+    pairs = [*request.for_lock.taken, *(resolution.imported if request.is_inferred else ())]
+    taken: dict[str, list[str]] = {}
+    for file, name in dict.fromkeys(pairs):
+        if name in resolution.by_name:
+            taken.setdefault(Path(file).as_posix(), []).append(name)
+    return taken
+
+
 def _tool_table(
     request: Request, host: Host, resolution: Resolution, folder: Path
 ) -> dict[str, Any]:
@@ -163,6 +173,7 @@ def _tool_table(
     }
     optional = {
         "other-indexes": sorted(request.for_lock.other_indexes),
+        "taken": taken_from(request, resolution),
         "secret-links": [pin.name for pin in resolution.pins if pin.file.is_secret],
         "libtorch": foreign.libtorch and foreign.libtorch.to_table(),
         "wrappers": [wrapper.to_table() for wrapper in foreign.wrappers],

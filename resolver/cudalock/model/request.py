@@ -17,6 +17,7 @@ from cudalock.model.corrections import Correction
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.day import Day
 from cudalock.model.earlier import Earlier
+from cudalock.model.host import Python
 
 EVERY_PACKAGE = ":all:"
 NO_CUTOFF = "false"
@@ -185,6 +186,8 @@ class ForLock:
     """The URLs of folders."""
     variables: tuple[tuple[str, str], ...] = ()
     """The variables that activating a conda environment sets."""
+    taken: tuple[tuple[str, str], ...] = ()
+    """Each package that a search of the project has found, after the file that names it."""
     flags: Mapping[str, object] = field(default_factory=dict, compare=False)
     """The flags that were typed, as the lock keeps them."""
 
@@ -215,6 +218,12 @@ class Request:
     base: BuiltOn | None = None
     folder: Path | None = None
     """The folder of the project, whose own code has needs too."""
+    is_inferred: bool = False
+    """Whether no file declares that project's needs, so that its imports stand for them."""
+    preferred: tuple[tuple[str, Version], ...] = ()
+    """The versions that its instructions or its freeze name. `earlier` has those that apply."""
+    python: tuple[Python, str] | None = None
+    """The Python that its authors used, and the place that says so."""
     earlier: Earlier = field(default_factory=Earlier, compare=False)
     variation: Variation = Variation()
 

@@ -5,18 +5,23 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from cudalock.errors import BadInput
 from cudalock.files import read_start
 from cudalock.model.corrections import Correction
+from cudalock.model.host import Python
 from cudalock.model.request import Project
+from cudalock.net.layers import Layer
 from cudalock.urls import public_channel
+
+T = TypeVar("T")
 
 SETUP_SCRIPT = "setup.py"
 OTHER_FILES = ("environment.yml", "environment.yaml", "requirements.txt", SETUP_SCRIPT)
@@ -42,6 +47,14 @@ class Line(NamedTuple):
         except InvalidRequirement as error:
             reason = str(error).partition("\n")[0]
             raise self.error(f"{self.text!r} is not a valid requirement: {reason}") from error
+
+
+@dataclass(frozen=True)
+class Stated(Generic[T]):
+    """A value, and the place in a file that states it."""
+
+    value: T
+    where: str
 
 
 class Choice(NamedTuple):
@@ -70,6 +83,16 @@ class Collected:
     project: Project | None = None
     choices: list[Choice] = field(default_factory=list)
     pythons: SpecifierSet = field(default_factory=SpecifierSet)
+    python: Stated[Python] | None = None
+    """The one that its authors used, which is preferred and not required."""
+    preferred: dict[str, Stated[Version]] = field(default_factory=dict)
+    """By package, a version to keep if it runs, as an earlier lock's pin is kept."""
+    from_prose: dict[str, str] = field(default_factory=dict)
+    """For each package that only instructions ask for, their place."""
+    layers: list[Layer] = field(default_factory=list)
+    """The index settings in the files that options cannot express."""
+    notes: list[str] = field(default_factory=list)
+    """What to tell the user was skipped, or read as something else."""
     ignored: list[str] = field(default_factory=list)
     """What to tell the user has no effect."""
 

@@ -13,9 +13,9 @@ from cudalock.model.conda import CondaRequirement
 from cudalock.model.ecosystems import CONDA, key_name
 from cudalock.net.layers import Layer
 from cudalock.project.collected import EDITABLE, Collected, Line
-from cudalock.project.discovery import is_toml, layers_of, project_folders
 from cudalock.project.formats.direct_sources import Places
 from cudalock.project.formats.pyproject import Pyproject
+from cudalock.project.reading import is_toml, layers_of, project_folders
 from cudalock.project.requirement_text import UNNAMED, parse_requirement
 from cudalock.project.tools.layers import Selection
 from cudalock.project.tools.tables import Applies, Table
@@ -109,7 +109,9 @@ def sources_of(
         refuse_ruled_out(path.parent, Selection(applies, collected.choices), pending)
     follow(others, are_needed=False)
     dependencies = list(dict.fromkeys(folder for folder, _ in seen))
-    return Sources(layers_of(files, dependencies, selection), constraints, more)
+    return Sources(
+        [*collected.layers, *layers_of(files, dependencies, selection)], constraints, more
+    )
 
 
 def name_of(requirement: Requirement) -> str:

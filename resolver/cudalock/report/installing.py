@@ -51,7 +51,11 @@ def _show_work(found: Synced, terminal: Terminal) -> None:
         show_stages(found.validation, terminal)
     if solved := found.solved:
         show_edits(solved, terminal)
-        if solved.job.old != solved.lock or found.is_changed:
+        if (
+            solved.job.old != solved.lock
+            or found.is_changed
+            or solved.job.inputs.settings.save_requirements
+        ):
             show_solved(solved, terminal)
     terminal.warnings(found.findings)
     if repairs := repairs_of(found):

@@ -44,6 +44,7 @@ def solved_json(target: Solved) -> Json:
     report = verdict_json(True, target.findings) | {"lock": str(job.path), **stack_json(resolution)}
     report |= {"changes": list(map(asdict, target.changes))}
     report |= {"pins_from": str(job.other.path)} if job.other else {}
+    report |= {"taken": target.taken} if target.taken else {}
     report |= {"host": host_json(resolution.target(job.host))}
     if target.validation:
         from cudalock.report.validation import stages_json
@@ -63,9 +64,17 @@ def show_solved(target: Solved, terminal: Terminal) -> None:
     elif job.other:
         kept = f"Kept the pins of {job.other.path}"
         moved.insert(0, f"{kept}, except" if moved else kept)
+    moved += ["Wrote requirements.txt"] * job.inputs.settings.save_requirements
     if loader := target.lock.loader:
         moved.append(f"Commit {loader.name} too: with it, pip and uv load the libraries as we do")
     stack = stack_lines(target.resolution)
+    if target.taken:
+        stack += [
+            "Taken from",
+            *(f"  {file}: {some(own, 12)}" for file, own in target.taken.items()),
+        ]
+    if departures := target.departures:
+        stack += ["Not as stated", *(f"  {change} ({where})" for change, where in departures)]
     terminal.sections([_heading(target), *stack, *moved, *host_lines(job.subject)])
 
 

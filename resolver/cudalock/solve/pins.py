@@ -97,6 +97,8 @@ class Resolution:
     """The requirements that a GPU twin meets."""
     implied: tuple[str, ...] = ()
     """What was added for the GPU's sake."""
+    imported: tuple[tuple[str, str], ...] = ()
+    """Each package that the project's imports stand for, after the file that has the import."""
     undeclared: tuple[tuple[str, Cause], ...] = ()
     """What was added because a package imports it, and why."""
     day: Day | None = None

@@ -46,7 +46,9 @@ class _Wanted(NamedTuple):
 
 
 def likeliest(request: Request, host: Host) -> Python:
-    """Returns the Python that was usual on the request's day, or with no day the host's."""
+    """Returns the Python that the project names, or that was usual on its day, or the host's."""
+    if request.python:
+        return min(PYTHONS, key=request.python[0].distance)
     if not (moment := request.moment):
         return host.python
     usual = (each for each in PYTHONS if each.released + _ADOPTION <= moment)
@@ -77,7 +79,11 @@ def choose_python(
 
     pythons = [host.python, *(each for each in PYTHONS if each.tag != host.python.tag)]
     usable = [p for p in pythons if Interpreter(replace(host, python=p)).satisfies(allowed & own)]
-    ranked = sorted(usable, key=rank) if moment or lacking(first) or first not in usable else []
+    ranked = (
+        sorted(usable, key=rank)
+        if moment or request.python or lacking(first) or first not in usable
+        else []
+    )
     best = next((each for each in ranked if each == host.python or is_obtainable(each)), None)
     if ranked and rank(best or host.python)[0] > rank(ranked[0])[0]:
         best = ranked[0]  # That one has to be installed, and its absence says so.
@@ -86,6 +92,8 @@ def choose_python(
     if lacks := [each.label for each in lacking(host.python) if each not in lacking(best)]:
         limit = f" that {request.cutoffs.label()} allows" if request.cutoffs.moment else ""
         return PythonChoice(best, f"{host.python.series} has no wheel of {some(lacks)}{limit}")
+    if request.python and best.tag == request.python[0].tag:
+        return PythonChoice(best, f"{request.python[1]} names it")
     is_allowed = host.python in usable
     return PythonChoice(best, "it is of that day" if is_allowed else f"the project requires {own}")
 

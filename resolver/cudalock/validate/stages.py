@@ -11,6 +11,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from cudalock.facts.distributions import distribution_of
 from cudalock.facts.modules import known_provider
 from cudalock.facts.probes import KernelProbe
 from cudalock.facts.symptoms import shows_busy_gpu
@@ -330,6 +331,8 @@ def _blamed(
     callers = (each for each in reversed(trail) if each not in ("numpy", *plan.frameworks))
     module = trace.get("module", "")
     usual = known_provider(module, python)[0]
+    if not (usual or trail) and (known := module and distribution_of(check.name)):
+        usual = known.package
     return replace(
         check,
         package=next(callers, owners.get(check.name) or environment.provider(check.name)),

@@ -19,6 +19,8 @@ def check(settings: Settings, listener: Listener) -> list[Path]:
     if settings.upgrade or settings.validate or settings.apply_fix:
         flags = "--upgrade, --validate or --apply-fix"
         raise BadInput(f"--check changes and installs nothing, so it takes no {flags}")
+    if settings.save_requirements:
+        raise BadInput("--check writes nothing, so it takes no --save-requirements")
     jobs = lock_jobs(settings, Purpose.CHECK, listener)
     check_locks(jobs, "--check")
     return [job.path for job in jobs]

@@ -3,6 +3,8 @@
 import copy
 import difflib
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,22 +13,27 @@ from packaging.utils import canonicalize_name
 
 from cudalock.errors import BadInput
 from cudalock.facts.conda import conda_name
-from cudalock.files import pretending
+from cudalock.files import pretending, write_together
 from cudalock.model.conda import CondaRequirement, is_pinned
 from cudalock.model.ecosystems import CONDA, is_conda, is_foreign
 from cudalock.model.settings import Values
 from cudalock.project.collected import EDITABLE, Choice
-from cudalock.project.discovery import PYPROJECT, collect, is_toml, is_yaml
 from cudalock.project.editing.draft import Drafts, Editor, Entry
 from cudalock.project.editing.entries import Entries
 from cudalock.project.formats.pyproject import Pyproject
 from cudalock.project.package_sources import name_of
+from cudalock.project.reading import PYPROJECT, collect, is_toml, is_yaml
 from cudalock.project.requirement_text import UNNAMED, parse_requirement, public_requirement
 from cudalock.tokens import with_variables
 from cudalock.urls import local_path, without_credentials
+from cudalock.workflow.found_requirements import (
+    REQUIREMENTS,
+    declaring_files,
+    requirements_text,
+)
 from cudalock.workflow.inputs.merge import Amendments, Inputs, Purpose, inputs_for
 from cudalock.workflow.listener import Listener
-from cudalock.workflow.resolve import resolve
+from cudalock.workflow.resolve import resolve, solved
 from cudalock.workflow.settings import Settings
 from cudalock.workflow.solving import Solved
 
@@ -34,42 +41,61 @@ _LOGIN = re.compile(r"(?<=://)[^/\s]*@([^/\s]*/)")
 
 
 def add(settings: Settings, listener: Listener) -> list[Solved]:
-    """Adds the settings' requirements to the project's file, and locks."""
-    edit, logins = _Edit("add", settings), dict[str, str]()
-    for text in map(str.strip, settings.requirements):
-        if (bare := _without_secrets(text)) != text:
-            logins |= {f"://{found[1]}": f"://{found[0]}" for found in _LOGIN.finditer(text)}
-            listener.note("the URL's login is not saved; put it in ~/.netrc, or git's helper")
-        _add(bare, edit.section, edit.entries, listener)
-    amendments = replace(edit.amendments(edit.section, listener), logins=logins)
-    return resolve(edit.rest, listener, amendments=amendments)
+    """Adds the settings' requirements to the project's file, which it makes if need be, and locks."""
+    with _editing("add", settings, listener) as edit:
+        logins = {}
+        for text in map(str.strip, settings.requirements):
+            if (bare := _without_secrets(text)) != text:
+                logins |= {f"://{found[1]}": f"://{found[0]}" for found in _LOGIN.finditer(text)}
+                listener.note("the URL's login is not saved; put it in ~/.netrc, or git's helper")
+            _add(bare, edit.section, edit.entries, listener)
+        amendments = replace(edit.amendments(edit.section, listener), logins=logins)
+        return resolve(edit.rest, listener, amendments=amendments)
 
 
 def remove(settings: Settings, listener: Listener) -> list[Solved]:
     """Takes the settings' requirements out of the project's file, and locks."""
-    edit = _Edit("remove", settings)
-    for text in settings.requirements:
-        _remove(text.strip(), edit.section, edit.entries)
-    amendments = edit.amendments(None, listener)
-    return resolve(edit.rest, listener, purpose=Purpose.REMOVE, amendments=amendments)
+    with _editing("remove", settings, listener) as edit:
+        for text in settings.requirements:
+            _remove(text.strip(), edit.section, edit.entries)
+        amendments = edit.amendments(None, listener)
+        return resolve(edit.rest, listener, purpose=Purpose.REMOVE, amendments=amendments)
+
+
+@contextmanager
+def _editing(verb: str, settings: Settings, listener: Listener) -> Iterator["_Edit"]:
+    """A project with no file gets one with what it needs so far, which stays only on success."""
+    if not settings.requirements:
+        raise BadInput(f"there is nothing to {verb}", hints=["name a package"])
+    section = _section(verb, settings)
+    rest = replace(settings, requirements=(), extras=(), groups=())
+    first = inputs_for(rest, Purpose.RESOLVE)[0]
+    if settings.files or declaring_files(first):
+        yield _Edit(rest, section)
+        return
+    if first.is_inferred:
+        text = requirements_text(solved(rest, Purpose.REMOVE, listener)[0])
+    else:
+        text = "".join(f"{each}\n" for each in first.typed)
+    write_together({REQUIREMENTS: text.encode()})
+    try:
+        yield _Edit(rest, section)
+    except BaseException:
+        if REQUIREMENTS.read_bytes() == text.encode():
+            REQUIREMENTS.unlink()
+        raise
+    listener.note(f"made {REQUIREMENTS}")
 
 
 class _Edit:
     """The project's files, opened to be changed."""
 
-    def __init__(self, verb: str, settings: Settings) -> None:
-        if not settings.requirements:
-            raise BadInput(f"there is nothing to {verb}", hints=["name a package"])
-        self.section = _section(verb, settings)
-        self.rest = replace(settings, requirements=(), extras=(), groups=())
-        """The settings to lock with."""
-        self._targets, self._drafts = inputs_for(self.rest, Purpose.RESOLVE), Drafts()
+    def __init__(self, rest: Settings, section: Choice | None) -> None:
+        """`rest` has the settings to lock with."""
+        self.rest, self.section = rest, section
+        self._targets, self._drafts = inputs_for(rest, Purpose.RESOLVE), Drafts()
         first = self._targets[0]
-        if not (files := first.settings.files):
-            raise BadInput(
-                "this folder has no pyproject.toml, environment.yml or requirements.txt",
-                hints=["make one, which may be an empty requirements.txt, or name a file with -r"],
-            )
+        files = first.settings.files
         collect(files)  # The editors take only what can be read.
         self.entries = Entries(files, self._drafts, first.target, is_project=first.is_project)
 

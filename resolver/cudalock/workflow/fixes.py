@@ -17,11 +17,11 @@ from cudalock.model.conda import CondaRequirement
 from cudalock.model.request import NO_CUTOFF
 from cudalock.model.settings import Values, words
 from cudalock.project.collected import OTHER_FILES
-from cudalock.project.discovery import PYPROJECT, is_toml, is_yaml
 from cudalock.project.editing.draft import Drafts, Edit, Entry
 from cudalock.project.editing.entries import Entries, repinned
 from cudalock.project.editing.toml import Keys, Toml
 from cudalock.project.package_sources import name_of
+from cudalock.project.reading import PYPROJECT, is_toml, is_yaml
 from cudalock.project.requirement_text import parse_requirement, public_requirement
 from cudalock.urls import public, public_channel
 from cudalock.workflow.inputs.merge import Amendments, Inputs

@@ -15,7 +15,7 @@ from cudalock.lock.lockfile import DEFAULT_PATH, Lock, read_lock
 from cudalock.model.causes import Cause, Verdict
 from cudalock.model.host import Host
 from cudalock.project.config import read_config
-from cudalock.project.discovery import PYPROJECT
+from cudalock.project.reading import PYPROJECT
 from cudalock.sources.uv import Uv
 from cudalock.tokens import HIDDEN
 from cudalock.urls import public_variable

@@ -27,9 +27,11 @@ from cudalock.model.request import Request
 from cudalock.model.settings import words
 from cudalock.net.pip_config import pip_layer, pip_options
 from cudalock.net.settings import IndexSettings
-from cudalock.project.collected import EDITABLE, PYTHON_VERSION
-from cudalock.project.discovery import PYPROJECT
-from cudalock.project.package_sources import sources_of
+from cudalock.project.code.files import find_files
+from cudalock.project.collected import EDITABLE, PYTHON_VERSION, Collected
+from cudalock.project.finding import usual_files
+from cudalock.project.package_sources import name_of, sources_of
+from cudalock.project.reading import PYPROJECT
 from cudalock.project.requirement_text import parse_requirement, public_requirement
 from cudalock.project.workspace import workspace_root
 from cudalock.sources.index.index_pinning import marks
@@ -91,6 +93,17 @@ class Job:
 
     def earlier(self, upgrade: Sequence[str] = ()) -> Earlier:
         """Returns the pins to keep, less those to upgrade."""
+        kept = self._kept(upgrade)
+        # A version that the project's files name anew outranks the lock's.
+        known = self.old.request.get("preferred", {}) if isinstance(self.old, Lock) else {}
+        new = {name: v for name, v in self.request.preferred if known.get(name) != str(v)}
+        new = {name: v for name, v in new.items() if name not in kept.upgraded}
+        if not new or kept.is_dropped:
+            return kept
+        versions = {**kept.versions, **new} if self.old else {**new, **kept.versions}
+        return replace(kept, versions=versions, any_variant=True)
+
+    def _kept(self, upgrade: Sequence[str]) -> Earlier:
         if self.other:
             return self.other.earlier(upgrade)
         if not self.old or EVERYTHING in upgrade:
@@ -188,7 +201,10 @@ def read_job(inputs: Inputs, listener: Listener) -> Job:
     inputs, collected, of_tools = with_files(inputs, host.platform, listener)
     settings, lock = inputs.settings, inputs.lock
     request = parse_request(settings)
-    if not (request.requirements or collected.project or inputs.purpose is Purpose.REMOVE):
+    has_code = inputs.is_inferred and bool(find_files(Path()).paths)
+    if not (
+        request.requirements or collected.project or has_code or inputs.purpose is Purpose.REMOVE
+    ):
         where = f" in {', '.join(settings.files)}" if settings.files else ""
         hint = "name some, or a file with -r, or run this in a project's folder"
         raise BadInput(f"there are no requirements{where}", hints=[hint])
@@ -196,7 +212,9 @@ def read_job(inputs: Inputs, listener: Listener) -> Job:
     is_upgraded = EVERYTHING in settings.upgrade
     if lock and lock.day and not (settings.as_of or (is_upgraded and lock.day.date)):
         inputs = inputs.with_found(as_of=str(lock.day))
-    may_date = bool(settings.files) and not (settings.as_of or lock or is_upgraded)
+    may_date = bool(settings.files or inputs.is_inferred) and not (
+        settings.as_of or lock or is_upgraded
+    )
     base = _base(settings.base) if settings.base else None
     is_named = settings.python or "python" in host.given or lock or PYTHON_VERSION.is_file()
     may_choose_python = not (is_named or base or request.conda)
@@ -223,7 +241,15 @@ def read_job(inputs: Inputs, listener: Listener) -> Job:
     request = replace(
         request,
         files=replace(request.files, hashes=hashes),
-        for_lock=replace(request.for_lock, variables=variables, flags=inputs.saved_flags),
+        for_lock=replace(
+            request.for_lock,
+            variables=variables,
+            taken=_taken(inputs, collected),
+            flags=inputs.saved_flags,
+        ),
+        is_inferred=inputs.is_inferred,
+        preferred=tuple((name, each.value) for name, each in collected.preferred.items()),
+        python=(named.value, named.where) if (named := collected.python) else None,
         corrections=tuple(dict.fromkeys(collected.corrections)),
         project=collected.project,
         base=base.record() if base else None,
@@ -231,6 +257,18 @@ def read_job(inputs: Inputs, listener: Listener) -> Job:
     )
     indexes = index_settings(settings, layers)
     return Job(inputs, request, host, indexes, listener, may_date, may_choose_python)
+
+
+def _taken(inputs: Inputs, collected: Collected) -> tuple[tuple[str, str], ...]:
+    """Returns each file that a search found, with each package that it asks for."""
+    found = inputs.settings.said_by(Origin.FOUND).get("files", ())
+    files = set(found) - set(usual_files(Path())) if found else set()
+    places = ((line.where.partition(":")[0], line.text) for line in collected.requirements)
+    return tuple(
+        (file, name_of(parse_requirement(text)))
+        for file, text in places
+        if file in files or inputs.is_inferred
+    )
 
 
 def _note_what_is_kept(inputs: Inputs, listener: Listener) -> None:

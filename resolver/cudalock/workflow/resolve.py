@@ -10,6 +10,11 @@ from cudalock.host.target import describe_host
 from cudalock.lock.lockfile import Lock
 from cudalock.lock.write import loader_for
 from cudalock.workflow.findings import Findings, Refusal
+from cudalock.workflow.found_requirements import (
+    REQUIREMENTS,
+    check_undeclared,
+    requirements_text,
+)
 from cudalock.workflow.inputs.merge import Amendments, Purpose
 from cudalock.workflow.job import Job, lock_jobs
 from cudalock.workflow.listener import Listener
@@ -43,6 +48,8 @@ def solved(
     """Solves each target, and again with each fix of `apply_fix`. `jobs` spares reading them."""
     with pretending(amendments.drafts.contents if amendments and amendments.drafts else {}):
         jobs = jobs or lock_jobs(settings, purpose, listener, amendments)
+        if settings.save_requirements:
+            check_undeclared(jobs[0].inputs)
         try:
             targets = solve_all(jobs, settings.upgrade)
         except Refusal as refusal:
@@ -70,6 +77,10 @@ def save(targets: Sequence[Solved]) -> None:
         if draft.path.read_bytes() != draft.original:
             raise NoAnswer(f"{draft.path} was changed meanwhile, so nothing was written")
     contents = {draft.path: draft.data for draft in drafts}
+    if (first := targets[0]).job.inputs.settings.save_requirements:
+        if REQUIREMENTS.exists():
+            raise NoAnswer(f"{REQUIREMENTS} was made meanwhile, so nothing was written")
+        contents[REQUIREMENTS] = requirements_text(first).encode()
     for target in targets:
         target.job.check_not_overtaken()
         if wheel := loader_for(path := target.job.path, target.resolution):

@@ -85,6 +85,7 @@ class Settings:
     upgrade: tuple[str, ...] = ()
     apply_fix: tuple[int, ...] = ()
     time_limit: float = 300.0
+    save_requirements: bool = False
     validate: bool = False
     locked: bool = False
     ignore_host: bool = False

@@ -1,26 +1,31 @@
 """Solving one job, or each of a project's targets, in the light of the locks that are there."""
 
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from cudalock.diagnose.explain.refusal import resolve_or_explain
 from cudalock.errors import BadInput
+from cudalock.facts.distributions import well_known
 from cudalock.host.platforms import Interpreter
-from cudalock.lock.earlier import Change, changes
+from cudalock.lock.earlier import Change, changes, public_versions
 from cudalock.lock.inputs import portable
 from cudalock.lock.lockfile import Lock, parse_lock
 from cudalock.lock.targets import Target, aligned
-from cudalock.lock.write import lock_text
+from cudalock.lock.write import lock_text, taken_from
 from cudalock.model.earlier import Earlier
 from cudalock.model.ecosystems import key_name
 from cudalock.model.host import Host
 from cudalock.model.metadata import BadMetadata
 from cudalock.model.request import Request
+from cudalock.net.http import CONNECTIONS
 from cudalock.project.requirement_text import UNNAMED
 from cudalock.solve.dating import find_day
 from cudalock.solve.pythons import choose_python, likeliest
@@ -31,6 +36,7 @@ from cudalock.workflow.findings import Findings
 from cudalock.workflow.inputs.merge import Inputs, Purpose
 from cudalock.workflow.inputs.target import on_python
 from cudalock.workflow.job import Job
+from cudalock.workflow.listener import Listener
 
 if TYPE_CHECKING:
     from cudalock.project.editing.draft import Draft, Edit
@@ -63,6 +69,20 @@ class Solved(Target):
         old, other = self.job.old, self.job.other
         found = changes(old, self.lock) if old else other.changes(self.lock) if other else []
         return sorted(found, key=lambda change: change.package not in self.resolution.headline)
+
+    @property
+    def taken(self) -> dict[str, list[str]]:
+        return taken_from(self.request, self.resolution)
+
+    @property
+    def departures(self) -> list[tuple[Change, str]]:
+        """Each version that the project's files name and the lock does not have, with its place."""
+        versions = public_versions(self.lock) if self.job.inputs.preferred else {}
+        return [
+            (Change(name, stated.value.public, versions[name]), stated.where)
+            for name, stated in self.job.inputs.preferred.items()
+            if name in versions and Version(versions[name]) != Version(stated.value.public)
+        ]
 
     @property
     def drafts(self) -> "list[Draft]":
@@ -110,15 +130,24 @@ def settled(job: Job, repository: Repository) -> Job:
     """Returns the job with the day and the Python of a first lock, where nothing has named them."""
     inputs, request, host, other = job.inputs, job.request, job.host, job.other
     known = inputs.amendments.settled.get(inputs.target, {}).copy()
-    asked = replace(request, earlier=other.whatever_the_python() if other else Earlier())
+    request = _without_unknown(request, inputs, repository, job.listener)
+    pins = other.whatever_the_python() if other else Earlier(any_variant=True)
+    asked = replace(
+        request, earlier=replace(pins, versions={**dict(request.preferred), **pins.versions})
+    )
     if job.may_date:
         if "day" not in known:
-            dated = asked if other and other.path.is_file() else request  # A venv's are no pins.
-            known["day"] = find_day(Path(inputs.settings.files[0]).parent, dated, host, repository)
+            dated = (
+                request if other and not other.path.is_file() else asked
+            )  # A venv's are no pins.
+            folder = Path() if inputs.is_inferred else Path(inputs.settings.files[0]).parent
+            known["day"] = find_day(folder, dated, host, repository)
         if day := known["day"]:
             request, asked = replace(request, day=day), replace(asked, day=day)
             inputs = inputs.with_found(as_of=str(day))
-    if job.may_choose_python and (request.moment or inputs.purpose is Purpose.SYNC):
+    if job.may_choose_python and (
+        request.moment or request.python or inputs.purpose is Purpose.SYNC
+    ):
         asked = named(asked, replace(host, python=likeliest(asked, host)), repository)
         if "python" not in known:
             can_get = Uv(repository.settings).can_get
@@ -132,6 +161,20 @@ def settled(job: Job, repository: Repository) -> Job:
     new = replace(job, inputs=inputs, request=request, host=host)
     other = (new.other_lock() or other) if other and host != job.host else other
     return replace(new, other=other, may_date=False, may_choose_python=False)
+
+
+def _without_unknown(
+    request: Request, inputs: Inputs, repository: Repository, listener: Listener
+) -> Request:
+    """Leaves out what only instructions ask for and no index has, such as a word of their prose."""
+    names = [name for name in inputs.from_prose if name not in well_known()]
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        unknown = list(compress(names, (not files for files in pool.map(repository.files, names))))
+    for name in unknown:
+        listener.note(f"{inputs.from_prose[name]}: skipped {name}, which no index has")
+    kept = [key_name(each.name) not in unknown for each in request.requirements]
+    requirements, texts = compress(request.requirements, kept), compress(request.texts, kept)
+    return replace(request, requirements=tuple(requirements), texts=tuple(texts))
 
 
 def named(request: Request, host: Host, repository: Repository) -> Request:

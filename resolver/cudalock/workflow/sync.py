@@ -25,6 +25,8 @@ def sync(settings: Settings, listener: Listener) -> Synced:
     """
     if settings.locked and (settings.upgrade or settings.apply_fix or settings.fresh):
         raise BadInput("--locked changes no lock, so it takes no --upgrade, --apply-fix or --fresh")
+    if settings.locked and settings.save_requirements:
+        raise BadInput("--locked changes no file, so it takes no --save-requirements")
     for _ in range(_MAX_RESTARTS):
         try:
             return _sync(settings, listener)
@@ -42,9 +44,11 @@ def _sync(settings: Settings, listener: Listener) -> Synced:
     proof = LastProof(prefix, jobs[0].request, describe_host())
     if settings.locked:
         check_locks(jobs, "--locked", has_code_changed=proof.has_code_changed)
-    is_asked = settings.upgrade or settings.apply_fix or settings.fresh or proof.has_code_changed
+    is_asked = (
+        settings.upgrade or settings.apply_fix or settings.fresh or settings.save_requirements
+    )
     is_stale = (job.is_loader_missing or not job.is_unchanged for job in jobs)
-    relock = not settings.locked and bool(is_asked or any(is_stale))
+    relock = not settings.locked and bool(is_asked or proof.has_code_changed or any(is_stale))
     if not relock:
         olds = [job.old for job in jobs if isinstance(job.old, Lock)]
         lock = fitting_lock(olds, listener, how="name one with --target")

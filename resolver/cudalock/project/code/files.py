@@ -18,6 +18,8 @@ _MAX_ENTRIES = 200_000
 _MAX_ENTRIES_IN_A_FOLDER = 50_000
 _NOT_ITS_OWN = {"build", "dist", "node_modules", "site-packages", "__pycache__", "external"}
 _NOT_ITS_OWN |= {"third_party", "thirdparty", "3rdparty", "vendor", "vendored", "_vendor"}
+_MAX_DEPTH_OF_OTHERS = 3
+_OTHER = re.compile(r"(?i)\.(txt|in|pip|ya?ml|md|rst|(ba)?sh)$|dockerfile|^(readme|install)$")
 _OF_AN_ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
 _KINDS = (
     "test(s|ing)?|docs?|documentation|examples?|samples?|tutorials?|demos?|bench(marks?)?"
@@ -39,6 +41,8 @@ _DECLARING = ("pyproject.toml", "setup.py", "setup.cfg", "*require*.txt", "requi
 class ProjectFiles:
     paths: list[str] = field(default_factory=list)
     """The Python files and notebooks, as paths from the project's folder."""
+    others: list[str] = field(default_factory=list)
+    """The files near the top that may hold requirements or instructions."""
     vendored: set[str] = field(default_factory=set)
     """The names of the modules in the folders of other people's code, which are not searched."""
     unsearched: list[str] = field(default_factory=list)
@@ -65,6 +69,10 @@ def find_files(root: Path) -> ProjectFiles:
                 rank = crowd if "__init__.py" in entries else crowd * len(children)
                 heapq.heappush(pending, (rank, not name.isalpha(), f"{folder}{name}/"))
         found.paths += (folder + name for name in entries if name.endswith((".py", ".ipynb")))
+        if folder.count("/") < _MAX_DEPTH_OF_OTHERS:
+            found.others += sorted(
+                folder + n for n in entries if _OTHER.search(n) and not entries[n]
+            )
     if pending:
         found.unsearched.append(f"{counted(len(pending), 'folder')}, such as {pending[0][2]}")
     found.paths.sort()

@@ -9,18 +9,20 @@ from packaging.requirements import Requirement
 
 from cudalock.errors import BadInput
 from cudalock.model.conda import CondaRequirement
-from cudalock.project.collected import SETUP_SCRIPT
-from cudalock.project.discovery import PYPROJECT, is_toml, is_yaml
 from cudalock.project.editing.draft import Drafts, Editor, Entry
 from cudalock.project.editing.pyproject import PyprojectEditor
 from cudalock.project.editing.requirements import RequirementsEditor
+from cudalock.project.manifests import editor_for, is_manifest
 from cudalock.project.package_sources import name_of
+from cudalock.project.reading import PYPROJECT, is_edited_by_hand, is_toml, is_yaml
 from cudalock.project.requirement_text import parse_requirement
 
 _SPECIFIER = re.compile(r"(\s*[\w.:/-]+(?:\s*\[[^]]*\])?)[^;]*?(?=\s*(?:;|$))")
 
 
 def _editor(path: Path, drafts: Drafts, target: str) -> Editor:
+    if is_manifest(path):
+        return editor_for(path, drafts)
     if is_yaml(path):
         from cudalock.project.editing.environment import EnvironmentEditor
 
@@ -38,10 +40,10 @@ class Entries:
     ) -> None:
         """A project's `pyproject.toml` comes last if only our table of it is read."""
         paths = [*map(Path, files), *[PYPROJECT] * (is_project and PYPROJECT.is_file())]
-        if files and all(Path(each).name == SETUP_SCRIPT for each in files):
-            text = f"{files[0]} is a program, so change it by hand, and run `cudalock sync`"
-            raise BadInput(text)
-        self.editors = {p: _editor(p, drafts, target) for p in paths if p.name != SETUP_SCRIPT}
+        self.editors = {p: _editor(p, drafts, target) for p in paths if not is_edited_by_hand(p)}
+        if files and all(map(is_edited_by_hand, files)):
+            kind = "a program" if files[0].endswith(".py") else "not a file that cudalock edits"
+            raise BadInput(f"{files[0]} is {kind}, so change it by hand, and run `cudalock sync`")
 
     def __iter__(self) -> Iterator[tuple[str, Entry, Requirement]]:
         """Yields each with its package's name. The readers report what cannot be parsed."""

@@ -1,10 +1,11 @@
-"""What a release needs of a package that it imports and does not require."""
+"""What a release or a project needs of a package that it imports and does not require."""
 
 from functools import cache
 from itertools import islice
 
 from packaging.utils import canonicalize_name
 
+from cudalock.facts.distributions import distribution_of
 from cudalock.model.ecosystems import TORCH
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader, is_plain
@@ -17,6 +18,19 @@ class Undeclared:
     def __init__(self, catalog: Catalog, reader: Reader) -> None:
         self._catalog, self._reader = catalog, reader
         self.provider = cache(self._provider)
+
+    def of_project(self, name: str) -> str:
+        """Returns the well-known package for a name that the project imports, or an empty string.
+
+        The table is not trusted alone: that package's release of the day must have the module.
+        """
+        usual, reader = distribution_of(name), self._reader
+        if not (usual and self._catalog.may_add(usual.package)):
+            return ""
+        release = reader.of_then(usual.package, self._catalog.request.moment)
+        if not (release or any(each.published for each in self._catalog.releases(usual.package))):
+            release = reader.of_then(usual.package, None)
+        return usual.package if release and usual.module in reader.code(release).modules else ""
 
     def _provider(self, importer: Release, module: str, *, is_lazy: bool) -> str:
         """Returns a package that had the module and that the importer's kin required, or "".

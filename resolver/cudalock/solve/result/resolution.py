@@ -12,6 +12,7 @@ from cudalock.model.causes import Cause
 from cudalock.model.ecosystems import LIBTORCH, TORCH, is_foreign
 from cudalock.model.host import Host
 from cudalock.model.needs import Loading, Needs
+from cudalock.model.problems.pairs import ProjectImports
 from cudalock.model.problems.releases import TorchWheelsFailed
 from cudalock.model.request import Request
 from cudalock.net.http import CONNECTIONS
@@ -74,6 +75,11 @@ def resolution_of(
                 for w in universe.needs.preferences
                 if w.aim is Aim.COMPILER
             ),
+        ),
+        imported=tuple(
+            (cause.root.file, name)
+            for name, cause in catalog.implied.items()
+            if isinstance(cause.root, ProjectImports)
         ),
         undeclared=(
             *(pair for pair in catalog.implied.items() if not _is_required(pair[0], solution)),

@@ -15,7 +15,8 @@ from cudalock.net.pip_config import pip_layer, pip_options
 from cudalock.net.settings import IndexSettings, load_settings
 from cudalock.project.collected import OTHER_FILES, Collected
 from cudalock.project.config import read_config
-from cudalock.project.discovery import PYPROJECT, collect, default_files, layers_of
+from cudalock.project.finding import project_files
+from cudalock.project.reading import PYPROJECT, collect, layers_of
 from cudalock.project.tools.layers import Selection
 from cudalock.tokens import UnsetVariable, with_variables
 from cudalock.workflow.inputs.merge import INDEX_SETTINGS
@@ -97,7 +98,9 @@ def secrets_for(lock: Lock, settings: Settings) -> Secrets:
     table = targets.get(path.name.split(".")[1], common)
     files = saved.get("files") or [str(folder / each) for each in table.get("files", ())]
     collected = Collected()
-    for file in (files := files or default_files(folder)):
+    with suppress(BadInput):
+        files = files or project_files(folder, may_search=bool(lock.taken)).paths
+    for file in files:
         # An install needs none of these files, so what is wrong with them is not its concern.
         try:
             collect([file], lock.platform, collected=collected)
@@ -108,7 +111,7 @@ def secrets_for(lock: Lock, settings: Settings) -> Secrets:
     links += table.get("requirements", ())
     if settings.offline:
         return Secrets(settings, (), links, collected.variables)
-    tools = layers_of([*files, str(path)], (), Selection())
+    tools = [*collected.layers, *layers_of([*files, str(path)], (), Selection())]
     settings = settings.filled(Origin.TABLE, {k: table[k] for k in INDEX_SETTINGS if k in table})
     settings = settings.filled(Origin.FILES, _remote(options_in(collected)))
     urls: Values = {

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from packaging.pylock import Pylock
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from cudalock.errors import BadInput
 from cudalock.host.platforms import names_macos
@@ -18,10 +19,11 @@ from cudalock.lock.inputs import located
 from cudalock.lock.lockfile import DEFAULT_PATH, Lock
 from cudalock.model.day import Day
 from cudalock.model.settings import Values
-from cudalock.project.collected import Choice, Collected
+from cudalock.project.collected import Choice, Collected, Stated
 from cudalock.project.config import read_config
-from cudalock.project.discovery import PYPROJECT, collect, default_files
+from cudalock.project.finding import project_files, usual_files
 from cudalock.project.package_sources import name_of
+from cudalock.project.reading import PYPROJECT, collect
 from cudalock.project.requirement_text import parse_requirement
 from cudalock.project.tools.layers import EVERY_EXTRA
 from cudalock.workflow.inputs import saved_flags
@@ -82,6 +84,8 @@ class Inputs:
     keeps_hosts: bool = False
     is_project: bool = False
     """Whether the project in the current folder is what is asked for."""
+    is_inferred: bool = False
+    """Whether it has no file in a usual place, so that its imports say what it needs too."""
     typed: tuple[str, ...] = ()
     """The requirements that no file has."""
     added: tuple[str, ...] = ()
@@ -92,6 +96,9 @@ class Inputs:
     # These are known once the files have been read.
     pythons: SpecifierSet = field(default_factory=SpecifierSet)
     choices: Sequence[Choice] = ()
+    preferred: Mapping[str, Stated[Version]] = field(default_factory=dict)
+    from_prose: Mapping[str, str] = field(default_factory=dict)
+    """These two are as `Collected` has them."""
     has_cutoff_setting: bool = False
     """Whether another tool's settings have an `exclude-newer`."""
 
@@ -155,14 +162,19 @@ def _merged(
 
     is_project = _is_project(settings) or bool(added and not settings.files)
     settings = settings.filled(Origin.TABLE, _applying(table, settings, target, is_project))
+    is_inferred = False
     if is_project and not settings.files:
-        settings = settings.replaced(Origin.FOUND, {"files": default_files(Path())})
+        # Requirements that were typed or are in the table outrank what a search would find.
+        is_typed = lock and lock.request.get("requirements") and not lock.taken
+        may_search = not (is_typed or table.get("requirements"))
+        files, is_inferred = project_files(Path(), may_search=may_search)
+        settings = settings.replaced(Origin.FOUND, {"files": files})
     if added:
         settings = replace(settings, files=(*settings.files, *given.files))
     if target and not settings.hosts:  # Whoever resolves it, it is the same machine.
         platform = "macos-arm64" if names_macos(settings.distro) else "linux-x86_64"
         settings = settings.filled(Origin.FOUND, {"platform": platform})
-    if lock and not (settings.requirements or settings.files):
+    if lock and not (settings.requirements or settings.files or is_inferred):
         texts = map(str, lock.request.get("requirements", ()))
         typed = tuple(located(text, lock.path.parent) for text in texts)
         settings = replace(settings, requirements=typed)
@@ -177,6 +189,7 @@ def _merged(
         follows_lock=follows_lock,
         keeps_hosts=bool(is_same),
         is_project=is_project,
+        is_inferred=is_inferred,
         typed=typed,
         added=added,
         saved_flags=to_save,
@@ -219,7 +232,7 @@ def _would_drop(given: Settings, table: Values, old: Lock | Pylock) -> bool:
     lock = old if isinstance(old, Lock) else None
     saved = saved_flags.saved_in(lock) if lock else {}
     own = Settings().filled(Origin.LOCK, saved).filled(Origin.TABLE, table)
-    usual = (*table.get("files", ()), *default_files(Path()))
+    usual = (*table.get("files", ()), *usual_files(Path()))
     own, platform = replace(own, files=own.files or usual), lock.platform if lock else ""
     if given.files and (_share(given.files, usual) or not _share(own.files, usual)):
         return False  # The project's file is named, or the lock is another file's.
@@ -228,7 +241,8 @@ def _would_drop(given: Settings, table: Values, old: Lock | Pylock) -> bool:
     locked = {*lock.requested, *(w.name for w in lock.wrappers)} if lock else set()
     locked |= {each.name for each in packages if not (lock and (each.wheels or each.sdist))}
     asked = _names_in(collect(given.files, platform), given.requirements)
-    return bool(_names_in(collected, table.get("requirements", ())) & locked - asked)
+    taken = {name for names in lock.taken.values() for name in names} if lock else set()
+    return bool((_names_in(collected, table.get("requirements", ())) & locked | taken) - asked)
 
 
 def _share(files: Sequence[str | Path], others: Sequence[str | Path]) -> bool:

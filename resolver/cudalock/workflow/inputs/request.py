@@ -26,9 +26,10 @@ from cudalock.model.request import (
 from cudalock.net.layers import Layer
 from cudalock.net.pip_config import pip_options
 from cudalock.project.collected import EDITABLE, Collected, Line
-from cudalock.project.discovery import collect, default_files, project_folders
+from cudalock.project.finding import usual_files
 from cudalock.project.formats.requirements_file import read_requirements
 from cudalock.project.package_sources import overridden
+from cudalock.project.reading import collect, project_folders
 from cudalock.project.requirement_text import UNNAMED, parse_requirement, public_requirement
 from cudalock.project.tools.limits import read_limits
 from cudalock.tokens import with_variables
@@ -87,13 +88,21 @@ def with_files(
     settings, collected = inputs.settings, read_files(inputs.settings, platform)
     for path in map(Path, settings.constraint_files):
         read_requirements(path, collected, as_constraints=True)
-    inputs = replace(inputs, choices=collected.choices, pythons=collected.pythons)
+    inputs = replace(
+        inputs,
+        choices=collected.choices,
+        pythons=collected.pythons,
+        preferred=collected.preferred,
+        from_prose=collected.from_prose,
+    )
     settings = _with_index_secrets(settings, collected)
     own = len(collected.constraints)
     for folder in project_folders(settings.files):
         read_limits(folder, collected)
     for path in map(Path, pip_options().get("constraint", "").split()):
         read_requirements(path, collected, as_constraints=True, asker="pip's constraint setting")
+    for text in collected.notes:
+        listener.note(text)
     for text in dict.fromkeys(collected.ignored):
         listener.warn(text)
     checked([*collected.requirements, *collected.overrides])
@@ -178,7 +187,7 @@ def _with_index_secrets(settings: Settings, collected: Collected) -> Settings:
     if not settings.files and (settings.index_url or settings.extra_index_urls):
         collected = Collected()
         with suppress(BadInput):  # The request does not depend on those files.
-            collect(default_files(Path()), settings.platform or "", collected=collected)
+            collect(usual_files(Path()), settings.platform or "", collected=collected)
     urls = filter(None, (collected.index_url, *options_in(collected)["extra_index_urls"]))
     whole = {public(url).rstrip("/"): url for url in urls}
 

@@ -14,8 +14,8 @@ from cudalock.lock.inputs import located, portable
 from cudalock.lock.lockfile import Lock
 from cudalock.model.settings import Values
 from cudalock.project.collected import PYTHON_VERSION, Choice
-from cudalock.project.discovery import PYPROJECT
 from cudalock.project.formats.pyproject import Pyproject
+from cudalock.project.reading import PYPROJECT
 from cudalock.project.requirement_text import public_requirement
 from cudalock.tokens import with_variables
 from cudalock.urls import public, public_channel

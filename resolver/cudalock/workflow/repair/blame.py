@@ -59,7 +59,7 @@ class Leads:
         if provider in self._versions:
             lead = self._move(failure, provider, importer, is_named=True)
             yield replace(lead, likeliest=self._where_it_returns(lead, check))
-        elif name := self._missing(importer, check.module):
+        elif name := check.module and self._missing(check):
             if importer in self._versions:
                 cause = self._of(importer, failure, Without(failure.problem, name))
             else:
@@ -108,15 +108,17 @@ class Leads:
         place = bisect_left(lead.steps, True, key=brings_it)
         return place if place < len(lead.steps) else None
 
-    def _missing(self, importer: str, module: str) -> str:
-        """Return the package to add for a module, or nothing if none may be added."""
-        release = self._release(importer)
+    def _missing(self, check: CheckResult) -> str:
+        """Returns the package to add for a module, or nothing if none may be added."""
+        release, module = self._release(check.importer), check.module
+        undeclared = Undeclared(self._catalog, self._reader)
         if known := known_provider(module, self._catalog.host.python)[0]:
             return known if self._catalog.may_add(known, release) else ""
-        if not (module and release):
-            return ""
-        top = module.partition(".")[0]
-        return Undeclared(self._catalog, self._reader).provider(release, top, is_lazy=False)
+        if release and (
+            name := undeclared.provider(release, module.partition(".")[0], is_lazy=False)
+        ):
+            return name
+        return undeclared.of_project(module if release else check.name) if check.file else ""
 
     def _move(self, failure: Cause, name: str, beside: str, *, is_named: bool = False) -> Lead:
         """`beside` is the package whose code would have been tested with it, if any.

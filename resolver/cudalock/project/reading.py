@@ -1,4 +1,4 @@
-"""Finding a project's files, and reading them and the settings of the tools around them."""
+"""Reading a project's files, each by its kind, and the settings of the tools around them."""
 
 import os
 import re
@@ -7,42 +7,41 @@ from pathlib import Path
 
 from cudalock.errors import BadInput
 from cudalock.extras import need_conda
-from cudalock.files import MAX_TOML_BYTES, read_start
 from cudalock.net.layers import Layer
-from cudalock.project.collected import EDITABLE, OTHER_FILES, SETUP_SCRIPT, Collected, Line
+from cudalock.project.collected import EDITABLE, SETUP_SCRIPT, Collected, Line
+from cudalock.project.formats.instructions import read_instructions
+from cudalock.project.formats.pipfile import PIPFILE, PIPFILE_LOCK, read_pipfile
 from cudalock.project.formats.pyproject import Pyproject
 from cudalock.project.formats.requirements_file import read_requirements
+from cudalock.project.formats.script_header import read_header
+from cudalock.project.formats.setup_cfg import SETUP_CFG, read_setup_cfg
+from cudalock.project.manifests import is_manifest, read_manifest
 from cudalock.project.tools.layers import Selection, tool_layers
 
 PYPROJECT = Path("pyproject.toml")
+_INSTRUCTIONS = re.compile(
+    r".*\.(md|rst|sh|bash|ipynb|dockerfile)|dockerfile.*|readme(\.txt)?|install", re.IGNORECASE
+)
 
 
 def is_toml(path: str | Path) -> bool:
-    return Path(path).suffix.lower() == ".toml"
+    return Path(path).suffix.lower() == ".toml" and not is_manifest(Path(path))
 
 
 def is_yaml(path: str | Path) -> bool:
     return Path(path).suffix.lower() in (".yml", ".yaml")
 
 
-def default_files(folder: Path) -> tuple[str, ...]:
-    """Returns the files that have the requirements of the project in a folder.
-
-    Many a pyproject.toml is only for packaging or for tools, and the dependencies lie beside it.
-    """
-    project = Pyproject(folder / PYPROJECT) if (folder / PYPROJECT).exists() else None
-    own = [project.path] if project and project.has_requirements else []
-    others = [path for name in OTHER_FILES if (path := folder / name).exists()]
-    if not (project and project.has_dependencies):
-        is_setup = others[1:] and not own and _is_setup_script(others[-1])
-        own += [*others[:1], *(others[-1:] if is_setup else ())]
-    return tuple(map(str, own))
+def is_instructions(path: str | Path) -> bool:
+    return bool(_INSTRUCTIONS.fullmatch(Path(path).name))
 
 
-def _is_setup_script(path: Path) -> bool:
-    """Some projects give that name to an installer of their own, which must not be run."""
-    text = read_start(path, MAX_TOML_BYTES) if path.name == SETUP_SCRIPT else b""
-    return bool(re.search(rb"(?m)^\s*(from|import) (setuptools|distutils|skbuild)", text))
+def is_edited_by_hand(path: str | Path) -> bool:
+    """Returns whether a file has requirements in a form that cudalock reads and never changes."""
+    name = Path(path).name
+    return (
+        name in (PIPFILE, PIPFILE_LOCK, SETUP_CFG) or name.endswith(".py") or is_instructions(path)
+    )
 
 
 def collect(
@@ -53,9 +52,11 @@ def collect(
     collected: Collected | None = None,
 ) -> Collected:
     """Reads the files. Raises `BadInput`, and then a given `collected` has what was read so far."""
-    collected, has_pyproject = collected or Collected(), False
+    collected, has_extras, has_groups = collected or Collected(), False, False
     for path in map(Path, files):
-        if is_yaml(path):
+        if is_manifest(path):
+            read_manifest(path, collected)
+        elif is_yaml(path):
             need_conda(str(path))
             from cudalock.project.formats.environment_file import read_environment
 
@@ -64,20 +65,30 @@ def collect(
             if not (project := Pyproject(path)).has_requirements:
                 raise BadInput(f"{path} has neither [project] nor [dependency-groups]")
             project.read(extras, groups, collected)
-            has_pyproject = True
+            has_extras = has_groups = True
         elif path.name == SETUP_SCRIPT:
             folder = path.parent if path.is_absolute() else f"./{path.parent}"
             collected.requirements.append(Line(f"{EDITABLE}{folder}", str(path)))
+        elif path.name in (PIPFILE, PIPFILE_LOCK):
+            read_pipfile(path, groups, collected)
+            has_groups = True
+        elif path.name == SETUP_CFG:
+            read_setup_cfg(path, extras, collected)
+            has_extras = True
+        elif path.suffix == ".py":
+            read_header(path, collected)
+        elif is_instructions(path):
+            read_instructions(path, collected)
         else:
             read_requirements(path, collected)
-    if (extras or groups) and not has_pyproject:
+    if (extras and not has_extras) or (groups and not has_groups):
         raise BadInput("extras and groups are those of a pyproject.toml, and none was read")
     return collected
 
 
 def project_folders(files: Sequence[str]) -> list[Path]:
     """Returns the folders whose settings apply: that of each file, and the current one."""
-    folders = (*(Path(each).parent for each in files), Path())
+    folders = (*(Path(each).parent for each in files if not is_instructions(each)), Path())
     return list({os.path.realpath(each): each for each in folders}.values())
 
 

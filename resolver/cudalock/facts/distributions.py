@@ -1,0 +1,54 @@
+"""The well-known packages that a project's imports and instructions may stand for."""
+
+from functools import cache
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from cudalock.facts.flavours import flavours
+from cudalock.facts.frameworks import rows
+from cudalock.facts.tables import read_rows
+
+
+class Distribution(NamedTuple):
+    package: str
+    module: str
+    """What its wheel must be seen to have, since the table alone is not trusted."""
+
+
+def distribution_of(name: str) -> Distribution | None:
+    """Returns the usual package for a dotted name, going by the longest start that is known."""
+    while name and name not in _by_module():
+        name = name.rpartition(".")[0]
+    return _by_module().get(name)
+
+
+@cache
+def well_known() -> frozenset[str]:
+    """Returns the names of the table's packages, and of the frameworks and their flavours."""
+    names = {each.package for each in _by_module().values()}
+    names |= {row["package"] for row in rows("imported")}
+    return frozenset(names.union(*((each.package, each.gpu.name) for each in flavours())))
+
+
+def wheel_for_conda(name: str) -> str:
+    """Returns the well-known package on PyPI that one of conda's is, or an empty string."""
+    name = canonicalize_name(name)
+    found = _conda_names().get(name, name)
+    return found if found in well_known() else ""
+
+
+@cache
+def _by_module() -> dict[str, Distribution]:
+    return {
+        row["module"]: Distribution(row["package"], row["needs"] or row["module"])
+        for row in read_rows("distributions.csv")
+    }
+
+
+@cache
+def _conda_names() -> dict[str, str]:
+    table = read_rows("distributions.csv")
+    names = {conda: row["package"] for row in table for conda in row["conda"].split()}
+    names |= {row["package"]: row["pypi"] for row in rows("conda") if "pypi" in row}
+    return {canonicalize_name(conda): package for conda, package in names.items()}

@@ -1,0 +1,229 @@
+"""The install commands in a README, a Dockerfile, a shell script or a notebook.
+
+This is a stranger's text. It is never run, no index or URL in it is used, and an exact version is
+only preferred, since it was written for its author's GPU.
+"""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from cudalock.errors import BadInput
+from cudalock.facts.conda import roles
+from cudalock.facts.distributions import well_known, wheel_for_conda
+from cudalock.facts.flavours import flavours
+from cudalock.files import read_start
+from cudalock.model.host import Python
+from cudalock.net.layers import PYTORCH_INDEX
+from cudalock.project.collected import Collected, Line, Stated, read_text
+from cudalock.project.formats.requirements_file import joined
+from cudalock.urls import public
+
+MAX_NOTEBOOK_BYTES = 16 << 20
+MAX_REQUIREMENTS = 200
+_MAX_LINE = 4000
+_INSTALLER = r"(?:(?:\S*/)?python[\d.]* +-m +|uv +|\{sys\.executable\} +-m +|\S*/)?pip[\d.]*"
+_COMMAND = re.compile(
+    rf"(?:sudo +(?:-\w+ +)*|\w+=\S* +)*(?:(?P<pip>{_INSTALLER})|(?:\S*/)?(?:conda|(?:micro)?mamba))"
+    r" +(?:-\S+ +)*(?:install|create) +(?P<words>.*)"
+)
+_PROMPT = re.compile(
+    r"\s*(?:[-*+>]\s+|\d+[.)]\s+)*(?:\([\w.-]+\)\s*)?(?:[$!%>]\s*|RUN\s+(?:--\S+\s+)*)?"
+)
+_IN_CODE = re.compile(r"`+([^`]+)`+|<code>(.*?)</code>")
+_NAMED_PYTHON = re.compile(
+    r"(?i)(?<![\w/.-])python ?(?:version )?[:=]{0,2} ?(3\.\d\d?)\b(?!\.?\d*\+)"
+)
+_WITH_VALUE = {
+    *("-r", "--requirement", "-c", "--constraint", "-e", "--editable", "-t", "--target"),
+    *("--no-binary", "--only-binary", "--trusted-host", "--prefix", "--root", "--src", "--timeout"),
+    *("--global-option", "--install-option", "-C", "--config-settings", "--upgrade-strategy"),
+    *("--default-timeout", "--cache-dir", "--proxy", "--python", "--progress-bar"),
+    *("-n", "--name", "-p", "--file", "--channel", "--clone"),
+}
+_INDEX_OPTIONS = {"-i", "--index-url", "--extra-index-url", "-f", "--find-links"}
+_INSTALLERS = {
+    "pip",
+    "wheel",
+    "setuptools",
+    "uv",
+    "conda",
+    "mamba",
+    "virtualenv",
+    "pipenv",
+    "poetry",
+}
+_FOR_A_DEVICE = re.compile(r"cpu|gpu|tpu|rocm|(and-)?cuda.*")
+
+
+def read_instructions(path: Path, collected: Collected) -> None:
+    """Adds what the file's commands install. What cannot be understood is skipped, with a note."""
+    try:
+        lines = list(_cells(path) if path.suffix == ".ipynb" else _lines(path))
+    except BadInput as error:
+        collected.notes.append(f"{error}; it was skipped")
+        return
+    reader = _Reader(collected)
+    for line, _ in joined(lines):
+        if len(line.text) <= _MAX_LINE:
+            reader.read(line)
+    reader.finish()
+
+
+def _lines(path: Path) -> Iterator[Line]:
+    for number, text in enumerate(read_text(path).splitlines(), 1):
+        yield Line(text.replace("\xa0", " "), f"{path}:{number}")
+
+
+def _cells(path: Path) -> Iterator[Line]:
+    """Yields the lines of a notebook's code that go to a shell. Raises `BadInput`."""
+    try:
+        cells = json.loads(read_start(path, MAX_NOTEBOOK_BYTES))["cells"]
+        for number, cell in enumerate(cells, 1):
+            if cell["cell_type"] == "code":
+                for text in "".join(cell["source"]).splitlines():
+                    yield Line(text, f"{path}:cell {number}")
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        limit = f"{MAX_NOTEBOOK_BYTES >> 20} MiB"
+        raise BadInput(f"{path} is no notebook of at most {limit}") from error
+
+
+class _Reader:
+    def __init__(self, collected: Collected) -> None:
+        self._collected = collected
+        self._mentioned: list[tuple[Requirement, Line]] = []
+        """Pins that stand in the prose, and in no command."""
+        self._pythons: list[tuple[bool, Stated[Python]]] = []
+        """Each is marked if it stands in prose."""
+
+    def read(self, line: Line) -> None:
+        spans = [a or b for a, b in _IN_CODE.findall(line.text)]
+        for text in spans if spans else [line.text]:
+            text = re.sub(r"(^|\s)#.*", "", text)
+            for part in re.split(r"&&|\|\||;\s(?=[^'\"]*$)|\s\|\s", text):
+                if command := _COMMAND.match(_PROMPT.sub("", part, count=1)):
+                    self._command(command["words"], line, is_pip=bool(command["pip"]))
+        for span in (each for each in spans if re.fullmatch(r"[\w.-]+ ?== ?[\w.+]+", each)):
+            with suppress(InvalidRequirement):
+                self._mentioned.append((Requirement(span), line))
+        if named := _NAMED_PYTHON.search(line.text):
+            self._python(named[1], line, is_prose=not line.text.startswith("FROM"))
+
+    def finish(self) -> None:
+        for requirement, line in self._mentioned:
+            self._prefer(requirement, line)
+        if self._pythons and not self._collected.python:
+            self._collected.python = min(self._pythons, key=lambda each: each[0])[1]
+
+    def _command(self, text: str, line: Line, *, is_pip: bool) -> None:
+        try:
+            words = iter(shlex.split(text))
+        except ValueError:
+            self._skip(line, "a command whose quotes do not close")
+            return
+        wanted, is_elsewhere = [], False
+        for word in words:
+            option, _, value = word.partition("=")
+            if is_pip and option in _INDEX_OPTIONS:
+                url = value or next(words, "")
+                is_elsewhere |= not url.startswith(PYTORCH_INDEX)
+                self._collected.notes.append(
+                    f"{line.where} names {public(url)}, which was not used"
+                )
+            elif word in _WITH_VALUE:
+                value = next(words, "")
+                if "://" in value:
+                    self._skip(line, f"{public(value)}, since a URL in instructions is not used")
+            elif re.match(r"\d?[<>]", word):  # A redirection ends the arguments.
+                break
+            elif not word.startswith("-"):
+                wanted.append(word)
+        for word in wanted:
+            if is_pip:
+                self._from_pip(word, line, is_elsewhere=is_elsewhere)
+            else:
+                self._from_conda(word, line)
+
+    def _from_pip(self, word: str, line: Line, *, is_elsewhere: bool) -> None:
+        if "://" in word:
+            self._skip(line, f"{public(word)}, since a URL in instructions is not used")
+            return
+        if word.startswith("."):  # It is the project itself, which has no file to build it from.
+            return
+        try:
+            requirement = Requirement(re.sub(r"\+(\$|\{|<).*|,$", "", word))
+        except InvalidRequirement:
+            requirement = None
+        if not requirement or requirement.url or word.endswith((".whl", ".txt", ".gz", ".zip")):
+            self._skip(line, f"{word[:80]!r}, which is no package's name")
+        elif is_elsewhere and canonicalize_name(requirement.name) not in well_known():
+            self._skip(line, f"{requirement.name}, which on any other index may be a stranger's")
+        else:
+            self._take(requirement, line)
+
+    def _from_conda(self, word: str, line: Line) -> None:
+        """conda's packages are taken as wheels, since the channels that it names are not used."""
+        spec = re.match(
+            r"(?:\S+::)?([\w.-]+)(?:\s*(==?|[<>]=?)\s*(\d[\w.]*?)(?:\.?\*|=.*|$))?", word
+        )
+        name, operator, version = spec.groups("") if spec else (word, "", "")
+        if name == "python":
+            self._python(version * operator.startswith("="), line, is_prose=False)
+        elif package := wheel_for_conda(name):
+            with suppress(InvalidRequirement):
+                bound = f"{'==' if operator == '=' else operator}{version}"
+                self._take(Requirement(package + bound), line)
+        elif name not in roles() and name not in _INSTALLERS:  # The host chooses the CUDA.
+            self._skip(line, f"conda's {name[:80]}, which is not known to be a package on PyPI")
+
+    def _take(self, requirement: Requirement, line: Line) -> None:
+        """Of alternatives the first stands, and the host chooses the build."""
+        collected = self._collected
+        name: str = canonicalize_name(requirement.name)
+        name = next((f.package for f in flavours() if f.is_twin and f.gpu.name == name), name)
+        requirement.name = name
+        if name in _INSTALLERS or _is_own(name):
+            return
+        is_exact = self._prefer(requirement, line)
+        if name in collected.from_prose:
+            return
+        if len(collected.from_prose) == MAX_REQUIREMENTS:
+            collected.notes.append(f"instructions after the first {MAX_REQUIREMENTS} were skipped")
+            return
+        requirement.extras = {e for e in requirement.extras if not _FOR_A_DEVICE.fullmatch(e)}
+        requirement.specifier = SpecifierSet() if is_exact else requirement.specifier
+        collected.from_prose[name] = line.where
+        collected.requirements.append(line._replace(text=str(requirement)))
+
+    def _prefer(self, requirement: Requirement, line: Line) -> bool:
+        """Returns whether the requirement names one version, or one series."""
+        exact = [each.version for each in requirement.specifier if each.operator in ("==", "===")]
+        with suppress(InvalidVersion, IndexError):
+            version = Version(Version(exact[0].removesuffix(".*")).public)
+            name = canonicalize_name(requirement.name)
+            self._collected.preferred.setdefault(name, Stated(version, line.where))
+        return bool(exact)
+
+    def _python(self, text: str, line: Line, *, is_prose: bool) -> None:
+        with suppress(ValueError):
+            python = Python.parse(".".join(text.split(".")[:2]))
+            self._pythons.append((is_prose, Stated(python, line.where)))
+
+    def _skip(self, line: Line, what: str) -> None:
+        self._collected.notes.append(f"{line.where}: skipped {what}")
+
+
+def _is_own(name: str) -> bool:
+    """Returns whether a package is this project's own release, which its code here replaces."""
+    module = name.replace("-", "_")
+    return name not in well_known() and any(
+        Path(folder, module, "__init__.py").is_file() for folder in (".", "src")
+    )
