@@ -41,9 +41,9 @@ _LOGIN = re.compile(r"(?<=://)[^/\s]*@([^/\s]*/)")
 
 
 def add(settings: Settings, listener: Listener) -> list[Solved]:
-    """Adds the settings' requirements to the project's file, which it makes if need be, and locks."""
+    """Adds the requirements to the project's file, which it makes if need be, and locks."""
     with _editing("add", settings, listener) as edit:
-        logins = {}
+        logins: dict[str, str] = {}
         for text in map(str.strip, settings.requirements):
             if (bare := _without_secrets(text)) != text:
                 logins |= {f"://{found[1]}": f"://{found[0]}" for found in _LOGIN.finditer(text)}

@@ -1,0 +1,280 @@
+"""Projects that say what they need in other places, or nowhere. All is loopback."""
+
+import json
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from cudalock.project.finding import project_files
+from support.fakes import torch_wheel
+from support.projects import add, imports, write_files
+
+A100 = ("--driver", "535.183.01", "--gpu", "A100", "--distro", "ubuntu:22.04")
+ENVIRONMENT = "name: mine\ndependencies:\n  - python\n"
+HEADER = '# /// script\n# requires-python = ">=3.9"\n# dependencies = [\n#   "lib<2",\n# ]\n# ///\n'
+PIPFILE = """[[source]]
+url = "https://pypi.org/simple"
+verify_ssl = true
+name = "pypi"
+
+[packages]
+Lib = "<2"
+other = {version = "*", sys_platform = "== 'win32'"}
+
+[dev-packages]
+tool = "*"
+"""
+SETUP_CFG = """[metadata]
+name = mine
+
+[options]
+install_requires =
+    lib<2  # why
+    other; sys_platform == "win32"
+
+[options.extras_require]
+dev = tool
+"""
+
+
+@pytest.fixture(autouse=True)
+def published(index):
+    for name in ("lib", "other", "tool"):
+        for version in "12":
+            add(index, name, version)
+
+
+def taken():
+    return tomllib.loads(Path("pylock.toml").read_text())["tool"]["cudalock"].get("taken")
+
+
+def notebook(*lines):
+    return json.dumps({"cells": [{"cell_type": "code", "source": list(lines)}]})
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.replace("\n", " \n").rstrip().encode(),
+    ],
+    ids=["plain", "windows", "untidy"],
+)
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("Pipfile", PIPFILE),
+        ("Pipfile.lock", '{"_meta": {}, "default": {"lib": {"version": "==1"}}}'),
+        ("setup.cfg", SETUP_CFG),
+        ("train.py", HEADER),
+        ("code/requirements.txt", "lib<2\n"),
+        ("requirements/base.txt", "lib<2\n"),
+        ("requirement.txt", "lib<2\n"),
+        ("README.md", "# Mine\n\n```sh\n$ pip install 'lib<2'\n```\n"),
+        ("docs/INSTALL.rst", "Run::\n\n    python3 -m pip install -U lib==1\n"),
+        (
+            "Dockerfile",
+            "FROM ubuntu\nRUN apt-get update && \\\n  pip3 install \\\n  lib==1 && ls\n",
+        ),
+        ("install.sh", "#!/bin/sh\n# pip install other\npip install --no-cache-dir lib==1 > log\n"),
+        ("demo.ipynb", notebook("%pip install -q lib==1\n", "import lib")),
+    ],
+)
+def test_each_kind_of_file(cudalock, name, text, save):
+    write_files({name: ""})
+    Path(name).write_bytes(save(text))
+    assert cudalock("resolve").pins == {"lib": "1"}
+    assert cudalock("resolve", "--check").code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "flag"), [("Pipfile", PIPFILE, "--group"), ("setup.cfg", SETUP_CFG, "--extra")]
+)
+def test_a_section_is_chosen_and_the_file_is_never_edited(cudalock, name, text, flag):
+    Path(name).write_text(text)
+    assert cudalock("resolve", flag, "dev").pins == {"lib": "1", "tool": "2"}
+    assert cudalock("resolve", flag, "none").code == 2
+    assert "change it by hand" in cudalock("add", "other").err
+    assert (Path(name).read_text(), Path("requirements.txt").exists()) == (text, False)
+
+
+def test_pipenvs_lock_gives_the_versions_and_its_sources_keep_namesakes_out(cudalock, new_index):
+    private = new_index()
+    add(private, "other", "0.5")
+    add(private, "tool", "9")
+    source = f'[[source]]\nname = "own"\nurl = "{private.url}"\n\n[packages]\ntool = "*"\n'
+    text = PIPFILE.partition("[packages]")[0] + source + 'lib = "*"\nother = {index = "own"}\n'
+    write_files({"Pipfile": text, "Pipfile.lock": '{"default": {"lib": {"version": "==1"}}}'})
+    assert cudalock("resolve").pins == {"lib": "1", "other": "0.5", "tool": "2"}
+    assert cudalock("install").code == 0
+    assert cudalock("resolve", "--upgrade").pins["lib"] == "2"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("Pipfile", '[packages]\nlib = {index = "gone"}\n', "no source named gone"),
+        ("Pipfile.lock", "{", "not a valid lock"),
+        ("setup.cfg", "install_requires = lib\n", "setup.cfg is not valid"),
+        ("run.py", "# /// script\n# dependencies = [\n", "has no header"),
+        ("run.py", HEADER.replace("# ///\n", "# [tool.uv.sources]\n# ///\n"), "cannot honour"),
+    ],
+)
+def test_a_broken_file_is_named(cudalock, name, text, cause):
+    Path(name).write_text(text)
+    result = cudalock("resolve")
+    assert (result.code, cause in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ("requirements.txt Pipfile README.md", "requirements.txt"),
+        ("Pipfile code/requirements.txt", "Pipfile"),
+        (
+            "requirements/base.txt requirements/dev.txt requirements/gpu.txt",
+            "requirements/base.txt",
+        ),
+        ("code/requirements.txt code/a/requirements.txt README.md", "code/requirements.txt"),
+        ("env.yaml config.yaml reqs.txt", "env.yaml"),
+        ("requirements-dev.txt docs/requirements.txt README.md train.py", "README.md"),
+        ("train.py tools/x.py tools/requirements.txt INSTALL.md", "INSTALL.md"),
+        ("train.py demo.ipynb Dockerfile README.md", "README.md Dockerfile"),
+        ("third_party/a/requirements.txt", ""),
+    ],
+)
+def test_the_order_of_authority(files, expected):
+    write_files({name: ENVIRONMENT * (name == "env.yaml") for name in files.split()})
+    assert project_files(Path()).paths == tuple(expected.split())
+
+
+def test_of_several_files_the_user_or_the_readme_names_one(cudalock):
+    write_files({"a/requirements.txt": "lib\n", "b/requirements.txt": "other\n"})
+    result = cudalock("sync")
+    assert result.code == 2
+    assert "a/requirements.txt, b/requirements.txt" in result.err and "-r" in result.err
+    Path("README.md").write_text("pip install -r b/requirements.txt\n")
+    assert cudalock("resolve").pins == {"other": "2"}
+    assert taken() == {"b/requirements.txt": ["other"]}
+    assert cudalock("resolve", "-r", "a/requirements.txt", "--fresh").pins == {"lib": "2"}
+
+
+def test_instructions_stay_text_and_their_places_are_not_used(cudalock, new_index):
+    elsewhere = new_index()
+    add(elsewhere, "lib", "9")
+    readme = f"""Run `pip install lib`, and never pip install anything else.
+
+    pip install $(touch ran) `touch ran` "unclosed
+    pip install other --extra-index-url {elsewhere.url.replace("//", "//me:hunter2@")}
+    pip install git+{elsewhere.url}/tool.git
+    pip install nonesuch <name>
+    conda install ffmpeg -c somewhere
+"""
+    Path("README.md").write_text(readme)
+    result = cudalock("resolve")
+    assert (result.pins, elsewhere.paths(), Path("ran").exists()) == ({"lib": "2"}, [], False)
+    for said in ("which was not used", "stranger's", "tool.git", "nonesuch", "conda's ffmpeg"):
+        assert said in result.err
+    assert "hunter2" not in result.err + result.out
+    assert "README.md: lib" in result.out
+    assert taken() == {"README.md": ["lib"]}
+
+
+def test_of_alternatives_the_versions_are_taken_and_the_host_chooses(cudalock, index):
+    for version, cuda in (("2.5.1", "12.4"), ("2.10.0", "12.8"), ("2.11.0", "13.0")):
+        index.publish(torch_wheel(version, cuda=cuda))
+    readme = """conda install pytorch={0} cpuonly -c pytorch
+conda install pytorch=={0} pytorch-cuda=11.8 -c pytorch -c nvidia
+pip install torch=={0}+cu118 --index-url https://download.pytorch.org/whl/cu118
+"""
+    Path("README.md").write_text(readme.format("2.5.1"))
+    assert cudalock("resolve", *A100).pins == {"torch": "2.5.1"}
+    Path("README.md").write_text(readme.format("2.10.0"))
+    assert cudalock("resolve", "--check").code == 1
+    assert cudalock("resolve").pins == {"torch": "2.10.0"}
+    Path("README.md").write_text(readme.format("2.11.0"))
+    result = cudalock("resolve")
+    assert result.pins == {"torch": "2.10.0"}
+    assert "torch 2.11.0 -> 2.10.0 (README.md:1)" in result.out
+
+
+def test_the_python_that_instructions_name_is_preferred(cudalock, monkeypatch):
+    monkeypatch.setattr("cudalock.sources.uv.Uv.can_get", lambda *_: True)
+    Path("README.md").write_text("Any Python 3.8+.\n\n    conda create -n x python=3.9\n")
+    Path("Dockerfile").write_text("RUN pip install lib\n")
+    result = cudalock("resolve", "--json")
+    assert result.json["host"]["python"] == "3.9"
+    assert "README.md:3 names it" in result.err
+
+
+def test_imports_alone_give_an_environment(cudalock, index):
+    index.add("pyyaml", "1", files={"yaml/__init__.py": ""})
+    index.add("protobuf", "1", files={"google/protobuf/__init__.py": ""})
+    add(index, "tqdm", "1")
+    add(index, "einops", "1")
+    code = "import os, yaml, einops, helper\nfrom google.protobuf import *\n"
+    write_files({"train.py": code, "helper.py": "import tqdm\n", "einops.py": ""})
+    result = cudalock("sync", "--json")
+    expected = {"train.py": ["protobuf", "pyyaml"], "helper.py": ["tqdm"]}
+    assert {file: sorted(names) for file, names in result.json["taken"].items()} == expected
+    assert (result.code, result.json["repairs"], imports("import train")) == (0, [], True)
+    assert "Nothing to do" in cudalock("sync").out
+    assert set(cudalock("resolve", "lib").pins) == {"lib", "protobuf", "pyyaml", "tqdm"}
+
+
+@pytest.mark.parametrize("module", ["lib", "cv2"])
+def test_a_module_that_nothing_confirms_is_named_and_not_installed(cudalock, index, module):
+    add(index, "cv2", "1")
+    index.add("opencv-python-headless", "1", files={"other_name/__init__.py": ""})
+    Path("train.py").write_text(f"import {module}\n")
+    result = cudalock("sync", "--json")
+    assert (result.code, result.json["packages"]) == (1, [])
+    assert f"{module} is in no locked package, and train.py" in result.json["causes"][0]["message"]
+
+
+def test_a_package_that_has_the_module_already_gets_no_twin(cudalock, index):
+    for name in ("opencv-python", "opencv-python-headless"):
+        index.add(name, "1", files={"cv2/__init__.py": ""})
+    write_files({"train.py": "import cv2\n", "README.md": "pip install opencv-python\n"})
+    assert cudalock("resolve").pins == {"opencv-python": "1"}
+
+
+def test_a_repair_adds_a_well_known_package_to_a_project_with_a_file(cudalock, index):
+    index.add("hydra-core", "1", files={"hydra/__init__.py": ""})
+    write_files({"train.py": "import hydra\n", "requirements.txt": "lib\n"})
+    assert cudalock("sync").pins == {"hydra-core": "1", "lib": "2"}
+
+
+def test_what_was_found_is_written_down(cudalock, index):
+    add(index, "tqdm", "1")
+    write_files({"train.py": "import tqdm\n", "README.md": "pip install lib==1 'other<2'\n"})
+    pins = cudalock("sync", "--save-requirements").pins
+    expected = "# From README.md\nlib==1\nother<2\n# From train.py\ntqdm\n"
+    assert Path("requirements.txt").read_text() == expected
+    assert cudalock("sync", "--locked").pins == pins
+    assert "has its requirements in" in cudalock("resolve", "--save-requirements").err
+
+
+def test_add_makes_the_file_and_keeps_what_was_found(cudalock):
+    Path("README.md").write_text(readme := "pip install lib==1\n")
+    assert cudalock("add", "nonesuch").code == 2
+    assert not Path("requirements.txt").exists()
+    assert cudalock("add", "tool").pins == {"lib": "1", "tool": "2"}
+    assert Path("requirements.txt").read_text() == "# From README.md\nlib==1\ntool\n"
+    assert Path("README.md").read_text() == readme
+
+
+def test_a_lock_of_typed_requirements_outranks_a_search(cudalock):
+    assert cudalock("resolve", "tool").code == 0
+    write_files({"README.md": "pip install lib\n", "train.py": "import os\n"})
+    assert cudalock("resolve").pins == {"tool": "2"}
+    assert cudalock("add", "other").pins == {"other": "2", "tool": "2"}
+
+
+def test_text_past_the_limits_is_skipped(cudalock):
+    write_files({"README.md": "x" * (2 << 20), "INSTALL.md": "pip install lib\n" + "`a " * 200_000})
+    result = cudalock("resolve")
+    assert result.pins == {"lib": "2"}
+    assert "README.md is larger than the limit" in result.err
