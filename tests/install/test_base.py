@@ -10,6 +10,7 @@ from uv import find_uv_bin
 
 from support.fakes import torch_wheel
 from support.packages import wheel
+from support.projects import write_project
 
 NGC = "2.6.0a0+ecf3bae"
 GPU = ("--driver=570.86.15", "--gpu=H100")
@@ -55,6 +56,13 @@ def test_only_the_rest_is_locked_and_installed(cudalock, index, base):
     assert printed.startswith(str(Path(base.python).parents[1]))
     assert cudalock("sync").out.startswith("Nothing to do")
     assert cudalock("resolve", "--upgrade").pins == {"app": "1", "more": "1.0"}
+
+
+def test_a_setup_script_that_imports_torch_gets_the_bases(cudalock, index, base):
+    write_project(Path("ext"), "ext", ["more"], is_static=False, tools=["torch"])
+    result = cudalock("sync", "./ext", "--base", base.python, *GPU)
+    assert result.code == 3, result.err
+    assert not [path for path in index.paths() if "torch" in path]
 
 
 def test_its_torch_runs_the_kernels_on_a_fake_gpu(cudalock, base, fake_driver):

@@ -91,8 +91,12 @@ def link_to_base(prefix: Path, base: BaseEnvironment) -> None:
     A venv sees only its interpreter's own packages, and a base may be a venv or a module.
     """
     lines = (f"import site; site.addsitedir({str(folder)!a})\n" for folder in base.folders)
-    (site,) = (*prefix.glob("lib/python*/site-packages"), *prefix.glob("Lib/site-packages"))
-    (site / _PATH_FILE).write_text("".join(lines), encoding="ascii")
+    (site_of(prefix) / _PATH_FILE).write_text("".join(lines), encoding="ascii")
+
+
+def site_of(venv: Path) -> Path:
+    (site,) = (*venv.glob("lib/python*/site-packages"), *venv.glob("Lib/site-packages"))
+    return site
 
 
 def of_base(table: Mapping[str, list[str]]) -> dict[str, Distribution]:

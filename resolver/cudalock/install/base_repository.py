@@ -15,10 +15,12 @@ from cudalock.install.base import BaseEnvironment
 from cudalock.install.installed_index import InstalledSource
 from cudalock.install.prefix.inspection import InstalledPackage, packages_of
 from cudalock.install.prefix.installed import Installed
+from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host, Python
 from cudalock.model.metadata import Metadata
 from cudalock.net.settings import IndexSettings
 from cudalock.net.simple import DistFile
+from cudalock.sources.build.torch_projects import OwnTorch
 from cudalock.sources.index.listing import Listing
 from cudalock.sources.repository import Repository
 
@@ -34,6 +36,8 @@ class OnBase(Repository):
     ) -> None:
         super().__init__(settings, folder, report)
         self._base = base
+        if TORCH in base.distributions:
+            self.own_torch = OwnTorch(base.interpreter, base.folders)
         found = packages_of(Installed(base.distributions))
         self._own = InstalledSource({n: _as_given(p, found) for n, p in found.items()}, host)
 

@@ -38,7 +38,7 @@ from cudalock.net.progress import Waits
 from cudalock.net.settings import IndexSettings
 from cudalock.net.simple import DistFile, split_hash
 from cudalock.sources.build.tool_dates import BuildDate, dated_first
-from cudalock.sources.build.torch_projects import built_with
+from cudalock.sources.build.torch_projects import OwnTorch, built_with
 from cudalock.sources.git import Git
 from cudalock.sources.index.file_hosts import FileHosts
 from cudalock.sources.index.indexes import Indexes
@@ -58,6 +58,8 @@ class Repository:
 
     Methods block, may be called from any thread, and raise `NoAnswer` if a fetch fails.
     """
+
+    own_torch: OwnTorch | None = None
 
     def __init__(
         self, settings: IndexSettings, cache: Path, report: Callable[[str], None] = lambda _: None
@@ -326,10 +328,8 @@ class Repository:
             text = sdists.static_metadata(project) or (tools and sdists.published_metadata(project))
             if not text:
                 self.report(f"building {file.name} to learn its dependencies")
-                uv = Uv(self.settings)
-                build = partial(
-                    backends.built_metadata, project, file.name, python, uv, tools & {TORCH}
-                )
+                uv, torch = Uv(self.settings), bool(tools) and (self.own_torch or True)
+                build = partial(backends.built_metadata, project, file.name, python, uv, torch)
                 text = dated_first(date, build)
         added = [f"{BUILT_WITH}: {tool}" for tool in sorted(tools)]
         added += [f"Requires-Dist: {TORCH}"] if tools else []

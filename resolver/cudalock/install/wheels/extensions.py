@@ -21,6 +21,7 @@ from cudalock.errors import BuildFailed, Incompatible
 from cudalock.facts.compilers import build_variables
 from cudalock.files import cache_dir, file_lock
 from cudalock.host.compilers import nvcc_version
+from cudalock.install.base import checked_base, site_of
 from cudalock.install.prefix.activation import activated
 from cudalock.install.prefix.installed import Installed
 from cudalock.install.wheels.build_dates import build_date
@@ -51,7 +52,8 @@ class Builder:
         self._here = here
         self._uv = uv
         self._report = report
-        self._installed = Installed.at(prefix)
+        self._base = base = checked_base(lock)
+        self._installed = Installed.at(prefix).upon(base.distributions if base else {}, prefix)
         self._packages = {str(package.name): package for package in lock.pylock.packages}
 
     def install(self, build: Build) -> None:
@@ -118,6 +120,9 @@ class Builder:
             [lock.python.tag, lock.platform, here.glibc, here.glibcxx],
             [choices, toolkit and nvcc_version(toolkit)],
         ]
+        if base := self._base:
+            used = (name for name in (TORCH, "numpy") if name in base.distributions)
+            parts.append([[base.versions[name], base.digest(name)] for name in used])
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
     def _lacking(self, build: Build, output: str) -> list[Cause]:
@@ -148,11 +153,8 @@ class Builder:
             backend = Backend(
                 scratch / "env", package.name, python_in(self._prefix), self._uv, variables, flags
             )
-            site = next((scratch / "env").rglob("site-packages"))
-            line = f"import site; site.addsitedir({str(self._site)!a})\n"
-            (site / "locked.pth").write_text(line, encoding="ascii")
-            (scratch / "excluded").write_text(TORCH, encoding="ascii")
-            install = partial(self._add_tools, backend, scratch / "excluded")
+            backend.borrow_torch([site_of(self._prefix) if self._base else self._site])
+            install = partial(self._add_tools, backend)
             try:
                 step = methodcaller("build", kind, scratch / "wheel")
                 wheel = backend.make(repository.unpacked(source, scratch), kind, install, step)
@@ -167,15 +169,15 @@ class Builder:
                 raise BuildFailed(f"{failed}:\n{_errors(error)}", hints=hints) from error
             return Path(shutil.move(wheel, folder / wheel.name))
 
-    def _add_tools(self, backend: Backend, excluded: Path, texts: set[str]) -> None:
-        """Only those that the lock lacks, and never another torch, which would come first."""
+    def _add_tools(self, backend: Backend, texts: set[str]) -> None:
+        """Installs those that the lock lacks."""
 
         def is_locked(requirement: Requirement) -> bool:
             own = self._installed.distributions.get(canonicalize_name(requirement.name))
             return bool(own and requirement.specifier.contains(own.version, prereleases=True))
 
         lacking = [text for text in texts if not is_locked(Requirement(text))]
-        backend.install(lacking, "--excludes", excluded)
+        backend.install(lacking)
 
 
 def _identity(package: Package, lock: Lock) -> object:

@@ -15,9 +15,11 @@ from packaging.utils import canonicalize_name
 
 from cudalock.errors import BuildFailed, NoAnswer
 from cudalock.facts.modules import cure_for_build
+from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Python
 from cudalock.sources.build.sdists import read_headers
 from cudalock.sources.build.tool_dates import BuildDate
+from cudalock.sources.build.torch_projects import OwnTorch
 from cudalock.sources.uv import Uv, UvFailed, python_in
 
 METADATA_TIME_LIMIT = 900
@@ -42,7 +44,7 @@ class Backend:
         time_limit: float | None = None,
     ) -> None:
         """Makes a venv at `prefix`. uv gets `flags` for each tool. Raises `UvFailed`."""
-        self._flags = flags
+        self._prefix, self._flags = prefix, list(flags)
         self._task = f"preparing to build {label}"
         self._uv = uv
         self._variables = variables
@@ -52,8 +54,16 @@ class Backend:
         create = ("venv", "--no-project", "--no-python-downloads", prefix, "--python", interpreter)
         uv.run(self._task, *create)
 
-    def install(self, requirements: Collection[str], *flags: str | Path) -> None:
-        command = ("pip", "install", "--python", self._python, *self._flags, *flags, "--")
+    def borrow_torch(self, folders: Sequence[Path]) -> None:
+        """Lets it import the packages in those folders. Another torch would come before theirs."""
+        lines = (f"import site; site.addsitedir({str(each)!a})\n" for each in folders)
+        site = next(self._prefix.rglob("site-packages"))
+        (site / "borrowed.pth").write_text("".join(lines), encoding="ascii")
+        (excluded := self._prefix / "excluded").write_text(TORCH, encoding="ascii")
+        self._flags += ["--excludes", str(excluded)]
+
+    def install(self, requirements: Collection[str]) -> None:
+        command = ("pip", "install", "--python", str(self._python), *self._flags, "--")
         for text in sorted(requirements):  # uv has no variable that pins a package to an index.
             if uv := self._uv.pinned(canonicalize_name(re.split(r"[^\w.-]", text.strip())[0])):
                 uv.run(self._task, *command[:2], "--no-deps", *command[2:], text)
@@ -128,14 +138,20 @@ class Backend:
 
 
 def built_metadata(
-    project: Path, label: str, python: Python, uv: Uv, more: Collection[str], date: BuildDate | None
+    project: Path,
+    label: str,
+    python: Python,
+    uv: Uv,
+    torch: OwnTorch | bool,
+    date: BuildDate | None,
 ) -> str:
-    """`more` is what the build needs and may not declare. Raises `BuildFailed`."""
+    """`torch` says whether the build needs one, or where to borrow it. Raises `BuildFailed`."""
     own = Python.parse(f"3.{sys.version_info.minor}")
     with tempfile.TemporaryDirectory(prefix="cudalock-build-") as scratch:
 
         def backend_of(runner: Python) -> Backend:
-            interpreter = sys.executable if runner.minor == own.minor else runner.series
+            usual = sys.executable if runner.minor == own.minor else runner.series
+            interpreter = torch.interpreter if isinstance(torch, OwnTorch) else usual
             prefix, flags = Path(scratch, "env"), date.flags(runner) if date else ()
             return Backend(prefix, label, interpreter, uv, os.environ, flags, METADATA_TIME_LIMIT)
 
@@ -145,7 +161,10 @@ def built_metadata(
             backend = backend_of(python)
         except UvFailed:
             backend = backend_of(own)
-        backend.install(more)
+        if isinstance(torch, OwnTorch):
+            backend.borrow_torch(torch.folders)
+        elif torch:
+            backend.install([TORCH])
         step = methodcaller("metadata_path", Path(scratch, "metadata"))
         try:
             return read_headers(backend.make(project, "wheel", backend.install, step) / "METADATA")

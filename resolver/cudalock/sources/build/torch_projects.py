@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 from warnings import catch_warnings
 
 from packaging.requirements import Requirement
@@ -14,12 +15,19 @@ from cudalock.model.ecosystems import TORCH
 from cudalock.pysource.setup_scripts import Chance, extensions_made
 
 _MAX_SCRIPT_BYTES = 1 << 20
-# What holds when `environment/building.py` builds against a CUDA torch.
+# What holds when `install/wheels/extensions.py` builds against a CUDA torch.
 _FOR_CUDA = {
     "FORCE_CUDA": "1",
     "torch.version.hip": None,
     "torch.utils.cpp_extension.IS_HIP_EXTENSION": False,
 }
+
+
+class OwnTorch(NamedTuple):
+    """An environment whose torch a build is to use, in place of one from an index."""
+
+    interpreter: Path
+    folders: tuple[Path, ...]
 
 
 def built_with(project: Path) -> frozenset[str]:
