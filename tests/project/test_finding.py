@@ -8,6 +8,7 @@ import pytest
 
 from cudalock.project.finding import project_files
 from support.fakes import torch_wheel
+from support.packages import wheel
 from support.projects import add, imports, write_files
 
 A100 = ("--driver", "535.183.01", "--gpu", "A100", "--distro", "ubuntu:22.04")
@@ -232,6 +233,21 @@ def test_a_module_that_nothing_confirms_is_named_and_not_installed(cudalock, ind
     result = cudalock("sync", "--json")
     assert (result.code, result.json["packages"]) == (1, [])
     assert f"{module} is in no locked package, and train.py" in result.json["causes"][0]["message"]
+
+
+def test_a_helper_at_the_top_does_not_hide_the_work_below(cudalock, index):
+    index.publish(torch_wheel())
+    add(index, "tqdm", "1")
+    write_files({"score.py": "import json\n", "code/train.py": "import torch, tqdm\n"})
+    assert set(cudalock("resolve", *A100).pins) == {"torch", "tqdm"}
+
+
+def test_a_package_that_was_published_after_the_day_is_taken_at_its_first(cudalock, index):
+    for version, year in (("1", 2021), ("2", 2022)):
+        index.publish(wheel("torchdiffeq", version), uploaded=f"{year}-01-01T00:00:00Z")
+    Path("train.py").write_text("import torchdiffeq\n")
+    flags = ("--as-of", "2019-03-08", "--python", "3.11")
+    assert cudalock("resolve", *flags).pins == {"torchdiffeq": "1"}
 
 
 def test_a_package_that_has_the_module_already_gets_no_twin(cudalock, index):

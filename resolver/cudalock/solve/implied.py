@@ -30,6 +30,10 @@ def add_implied(catalog: Catalog) -> None:
     code = read_project(request.folder) if request.folder else ProjectCode()
     main = FileRole.ENTRY if code.entries else FileRole.SCRIPT
     imports = [each for each in code.imports if each.role <= main]
+    # With no file to say what its work needs, a helper at the top must not hide the code below.
+    tops = {each.name.partition(".")[0] for each in imports}
+    if request.is_inferred and tops.isdisjoint(row["module"] for row in rows("imported")):
+        imports = [each for each in code.imports if each.role < FileRole.ASIDE]
     lacking = list(_frameworks(catalog, imports))
     is_inferred = request.is_inferred and not catalog.base  # conda's modules are not listed.
     solution = draft(catalog) if lacking or is_inferred else None

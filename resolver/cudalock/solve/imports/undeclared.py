@@ -27,9 +27,10 @@ class Undeclared:
         usual, reader = distribution_of(name), self._reader
         if not (usual and self._catalog.may_add(usual.package)):
             return ""
+        plain = list(filter(is_plain, self._catalog.releases(usual.package)))
         release = reader.of_then(usual.package, self._catalog.request.moment)
-        if not (release or any(each.published for each in self._catalog.releases(usual.package))):
-            release = reader.of_then(usual.package, None)
+        if plain and not release:  # Its authors may have taken it from a repository at first.
+            release = plain[-1] if plain[-1].published else plain[0]
         return usual.package if release and usual.module in reader.code(release).modules else ""
 
     def _provider(self, importer: Release, module: str, *, is_lazy: bool) -> str:
