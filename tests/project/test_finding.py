@@ -294,3 +294,12 @@ def test_text_past_the_limits_is_skipped(cudalock):
     result = cudalock("resolve")
     assert result.pins == {"lib": "2"}
     assert "README.md is larger than the limit" in result.err
+
+
+def test_a_repair_goes_back_although_a_later_release_is_nearer_to_the_day(cudalock, index):
+    for version, day in (("1", "2021-06-01"), ("2", "2022-12-01"), ("3", "2023-02-01")):
+        dist = wheel("kit", version, files={"kit/__init__.py": "old = 1" * (version == "1")})
+        index.publish(dist, uploaded=f"{day}T00:00:00Z")
+    write_files({"requirements.txt": "kit\n", "train.py": "from kit import old\n"})
+    result = cudalock("sync", "--as-of", "2023-01-01", "--python", "3.11")
+    assert result.pins == {"kit": "1"}

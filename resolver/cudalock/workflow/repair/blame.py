@@ -58,7 +58,7 @@ class Leads:
         provider, importer = check.provider, check.importer
         if provider in self._versions:
             lead = self._move(failure, provider, importer, is_named=True)
-            yield replace(lead, likeliest=self._where_it_returns(lead, check))
+            yield self._by_reading(lead, check)
         elif name := check.module and self._missing(check):
             if importer in self._versions:
                 cause = self._of(importer, failure, Without(failure.problem, name))
@@ -84,8 +84,8 @@ class Leads:
             if is_involved and name != last:
                 yield from (lead for lead in [self._move(failure, name, last)] if not lead.is_dated)
 
-    def _where_it_returns(self, lead: Lead, check: CheckResult) -> int | None:
-        """Returns the first step that brings back the missed name.
+    def _by_reading(self, lead: Lead, check: CheckResult) -> Lead:
+        """Returns the lead, with the first step that brings back the missed name.
 
         Reading a release takes a moment, and trying one may take a minute.
         """
@@ -104,9 +104,15 @@ class Leads:
 
         current = self._release(check.provider)
         if check.provider == TORCH or not (current and is_plain(current)) or has_it(current):
-            return None
-        place = bisect_left(lead.steps, True, key=brings_it)
-        return place if place < len(lead.steps) else None
+            return lead
+        if (place := bisect_left(lead.steps, True, key=brings_it)) == len(lead.steps):
+            return lead
+        # With a day the next choice may be a newer release, which would lack the name as well.
+        if self._catalog.request.moment and not (lead.is_forward or has_it(plain[0])):
+            newest = plain[0].version.public
+            steps = [replace(s, versions=(s.versions[0], newest)) for s in lead.steps if s.versions]
+            lead = replace(lead, steps=steps)
+        return replace(lead, likeliest=place)
 
     def _missing(self, check: CheckResult) -> str:
         """Returns the package to add for a module, or nothing if none may be added."""
