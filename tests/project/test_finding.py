@@ -289,6 +289,17 @@ def test_a_lock_of_typed_requirements_outranks_a_search(cudalock):
     assert cudalock("add", "other").pins == {"other": "2", "tool": "2"}
 
 
+def test_a_setup_cfg_with_old_line_endings(cudalock):
+    Path("setup.cfg").write_bytes(SETUP_CFG.replace("\n", "\r").encode())
+    assert cudalock("resolve").pins == {"lib": "1"}
+
+
+def test_a_marker_stays_with_its_package_and_a_semicolon_ends_a_command(cudalock):
+    line = "pip install lib 'other; sys_platform == \"win32\"'; echo tool\n"
+    write_files({"setup.sh": line, "ci.yml": "dependencies: " + "#" * 99})
+    assert cudalock("resolve").pins == {"lib": "2"}
+
+
 def test_text_past_the_limits_is_skipped(cudalock):
     write_files({"README.md": "x" * (2 << 20), "INSTALL.md": "pip install lib\n" + "`a " * 200_000})
     result = cudalock("resolve")

@@ -123,7 +123,9 @@ def _declaring(
 def _is_environment(path: Path) -> bool:
     with suppress(OSError):
         start = read_start(path, 1 << 14).replace(b"\0", b"")
-        return bool(re.search(rb"(?m)^\W{0,3}dependencies:\s*(#.*\s*)*- *(?!name:|role:)", start))
+        return bool(
+            re.search(rb"(?m)^\W{0,3}dependencies:\s*+(#.*+\s*+)*+- *+(?!name:|role:)", start)
+        )
     return False
 
 

@@ -9,6 +9,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -29,7 +30,7 @@ from cudalock.urls import public
 
 MAX_NOTEBOOK_BYTES = 16 << 20
 MAX_REQUIREMENTS = 200
-_MAX_LINE = 4000
+_MAX_LINES, _MAX_LINE, _MAX_COMMANDS = 10_000, 4000, 500
 _INSTALLER = r"(?:(?:\S*/)?python[\d.]* +-m +|uv +|\{sys\.executable\} +-m +|\S*/)?pip[\d.]*"
 _COMMAND = re.compile(
     rf"(?:sudo +(?:-\w+ +)*|\w+=\S* +)*(?:(?P<pip>{_INSTALLER})|(?:\S*/)?(?:conda|(?:micro)?mamba))"
@@ -38,7 +39,7 @@ _COMMAND = re.compile(
 _PROMPT = re.compile(
     r"\s*(?:[-*+>]\s+|\d+[.)]\s+)*(?:\([\w.-]+\)\s*)?(?:[$!%>]\s*|RUN\s+(?:--\S+\s+)*)?"
 )
-_IN_CODE = re.compile(r"`+([^`]+)`+|<code>(.*?)</code>")
+_IN_CODE = re.compile(r"`([^`]++)`|<code>([^<]*+)</code>")
 _NAMED_PYTHON = re.compile(
     r"(?i)(?<![\w/.-])python ?(?:version )?[:=]{0,2} ?(3\.\d\d?)\b(?!\.?\d*\+)"
 )
@@ -67,14 +68,16 @@ _FOR_A_DEVICE = re.compile(r"cpu|gpu|tpu|rocm|(and-)?cuda.*")
 def read_instructions(path: Path, collected: Collected) -> None:
     """Adds what the file's commands install. What cannot be understood is skipped, with a note."""
     try:
-        lines = list(_cells(path) if path.suffix == ".ipynb" else _lines(path))
+        lines = list(islice(_cells(path) if path.suffix == ".ipynb" else _lines(path), _MAX_LINES))
     except BadInput as error:
         collected.notes.append(f"{error}; it was skipped")
         return
     reader = _Reader(collected)
     for line, _ in joined(lines):
-        if len(line.text) <= _MAX_LINE:
+        if len(line.text) <= _MAX_LINE and reader.commands < _MAX_COMMANDS:
             reader.read(line)
+    if len(lines) == _MAX_LINES or reader.commands >= _MAX_COMMANDS:
+        collected.notes.append(f"{path} is too long, so only its start was read")
     reader.finish()
 
 
@@ -99,6 +102,7 @@ def _cells(path: Path) -> Iterator[Line]:
 class _Reader:
     def __init__(self, collected: Collected) -> None:
         self._collected = collected
+        self.commands = 0
         self._mentioned: list[tuple[Requirement, Line]] = []
         """Pins that stand in the prose, and in no command."""
         self._pythons: list[tuple[bool, Stated[Python]]] = []
@@ -108,7 +112,7 @@ class _Reader:
         spans = [a or b for a, b in _IN_CODE.findall(line.text)]
         for text in spans if spans else [line.text]:
             text = re.sub(r"(^|\s)#.*", "", text)
-            for part in re.split(r"&&|\|\||;\s(?=[^'\"]*$)|\s\|\s", text):
+            for part in re.split(r"&&|\|\||;\s++(?!\w+_\w+\s*[<>=!])|\s\|\s", text):
                 if command := _COMMAND.match(_PROMPT.sub("", part, count=1)):
                     self._command(command["words"], line, is_pip=bool(command["pip"]))
         for span in (each for each in spans if re.fullmatch(r"[\w.-]+ ?== ?[\w.+]+", each)):
@@ -124,6 +128,7 @@ class _Reader:
             self._collected.python = min(self._pythons, key=lambda each: each[0])[1]
 
     def _command(self, text: str, line: Line, *, is_pip: bool) -> None:
+        self.commands += 1
         try:
             words = iter(shlex.split(text))
         except ValueError:

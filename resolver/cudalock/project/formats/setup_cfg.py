@@ -24,7 +24,7 @@ def read_setup_cfg(path: Path, extras: Collection[str], collected: Collected) ->
     """Raises `BadInput`."""
     parser = configparser.ConfigParser(interpolation=None)
     try:
-        parser.read_string(read_text(path), str(path))
+        parser.read_file(read_text(path).splitlines(), str(path))
         options = {k.replace("-", "_"): v for k, v in _section(parser, "options").items()}
         collected.pythons &= SpecifierSet(options.get("python_requires", ""))
     except (configparser.Error, InvalidSpecifier) as error:
