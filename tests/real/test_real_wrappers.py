@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from cudalock.binary.elf import read_library
+from support.feeds import nuget_config, publish_dotnet_package
+from support.manifests import cargo_toml, csproj, dependency, pom, reference, write
 from support.native import described
 
 pytestmark = [pytest.mark.real_index, pytest.mark.heavy]
@@ -78,3 +80,96 @@ def test_djl_runs_from_the_exported_pins(cudalock):
     passed = [check["name"] for check in checks if check["failure"] is None]
     assert "maven:ai.djl.pytorch:pytorch-engine on the CPU" in passed
     assert result.code in (0, 3)
+
+
+# These three share one torch wheel, 2.5.1.
+ON_THE_CPU = ("sync", "--cuda", "cpu", "--python", "3.11")
+JAVA = """import ai.djl.ndarray.NDManager;
+import ai.djl.ndarray.types.Shape;
+
+public class Main {
+    public static void main(String[] arguments) {
+        try (NDManager manager = NDManager.newBaseManager()) {
+            System.out.println(manager.ones(new Shape(2, 3)).mul(7).sum().getFloat());
+        }
+    }
+}
+"""
+# It stands in for TorchSharp, whose package is only on NuGet, and finds libtorch as that does.
+STAND_IN = """using System.Runtime.InteropServices;
+
+public static unsafe class StandIn {
+    [DllImport("torch_cpu")] static extern int aoti_torch_dtype_float32();
+    [DllImport("torch_cpu")] static extern int aoti_torch_mm_out(nint result, nint a, nint b);
+    [DllImport("torch_cpu")] static extern int aoti_torch_create_tensor_from_blob(
+        float* data, long rank, long[] sizes, long[] strides, long offset, int type,
+        int device, int index, out nint tensor);
+
+    static nint Matrix(float* data) {
+        var (one, type) = (new long[] { 1, 1 }, aoti_torch_dtype_float32());
+        aoti_torch_create_tensor_from_blob(data, 2, one, one, 0, type, 0, -1, out var tensor);
+        return tensor;
+    }
+
+    public static float Product(float a, float b) {
+        float result = 0;
+        aoti_torch_mm_out(Matrix(&result), Matrix(&a), Matrix(&b));
+        return result;
+    }
+}
+"""
+FRAMEWORK = "<TargetFramework>net$(BundledNETCoreAppTargetFrameworkVersion)</TargetFramework>"
+
+
+@needs("cargo")
+def test_a_tch_project_computes_after_sync(cudalock, monkeypatch):
+    """Cargo builds this tch on a later torch-sys, which is for a later libtorch."""
+    write({"Cargo.toml": cargo_toml('tch = "=0.18.0"'), "src/main.rs": PROGRAM})
+    assert cudalock(*ON_THE_CPU).pins["torch"] == "2.5.1"
+    monkeypatch.setenv("CARGO_PROFILE_DEV_DEBUG", "false")
+    assert under_run("cargo", "run", "--quiet") == "42\n"
+    assert cudalock("sync", "--locked").code == 0, "the new Cargo.lock says the same"
+
+
+@needs("mvn")
+def test_a_djl_project_computes_after_sync(cudalock, monkeypatch, tmp_path):
+    bom = dependency("ai.djl:bom", "${djl.version}", "<type>pom</type><scope>import</scope>")
+    more = (
+        "<properties><djl.version>0.33.0</djl.version><maven.compiler.source>11"
+        "</maven.compiler.source><maven.compiler.target>11</maven.compiler.target></properties>"
+        f"<dependencyManagement><dependencies>{bom}</dependencies></dependencyManagement>"
+    )
+    own = (dependency(f"ai.djl.pytorch:pytorch-{name}") for name in ("engine", "jni"))
+    write({"pom.xml": pom(*own, more=more), "src/main/java/Main.java": JAVA})
+    for name in ("DJL_OFFLINE", "OPT_OUT_TRACKING"):
+        monkeypatch.setenv(name, "true")
+    monkeypatch.setenv("DJL_CACHE_DIR", str(tmp_path / "djl"))
+    assert cudalock(*ON_THE_CPU).pins["torch"] == "2.5.1"
+    assert "42.0" in under_run("mvn", "-q", "-B", "compile", "exec:java", "-Dexec.mainClass=Main")
+
+
+@needs("dotnet")
+def test_a_dotnet_project_computes_after_sync_with_a_loopback_feed(
+    cudalock, new_index, monkeypatch, tmp_path
+):
+    feed = new_index()
+    for name in ("DOTNET_CLI_TELEMETRY_OPTOUT", "DOTNET_NOLOGO", "MSBUILDDISABLENODEREUSE"):
+        monkeypatch.setenv(name, "1")
+    monkeypatch.setenv("DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE", "true")
+    monkeypatch.setenv("UseSharedCompilation", "false")
+    monkeypatch.setenv("NUGET_PACKAGES", str(tmp_path / "nuget"))
+    monkeypatch.delenv("CUDALOCK_NUGET_INDEX")
+    config = nuget_config(publish_dotnet_package(feed, "other", ["1.0.0"], {}))
+    unsafe = f"{FRAMEWORK}<AllowUnsafeBlocks>true</AllowUnsafeBlocks>"
+    write({"../lib/NuGet.Config": config, "../lib/StandIn.cs": STAND_IN})
+    write({"../lib/TorchSharp.csproj": csproj(properties=unsafe)})
+    subprocess.run(["dotnet", "build", "--output", "out"], cwd="../lib", check=True)
+    members = {"lib/net6.0/TorchSharp.dll": Path("../lib/out/TorchSharp.dll").read_bytes()}
+    publish_dotnet_package(feed, "TorchSharp", ["0.105.0", "0.106.0"], members)
+
+    program = f"{FRAMEWORK}<OutputType>Exe</OutputType><UseAppHost>false</UseAppHost>"
+    write({"demo.csproj": csproj(reference("TorchSharp", "0.105.0"), properties=program)})
+    write({"NuGet.Config": config, "Main.cs": "System.Console.WriteLine(StandIn.Product(6, 7));"})
+    assert cudalock(*ON_THE_CPU).pins["torch"] == "2.5.1"
+    assert feed.paths("torchsharp.0.105.0.nupkg"), "validation restores from the project's feed"
+    assert under_run("dotnet", "run") == "42\n"

@@ -93,6 +93,23 @@ def publish_nuget(server, packages, version, *, catalog=True, paged=False):
     return f"{base}/index.json"
 
 
+def publish_dotnet_package(server, name, versions, members):
+    """Adds releases of one package to the feed of `publish_nuget`, as `dotnet restore` asks."""
+    for version in versions:
+        url = publish_nuget(server, {name.lower(): members}, version)
+    listing = json.dumps({"versions": list(versions)}).encode()
+    server.static[f"/nuget/flat/{name.lower()}/index.json"] = listing
+    return url
+
+
+def nuget_config(url, more=""):
+    """A NuGet.Config with that feed and no other."""
+    source = f'<add key="feed" value="{url}" allowInsecureConnections="true" />'
+    return (
+        f"<configuration><packageSources><clear />{source}</packageSources>{more}</configuration>"
+    )
+
+
 def restore(packages, version, cache):
     """Leave them as `dotnet restore` does: unpacked, each in its own folder."""
     for name, members in packages.items():

@@ -13,13 +13,25 @@ from packaging.version import Version
 from cudalock.facts.tables import read_rows, read_text
 from cudalock.model.causes import Code
 from cudalock.model.cuda import Kernels
-from cudalock.model.ecosystems import CUDA_RUNTIME, LIBTORCH
+from cudalock.model.ecosystems import CUDA_RUNTIME, LIBTORCH, ForeignRequirement
 from cudalock.model.libtorch import Wrapper
 from cudalock.model.needs import Needs
 from cudalock.model.toolchains import Toolchain
 
 _TABLES = ("wrappers.csv", "libtorch-nuget.csv", "nuget-bundles.csv", "julia.csv")
 ABIS = {"cxx11": True, "pre-cxx11": False}
+NEWEST = "newest"
+
+
+class NewestOf(ForeignRequirement):
+    """A range of which a project's own tool takes the newest release, so no other will do."""
+
+    def __str__(self) -> str:
+        return f"{self.name}[{NEWEST}]{self.specifier}"
+
+    def __copy__(self) -> Any:
+        """A copy is made to be given other versions, which are then the solver's to choose."""
+        return ForeignRequirement(self.name, self.specifier)
 
 
 @dataclass(frozen=True)
@@ -114,6 +126,8 @@ class Traits:
     probe: str = ""
     uuid: str = ""
     source: str = ""
+    brought_by: tuple[str, ...] = ()
+    """Its ecosystem's packages that depend on its release of the same number."""
 
 
 @cache
@@ -136,6 +150,7 @@ def traits(name: str) -> Traits:
         table.get("probe", ""),
         table.get("uuid", ""),
         f"recorded: {table.get('source', '')}",
+        tuple(table.get("brought-by", ())),
     )
 
 
@@ -158,6 +173,16 @@ def spellings() -> dict[str, str]:
     names = {name.lower(): name for name in (*recorded(), LIBTORCH, CUDA_RUNTIME)}
     tables = section("package").items()
     return names | {a.lower(): name for name, table in tables for a in table.get("aliases", ())}
+
+
+def bindings(name: str, specifier: SpecifierSet) -> list[Row]:
+    """The rows that say which libtorch the newest release in a range is for, through any bundle."""
+    releases = recorded().get(name, {})
+    rows = next((releases[version] for version in specifier.filter(releases)), [])
+    if not rows or rows[0]["libtorch"]:
+        return rows
+    parts = (text.partition("==") for text in rows[0]["requires"].split() if "==" in text)
+    return [row for part, _, own in parts for row in bindings(part, SpecifierSet(f"=={own}"))]
 
 
 def toolchains_of(names: Iterable[str]) -> set[str]:

@@ -14,6 +14,21 @@ from cudalock.urls import check_url, local_path, path_url, public, quotable, twi
 
 NUGET_INDEX = "https://api.nuget.org/v3/index.json"
 JULIA_SERVER = "https://pkg.julialang.org"
+REGISTRY_VARIABLES = {
+    "cargo": "CUDALOCK_CRATES_INDEX",
+    "maven": "CUDALOCK_MAVEN_REPOSITORY",
+    "nuget": "CUDALOCK_NUGET_INDEX",
+    "julia": "JULIA_PKG_SERVER",
+}
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """What another language's tool has in place of its public registry."""
+
+    url: str = field(default="off", repr=False)
+    """With its secrets."""
+    why_off: str = ""
 
 
 @dataclass(frozen=True)
@@ -31,6 +46,8 @@ class IndexSettings:
     crates_index: str | None = ""
     maven_repository: str | None = ""
     """A mirror, or empty for the public one, or None for off. So is `crates_index`."""
+    unusable_mirrors: Mapping[str, str] = field(default_factory=dict)
+    """By ecosystem, why its own tool's settings leave no registry to ask."""
     logins: Logins = field(default_factory=Logins)
     has_public_indexes: bool = True
     """Whether indexes are used at all, which pip or uv may be told not to do."""
@@ -48,6 +65,10 @@ class IndexSettings:
     def index_url(self) -> str | None:
         return next((each.url for each in self.indexes if each.role is IndexRole.DEFAULT), None)
 
+    def why_off(self, ecosystem: str) -> str:
+        """Returns the setting that has turned a registry off."""
+        return self.unusable_mirrors.get(ecosystem) or REGISTRY_VARIABLES[ecosystem]
+
     @property
     def libtorch_url(self) -> str | None:
         """The base URL of the official archives, which lie beside the wheels."""
@@ -60,6 +81,7 @@ def load_settings(
     *,
     channels: Sequence[str] = (),
     offline: bool = False,
+    mirrors: Mapping[str, Mirror] | None = None,
 ) -> IndexSettings:
     """Combines the layers, each of which outranks the next, or else pip's. Raises `BadInput`."""
     pip = pip_options() if pip is None else pip
@@ -81,6 +103,10 @@ def load_settings(
         text = os.environ.get(variable) or ("off" if no_index else usual)
         return None if text.lower() == "off" else text and logins.add(_index_url(text)).rstrip("/")
 
+    def registry(ecosystem: str, usual: str = "") -> str | None:
+        mirror = (mirrors or {}).get(ecosystem)
+        return other_source(REGISTRY_VARIABLES[ecosystem], mirror.url if mirror else usual)
+
     alike = twins(url for layer in layers for url in layer.urls)
 
     def add(url: str) -> str:
@@ -100,10 +126,11 @@ def load_settings(
         find_links=tuple(dict.fromkeys(links)),
         torch_index=other_source("CUDALOCK_TORCH_INDEX", PYTORCH_INDEX),
         publishers=other_source("CUDALOCK_PUBLISHERS", ""),
-        nuget_index=other_source("CUDALOCK_NUGET_INDEX", NUGET_INDEX),
+        nuget_index=registry("nuget", NUGET_INDEX),
         julia_server=logins.add(check_url(julia_server)).rstrip("/") if julia_server else None,
-        crates_index=other_source("CUDALOCK_CRATES_INDEX", ""),
-        maven_repository=other_source("CUDALOCK_MAVEN_REPOSITORY", ""),
+        crates_index=registry("cargo"),
+        maven_repository=registry("maven"),
+        unusable_mirrors={name: each.why_off for name, each in (mirrors or {}).items()},
         logins=logins,
         has_public_indexes=not no_index,
         no_sources=frozenset(name for layer in layers for name in layer.no_sources),

@@ -92,6 +92,8 @@ def _parse_foreign(text: str) -> ForeignRequirement:
     if not name:
         raise _unknown(typed)
     releases = wrappers.recorded().get(name, {})
+    is_newest = bool(releases) and rest.startswith(mark := f"[{wrappers.NEWEST}]")
+    rest = rest.removeprefix(mark) if is_newest else rest
     # opam has both 0.17 and v0.17.0, which PEP 440 takes for one version.
     for rows in releases.values():
         rest = re.sub(
@@ -106,7 +108,7 @@ def _parse_foreign(text: str) -> ForeignRequirement:
             f"{text!r} is not a valid requirement: {rest!r} is no version specifier",
             hints=[f"versions are written as for pip, as in '{example}'"],
         ) from error
-    return ForeignRequirement(name, specifier)
+    return (wrappers.NewestOf if is_newest else ForeignRequirement)(name, specifier)
 
 
 def _unknown(typed: str) -> BadInput:

@@ -1,6 +1,5 @@
 """Building and running a small program through a wrapper, with that wrapper's own toolchain."""
 
-import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
@@ -16,6 +15,23 @@ BUILD_TIME_LIMIT = 3600
 
 class NotBuilt(Exception):
     """For a reason that says nothing about the lock."""
+
+
+def _mirror_files(ecosystem: str) -> dict[str, str]:
+    """Returns files with the current project's mirrors, and no setting that could run its code."""
+    import tomlkit
+
+    from cudalock.project.manifests import mirrors
+
+    if ecosystem == "cargo":
+        tables = mirrors.cargo_sources(Path())
+        indexes = {
+            k: {"index": own["index"]} for k, own in tables["registries"].items() if "index" in own
+        }
+        return {".cargo/config.toml": tomlkit.dumps(tables | {"registries": indexes})}
+    if ecosystem == "maven" and (settings := mirrors.maven_settings(Path())):
+        return {".mvn/maven.config": f"--settings={settings.absolute()}\n"}
+    return {}
 
 
 class Program:
@@ -59,7 +75,8 @@ class Program:
 
     def _with_own(self, variables: Mapping[str, str]) -> dict[str, str]:
         own = self._steps.get("variables", {}).items()
-        return {**variables, **{name: text.format(folder=self._folder) for name, text in own}}
+        places = {"folder": self._folder, "project": Path.cwd()}
+        return {**variables, **{name: text.format(**places) for name, text in own}}
 
     def _write_project(self) -> None:
         own = [
@@ -71,6 +88,6 @@ class Program:
         for file in resources.files("cudalock_data").joinpath("programs", self._probe).iterdir():
             text = file.read_text(encoding="utf-8")
             files[file.name.removesuffix(".in")] = text.replace("@PINS@", pins(own, use_gpu=False))
-        os.makedirs(self._folder)
-        for name, text in files.items():
+        for name, text in (files | _mirror_files(self.wrapper.ecosystem)).items():
+            (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self._folder / name).write_text(text, encoding="utf-8")

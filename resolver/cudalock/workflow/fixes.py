@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,18 @@ from packaging.specifiers import SpecifierSet
 
 from cudalock.errors import BadInput
 from cudalock.lock.lockfile import DEFAULT_PATH
+from cudalock.model.advice import DropPins, Steps, UseInstead
 from cudalock.model.causes import Fix
 from cudalock.model.conda import CondaRequirement
+from cudalock.model.ecosystems import is_foreign
+from cudalock.model.listing import some
 from cudalock.model.request import NO_CUTOFF
 from cudalock.model.settings import Values, words
 from cudalock.project.collected import OTHER_FILES
 from cudalock.project.editing.draft import Drafts, Edit, Entry
 from cudalock.project.editing.entries import Entries, repinned
 from cudalock.project.editing.toml import Keys, Toml
+from cudalock.project.manifests import is_manifest
 from cudalock.project.package_sources import name_of
 from cudalock.project.reading import PYPROJECT, is_toml, is_yaml
 from cudalock.project.requirement_text import parse_requirement, public_requirement
@@ -66,8 +71,12 @@ def remedy_for(fix: Fix, inputs: Inputs | None) -> Remedy:
     if not fix.requirements:
         return Remedy(fix.message)
     inputs = inputs or Inputs(Settings())
+    fix = _for_manifests(fix, inputs)
     remedy = Remedy(fix.message, _arguments(fix, inputs), inputs.path)
     if not (inputs.settings.files and (plan := _plan(fix, inputs))):
+        if files := _manifests_moved(fix, inputs):
+            # A lock alone would be for a release that the project does not build.
+            return replace(remedy, message=f"{fix.message}; {some(files)} must then say so too")
         return remedy
     new = (public_requirement(each) for each in plan.typed if each not in inputs.typed)
     return replace(
@@ -77,13 +86,39 @@ def remedy_for(fix: Fix, inputs: Inputs | None) -> Remedy:
 
 def amended(fix: Fix, inputs: Inputs) -> Amendments | None:
     """Returns the command's amendments with the fix's too, or None if it cannot be applied."""
-    if not (plan := _plan(fix, inputs)):
+    if not (plan := _plan(_for_manifests(fix, inputs), inputs)):
         return None
     before, said_by = inputs.amendments, inputs.settings.said_by
     own = said_by(Origin.AMENDED)
     changed = _added_to(plan.values, {**said_by(Origin.GIVEN), **said_by(Origin.LOCK), **own})
     values = {**before.values, inputs.target: {**own, **changed, "requirements": plan.typed}}
     return replace(before, drafts=plan.drafts, values=values)
+
+
+def _manifests_moved(fix: Fix, inputs: Inputs) -> list[str]:
+    """Returns the other languages' files that name a wrapper which the fix changes."""
+    olds, found = {old for old, _ in fix.moves}, []
+    for file in (each for each in inputs.settings.files if is_manifest(Path(each))):
+        with suppress(BadInput):
+            listed = Entries([file], Drafts(), "", is_project=False)
+            found += [file] * any(entry.line.text in olds for _, entry, _ in listed)
+    return found
+
+
+def _for_manifests(fix: Fix, inputs: Inputs) -> Fix:
+    """Returns the fix with exact releases for dropped pins, where another tool would choose."""
+    if not isinstance(steps := fix.advice, Steps) or not isinstance(steps.steps[0], DropPins):
+        return fix
+    if not _manifests_moved(fix, inputs):
+        return fix
+    releases = steps.steps[0].releases
+    pins = {name: f"{name}=={version}" for name, version, *_ in map(str.split, releases)}
+    return replace(
+        fix,
+        advice=Steps((UseInstead(releases),), steps.caveat),
+        requirements=tuple(pins.get(text, text) for text in fix.requirements),
+        moves=tuple((old, pins.get(new, new)) for old, new in fix.moves),
+    )
 
 
 def _changed(fix: Fix, inputs: Inputs) -> dict[str, Any]:
@@ -178,7 +213,11 @@ def _move(old: str, new: str, typed: list[str], entries: Entries, inputs: Inputs
     def moved(entry: Entry, _: Requirement) -> str:
         return new and repinned(entry, parse_requirement(new))
 
-    return entries.change(name_of(was), is_meant, moved) or bool(own)
+    if entries.change(name_of(was), is_meant, moved) or own:
+        return True
+    # In a manifest, it may have moved along with another.
+    now = [listed.specifier for _, listed in entries.named(name_of(was))]
+    return bool(new) and is_foreign(was.name) and now == [parse_requirement(new).specifier]
 
 
 def _set(name: str, value: Any, inputs: Inputs, drafts: Drafts) -> bool:

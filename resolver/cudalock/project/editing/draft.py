@@ -4,12 +4,14 @@ import difflib
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from cudalock.errors import BadInput
-from cudalock.project.collected import Choice, Line, read_bytes
+from cudalock.files import read_start
+from cudalock.project.collected import MAX_FILE_BYTES, Choice, Line, read_bytes
 
 _BOM = "\ufeff"
 _COMMA = re.compile(r"(?:\s|#[^\r\n]*+)*+,")
@@ -50,10 +52,10 @@ class Edit(NamedTuple):
 class Draft:
     """A file being changed. Its `text` has no byte-order mark, and always ends with a newline."""
 
-    def __init__(self, path: Path, asker: str = "") -> None:
+    def __init__(self, path: Path, asker: str = "", limit: int = MAX_FILE_BYTES) -> None:
         """Raises `BadInput`."""
         self.path = path
-        self.original = data = read_bytes(path, asker)
+        self.original = data = _read(path, asker, limit)
         encoding = json.detect_encoding(data).removesuffix("-sig")
         if encoding in ("utf-16", "utf-32"):
             encoding += "-le" if data.startswith(b"\xff") else "-be"
@@ -101,15 +103,24 @@ class Draft:
                 yield Edit(str(self.path), a + 1, old[a:b], new[c:d])
 
 
+def _read(path: Path, asker: str, limit: int) -> bytes:
+    """A notebook, or another tool's lock, may be larger than a file that people write."""
+    with suppress(OSError, ValueError):
+        if len(data := read_start(path, limit + 1)) > limit:
+            raise BadInput(f"{path} is larger than the limit of {limit >> 20} MiB")
+        return data
+    return read_bytes(path, asker)  # It words the failure.
+
+
 class Drafts:
     """The open drafts, one for each file however it is reached."""
 
     def __init__(self) -> None:
         self._open: dict[Path, Draft] = {}
 
-    def of(self, path: Path, asker: str = "") -> Draft:
+    def of(self, path: Path, asker: str = "", limit: int = MAX_FILE_BYTES) -> Draft:
         if (real := path.resolve()) not in self._open:
-            self._open[real] = Draft(path, asker)
+            self._open[real] = Draft(path, asker, limit)
         return self._open[real]
 
     @property

@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from cudalock.errors import BadInput
-from cudalock.model.conda import CondaRequirement
+from cudalock.model.ecosystems import is_foreign
 from cudalock.project.editing.draft import Drafts, Editor, Entry
 from cudalock.project.editing.pyproject import PyprojectEditor
 from cudalock.project.editing.requirements import RequirementsEditor
@@ -40,15 +40,19 @@ class Entries:
     ) -> None:
         """A project's `pyproject.toml` comes last if only our table of it is read."""
         paths = [*map(Path, files), *[PYPROJECT] * (is_project and PYPROJECT.is_file())]
-        self.editors = {p: _editor(p, drafts, target) for p in paths if not is_edited_by_hand(p)}
-        if files and all(map(is_edited_by_hand, files)):
+        editable = [path for path in paths if is_manifest(path) or not is_edited_by_hand(path)]
+        self._every = {path: _editor(path, drafts, target) for path in editable}
+        own = {path: editor for path, editor in self._every.items() if not is_manifest(path)}
+        self.editors = own or self._every
+        """Those to which a requirement may be added. A manifest's only says why not."""
+        if files and not any(Path(each) in editable for each in files):
             kind = "a program" if files[0].endswith(".py") else "not a file that cudalock edits"
             raise BadInput(f"{files[0]} is {kind}, so change it by hand, and run `cudalock sync`")
 
     def __iter__(self) -> Iterator[tuple[str, Entry, Requirement]]:
         """Yields each with its package's name. The readers report what cannot be parsed."""
         seen = set()
-        for editor in self.editors.values():
+        for editor in self._every.values():
             own = list(editor.entries())
             for entry in (each for each in own if each.line not in seen):
                 with suppress(BadInput):
@@ -68,7 +72,9 @@ class Entries:
         """Returns whether any was meant. One whose `new` text is empty is removed."""
         meant = [n for n, pair in enumerate(self.named(name)) if is_meant(*pair)]
         for place in reversed(meant):  # A change makes the others stale.
-            entry, parsed = self.named(name)[place]
+            if not (left := self.named(name)[place:]):  # Several may share one version.
+                continue
+            entry, parsed = left[0]
             if not (text := new(entry, parsed)):
                 entry.remove()
             elif text != entry.line.text:
@@ -78,6 +84,6 @@ class Entries:
 
 def repinned(entry: Entry, new: Requirement) -> str:
     """Returns the entry's text with other versions, and the rest as it was written."""
-    if isinstance(new, CondaRequirement):
+    if is_foreign(new.name):
         return str(new)
     return _SPECIFIER.sub(lambda old: f"{old[1]}{new.specifier}", entry.line.text, count=1)

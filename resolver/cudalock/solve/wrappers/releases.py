@@ -60,6 +60,19 @@ class Suits:
         return Finding(cause, hard=True) if cause else None
 
 
+def _without_older(packages: list[WrapperRelease], within: SpecifierSet) -> list[WrapperRelease]:
+    """Leaves one release in a range: the one that its own tool takes, whatever the GPU is."""
+
+    def is_passed_over(package: WrapperRelease) -> bool:
+        # Pkg resolves for the Julia that runs it. The others fail on a release that is too new.
+        codes = (cause.code for cause in package.verdict.causes)
+        return package.name.startswith("julia:") and Code.TOOLCHAIN_TOO_OLD in codes
+
+    inside = [each for each in packages if each.version in within]
+    taken = min(inside, key=is_passed_over, default=None)
+    return [each for each in packages if each is taken or each not in inside]
+
+
 class Wrappers:
     def __init__(
         self, request: Request, host: Host, gpu: GpuConstraints, libtorches: Libtorches
@@ -125,7 +138,11 @@ class Wrappers:
         if name == CUDA_RUNTIME:
             return list(self._runtimes())
         found = self.libtorches.tables.releases[name].values()
-        return [self._package(name, rows) for rows in found if self._is_out(rows[0])]
+        packages = [self._package(name, rows) for rows in found if self._is_out(rows[0])]
+        for each in self._request.requirements:
+            if isinstance(each, wrappers.NewestOf) and each.name == name:
+                packages = _without_older(packages, each.specifier)
+        return list(packages)
 
     def _is_out(self, row: Row) -> bool:
         return is_out(row.published, self._request)

@@ -17,15 +17,15 @@ _DAMAGED = (RuntimeError, ParseError, DamagedArchive, MalformedBinary)
 
 
 def newer_releases(ecosystem: str, settings: IndexSettings, client: Client) -> Newer:
-    readers: dict[str, tuple[Callable[[Client, str], Iterable[Cells]], str | None, str]] = {
-        "cargo": (crates.newer_rows, settings.crates_index, "CUDALOCK_CRATES_INDEX"),
-        "maven": (maven.newer_rows, settings.maven_repository, "CUDALOCK_MAVEN_REPOSITORY"),
-        "nuget": (torchsharp.newer_rows, settings.nuget_index, "CUDALOCK_NUGET_INDEX"),
-        "julia": (torch_jl.newer_rows, settings.julia_server, "JULIA_PKG_SERVER"),
+    readers: dict[str, tuple[Callable[[Client, str], Iterable[Cells]], str | None]] = {
+        "cargo": (crates.newer_rows, settings.crates_index),
+        "maven": (maven.newer_rows, settings.maven_repository),
+        "nuget": (torchsharp.newer_rows, settings.nuget_index),
+        "julia": (torch_jl.newer_rows, settings.julia_server),
     }
-    read, url, variable = readers[ecosystem]
+    read, url = readers[ecosystem]
     if url is None:
-        return Newer(unasked=f"its registry is off ({variable})")
+        return Newer(unasked=f"its registry is off ({settings.why_off(ecosystem)})")
     try:
         return _checked(partial(read, client, url))
     except NotCached:

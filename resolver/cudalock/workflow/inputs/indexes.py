@@ -12,7 +12,7 @@ from cudalock.model.ecosystems import is_conda
 from cudalock.model.settings import Values
 from cudalock.net.layers import Layer, as_pip_takes
 from cudalock.net.pip_config import pip_layer, pip_options
-from cudalock.net.settings import IndexSettings, load_settings
+from cudalock.net.settings import REGISTRY_VARIABLES, IndexSettings, Mirror, load_settings
 from cudalock.project.collected import OTHER_FILES, Collected
 from cudalock.project.config import read_config
 from cudalock.project.finding import project_files
@@ -25,12 +25,16 @@ from cudalock.workflow.settings import Origin, Settings
 
 
 def index_settings(
-    settings: Settings, tools: Sequence[Layer] | None = None, links: Sequence[str] = ()
+    settings: Settings,
+    tools: Sequence[Layer] | None = None,
+    links: Sequence[str] = (),
+    wrappers: Sequence[str] = (),
+    folder: Path = Path(),
 ) -> IndexSettings:
     """The settings outrank uv, Poetry and PDM, which outrank pip. Raises `BadInput`.
 
     `tools` are by default those of the current folder. `links` are texts with URLs whose logins
-    may be needed.
+    may be needed. `wrappers` are those of a lock, whose tools' settings in `folder` then apply.
     """
     for link in settings.find_links:
         if "://" not in link and "${" not in link and not Path(link).expanduser().exists():
@@ -49,12 +53,23 @@ def index_settings(
         pip,
         channels=[*settings.channels, *filter(None, map(_channel_in, settings.requirements))],
         offline=settings.offline,
+        mirrors=_mirrors([*settings.requirements, *wrappers], folder),
     )
     for text in (*links, *settings.find_links):
         for url in re.findall(r"(?<!\+)https?://[^\s#]+", with_variables(text)):
             with suppress(BadInput):  # It matters only if the lock has that file.
                 found.logins.adopt(url)
     return found
+
+
+def _mirrors(requirements: Sequence[str], folder: Path) -> dict[str, Mirror]:
+    """A request for Python's packages alone does not depend on any other tool's settings."""
+    prefixes = {text.strip().lower().partition(":")[0] for text in requirements if ":" in text}
+    if prefixes.isdisjoint(REGISTRY_VARIABLES):
+        return {}
+    from cudalock.project.manifests.mirrors import mirrors_for
+
+    return mirrors_for(prefixes, folder)
 
 
 def _channel_in(text: str) -> str:
@@ -84,9 +99,11 @@ class Secrets:
     tools: Sequence[Layer]
     links: Sequence[str]
     variables: Mapping[str, str]
+    wrappers: Sequence[str] = ()
+    folder: Path = Path()
 
     def indexes(self) -> IndexSettings:
-        return index_settings(self.settings, self.tools, self.links)
+        return index_settings(self.settings, self.tools, self.links, self.wrappers, self.folder)
 
 
 def secrets_for(lock: Lock, settings: Settings) -> Secrets:
@@ -117,7 +134,10 @@ def secrets_for(lock: Lock, settings: Settings) -> Secrets:
     urls: Values = {
         k: saved[k] for k in ("index_url", "extra_index_urls", "find_links") if k in saved
     }
-    return Secrets(settings.filled(Origin.LOCK, _remote(urls)), tools, links, collected.variables)
+    settings = settings.filled(Origin.LOCK, _remote(urls))
+    # Of all that the wrappers' registries have, only NuGet's libtorch is installed.
+    feeds = [each.name for each in lock.wrappers if each.ecosystem == "nuget"]
+    return Secrets(settings, tools, links, collected.variables, feeds, path.parent)
 
 
 def _remote(values: Values) -> Values:
