@@ -82,7 +82,6 @@ def test_djl_runs_from_the_exported_pins(cudalock):
     assert result.code in (0, 3)
 
 
-# These three share one torch wheel, 2.5.1.
 ON_THE_CPU = ("sync", "--cuda", "cpu", "--python", "3.11")
 JAVA = """import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.Shape;
@@ -165,11 +164,11 @@ def test_a_dotnet_project_computes_after_sync_with_a_loopback_feed(
     write({"../lib/TorchSharp.csproj": csproj(properties=unsafe)})
     subprocess.run(["dotnet", "build", "--output", "out"], cwd="../lib", check=True)
     members = {"lib/net6.0/TorchSharp.dll": Path("../lib/out/TorchSharp.dll").read_bytes()}
-    publish_dotnet_package(feed, "TorchSharp", ["0.105.0", "0.106.0"], members)
+    publish_dotnet_package(feed, "TorchSharp", ["0.105.2", "0.106.0"], members)
 
     program = f"{FRAMEWORK}<OutputType>Exe</OutputType><UseAppHost>false</UseAppHost>"
-    write({"demo.csproj": csproj(reference("TorchSharp", "0.105.0"), properties=program)})
+    write({"demo.csproj": csproj(reference("TorchSharp", "0.105.2"), properties=program)})
     write({"NuGet.Config": config, "Main.cs": "System.Console.WriteLine(StandIn.Product(6, 7));"})
-    assert cudalock(*ON_THE_CPU).pins["torch"] == "2.5.1"
-    assert feed.paths("torchsharp.0.105.0.nupkg"), "validation restores from the project's feed"
+    assert cudalock(*ON_THE_CPU).pins["torch"] == "2.7.1"
+    assert feed.paths("torchsharp.0.105.2.nupkg"), "validation restores from the project's feed"
     assert under_run("dotnet", "run") == "42\n"

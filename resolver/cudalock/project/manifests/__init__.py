@@ -40,9 +40,10 @@ class _Kind(NamedTuple):
 
 
 _SCRIPTS = _Kind("scripts", r".+\.(fsx|csx|dib|ipynb)", rb"nuget: *" + _OF_NUGET)
+_DOTNET = _Kind("dotnet", r".+\.([cf]sproj|vbproj|slnx?)|Directory\.Packages\.props", _OF_NUGET)
 _KINDS = (
     _Kind("cargo", r"Cargo\.(toml|lock)", rb"\btch\b|torch-sys"),
-    _Kind("dotnet", r".+\.([cf]sproj|vbproj|slnx?)|Directory\.Packages\.props", _OF_NUGET),
+    _DOTNET,
     _Kind("julia", r"(Julia)?(Project|Manifest(-v[\d.]+)?)\.toml", rb"\b(Torch|CUDA)\b"),
     _Kind("maven", r"pom\.xml", rb"ai\.djl"),
     _SCRIPTS,
@@ -62,19 +63,29 @@ def is_manifest(path: Path) -> bool:
 
 def manifests_in(folder: Path) -> list[Path]:
     """Returns a project's files that name a wrapper, or that may and cannot be read."""
-    names: list[str] = []
-    with suppress(OSError):
-        names = sorted(
-            filter(re.compile("|".join(k.names for k in _KINDS)).fullmatch, os.listdir(folder))
-        )
-    paths = [folder / name for name in names if (folder / name).is_file()]
+    paths = _files(folder, "|".join(kind.names for kind in _KINDS))
+    if not any(_kind_of(path) is _DOTNET for path in paths):
+        paths += _files(folder / "src", r".+\.slnx?")
     found: dict[str, list[Path]] = {}
     for kind in _KINDS:
         own = [path for path in paths if _kind_of(path) is kind]
         # Beside a project, a script is a demonstration, and may be for any release.
-        if own and not (kind is _SCRIPTS and found.get("dotnet")):
+        if own and not (kind is _SCRIPTS and found.get(_DOTNET.module)):
             found[kind.module] = _naming(kind, own)
     return [path for own in found.values() for path in own]
+
+
+def prefixes_of(files: Sequence[str]) -> list[str]:
+    """Returns the prefix, such as `cargo:`, of the wrappers in each that is a manifest."""
+    kinds = (_kind_of(path) for path in map(Path, files) if is_manifest(path))
+    return [f"{'nuget' if k in (_DOTNET, _SCRIPTS) else k.module}:" for k in kinds if k]
+
+
+def _files(folder: Path, pattern: str) -> list[Path]:
+    with suppress(OSError):
+        names = sorted(filter(re.compile(pattern).fullmatch, os.listdir(folder)))
+        return [folder / name for name in names if os.path.isfile(folder / name)]
+    return []
 
 
 def _naming(kind: _Kind, tops: Sequence[Path]) -> list[Path]:

@@ -8,7 +8,7 @@ from xml.parsers import expat
 from cudalock.errors import BadInput
 from cudalock.files import oddity_in
 from cudalock.project.editing.draft import Draft
-from cudalock.project.manifests.references import Value
+from cudalock.project.manifests.values import Value
 
 MAX_DEPTH = 100
 _ATTRIBUTE = re.compile(r"""\s*([^\s=>]+)\s*=\s*("[^"]*"|'[^']*')""")

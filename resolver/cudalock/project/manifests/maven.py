@@ -20,12 +20,11 @@ from cudalock.project.manifests.references import (
     Layout,
     Reading,
     Reference,
-    Value,
     beside,
     has_words,
     reachable,
-    set_together,
 )
+from cudalock.project.manifests.values import Value, set_together
 from cudalock.project.requirement_text import MAX_LENGTH
 
 _ENGINE, _JNI, _BOM = "ai.djl.pytorch:pytorch-engine", "ai.djl.pytorch:pytorch-jni", "ai.djl:bom"
@@ -187,7 +186,7 @@ def _move(path: Path, reading: Reading, wanted: SpecifierSet) -> None:
     model, new = _Model(path, reading), ranges.chosen(_NAME, wanted)
     old, jni = model.engine_version, model.jni_version
     values = (each.version for each in (*model.used, *model.managed))
-    set_together((value, new) for value in values if value and value.text == old.text)
+    set_together((value, new) for value in values if value and value.is_like(old))
     if jni:
         same = f"{jni.text.partition('-')[0]}-{new}"
         _set_jni(path, reading, [each for each in _jnis(new) if each == same] or _jnis(new))

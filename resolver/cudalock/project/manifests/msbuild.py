@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudalock.project.manifests.markup import Element
-from cudalock.project.manifests.references import Reading, Value, beside, upwards
+from cudalock.project.manifests.references import Reading, beside, upwards
+from cudalock.project.manifests.values import Value
 from cudalock.project.requirement_text import MAX_LENGTH
 
 CENTRAL = "Directory.Packages.props"

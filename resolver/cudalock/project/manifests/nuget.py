@@ -11,7 +11,8 @@ from packaging.version import Version
 from cudalock.facts.wrappers import Row, recorded, spellings, traits
 from cudalock.project.collected import Line
 from cudalock.project.manifests import ranges
-from cudalock.project.manifests.references import Reading, Reference, Value, set_together
+from cudalock.project.manifests.references import Reading, Reference
+from cudalock.project.manifests.values import Value, set_together
 
 TORCHSHARP = "nuget:TorchSharp"
 
@@ -122,6 +123,6 @@ def _move(own: Package, others: Sequence[Package], wanted: SpecifierSet) -> None
     assert own.version
     new = ranges.chosen(known_name(own.name), wanted)
     alike = (each.version for each in others if family(each) == family(own))
-    values = [value for value in alike if value and value.text == own.version.text]
+    values = [value for value in alike if value and value.is_like(own.version)]
     # A script's reference with no version has an empty place after its name.
     set_together((value, f", {new}" if value.start == value.end else new) for value in values)

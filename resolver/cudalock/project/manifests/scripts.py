@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cudalock.files import MAX_TOML_BYTES
-from cudalock.project.manifests.references import Layout, Reading, Reference, Value
+from cudalock.project.manifests.references import Layout, Reading, Reference
+from cudalock.project.manifests.values import Value
 
 _MAX_SCRIPTS = 50
 _DIRECTIVE = (

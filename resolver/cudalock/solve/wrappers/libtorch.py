@@ -121,7 +121,9 @@ class Libtorches:
 
     def _wheels(self) -> Iterator[LibtorchBuild]:
         listed: Sequence[Offer] = []
-        if not self._request.variation.facts_only or self.tables.outruns_facts:
+        # A project's scripts may bring in torch, whose wheel is then the one libtorch.
+        may_have_torch = not self._request.variation.facts_only or self._request.folder
+        if may_have_torch or self.tables.outruns_facts:
             try:
                 listed = self._project(TORCH) or []
             except NoAnswer as error:

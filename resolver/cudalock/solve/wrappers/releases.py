@@ -138,11 +138,11 @@ class Wrappers:
         if name == CUDA_RUNTIME:
             return list(self._runtimes())
         found = self.libtorches.tables.releases[name].values()
-        packages = [self._package(name, rows) for rows in found if self._is_out(rows[0])]
+        packages = [self._package(name, rows) for rows in found]
         for each in self._request.requirements:
             if isinstance(each, wrappers.NewestOf) and each.name == name:
                 packages = _without_older(packages, each.specifier)
-        return list(packages)
+        return [each for each in packages if self._is_out(each.rows[0])]
 
     def _is_out(self, row: Row) -> bool:
         return is_out(row.published, self._request)
