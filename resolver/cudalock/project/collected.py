@@ -4,6 +4,8 @@ import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, auto
 from pathlib import Path
 from typing import Generic, Literal, NamedTuple, TypeVar
 
@@ -57,6 +59,28 @@ class Stated(Generic[T]):
     where: str
 
 
+class Writer(Enum):
+    """Who wrote a line, as far as its file shows."""
+
+    PERSON = auto()
+    EITHER = auto()
+    """It is in a short file of exact pins."""
+    TOOL = auto()
+    """`pip freeze` or an export of conda's, which list whatever happened to be installed."""
+
+
+class Listed(NamedTuple):
+    """What is known of a line in a requirements file or an environment file."""
+
+    where: str
+    file: str
+    writer: Writer
+    is_built: bool = False
+    """Whether it named a build folder."""
+    built: datetime | None = None
+    """The time in that folder's name."""
+
+
 class Choice(NamedTuple):
     """An extra or a group whose requirements are read, as it was asked for or another has it."""
 
@@ -89,6 +113,10 @@ class Collected:
     """By package, a version to keep if it runs, as an earlier lock's pin is kept."""
     from_prose: dict[str, str] = field(default_factory=dict)
     """For each package that only instructions ask for, their place."""
+    listed: list[Line] = field(default_factory=list)
+    """The requirements of pip's and conda's files, other than those that hashes vouch for."""
+    built: dict[str, datetime | None] = field(default_factory=dict)
+    """By its place, each line that named a build folder, and any time in that folder's name."""
     layers: list[Layer] = field(default_factory=list)
     """The index settings in the files that options cannot express."""
     notes: list[str] = field(default_factory=list)

@@ -28,8 +28,9 @@ from cudalock.model.settings import words
 from cudalock.net.pip_config import pip_layer, pip_options
 from cudalock.net.settings import IndexSettings
 from cudalock.project.code.files import find_files
-from cudalock.project.collected import EDITABLE, PYTHON_VERSION, Collected
+from cudalock.project.collected import EDITABLE, PYTHON_VERSION, Collected, Listed
 from cudalock.project.finding import usual_files
+from cudalock.project.formats.frozen import classified
 from cudalock.project.package_sources import name_of, sources_of
 from cudalock.project.reading import PYPROJECT
 from cudalock.project.requirement_text import parse_requirement, public_requirement
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
     from cudalock.install.base import BaseEnvironment
+    from cudalock.solve.offers.rewrites import Rewrites
     from cudalock.sources.repository import Repository
 
 
@@ -72,6 +74,10 @@ class Job:
     old_bytes: bytes = field(default=b"", repr=False)
     other: OtherLock | None = None
     """uv's or Poetry's lock, or a venv's packages, where the pins start from those."""
+    listed: Mapping[str, Listed] = field(default_factory=dict)
+    """By their texts, the requirements that are from pip's and conda's files, and not typed."""
+    rewrites: "Rewrites | None" = None
+    """How `request` came from what was read, once the indexes have been asked."""
 
     @property
     def path(self) -> Path:
@@ -94,6 +100,9 @@ class Job:
     def earlier(self, upgrade: Sequence[str] = ()) -> Earlier:
         """Returns the pins to keep, less those to upgrade."""
         kept = self._kept(upgrade)
+        if self.rewrites:
+            lines = self.old.request.get("requirements", ()) if isinstance(self.old, Lock) else ()
+            kept = self.rewrites.preferring(kept, frozenset(lines))
         # A version that the project's files name anew outranks the lock's.
         known = self.old.request.get("preferred", {}) if isinstance(self.old, Lock) else {}
         new = {name: v for name, v in self.request.preferred if known.get(name) != str(v)}
@@ -198,6 +207,7 @@ def read_job(inputs: Inputs, listener: Listener) -> Job:
     names = (each.name for each in parse_request(inputs.settings).requirements)
     inputs, host = with_host(inputs, toolchains_of(names))
     _note_what_is_kept(inputs, listener)
+    typed = inputs.settings.requirements
     inputs, collected, of_tools = with_files(inputs, host.platform, listener)
     settings, lock = inputs.settings, inputs.lock
     request = parse_request(settings)
@@ -256,7 +266,8 @@ def read_job(inputs: Inputs, listener: Listener) -> Job:
         folder=Path() if inputs.is_project else None,
     )
     indexes = index_settings(settings, layers)
-    return Job(inputs, request, host, indexes, listener, may_date, may_choose_python)
+    listed = {line.text: each for line, each in classified(collected) if line.text not in typed}
+    return Job(inputs, request, host, indexes, listener, may_date, may_choose_python, listed=listed)
 
 
 def _taken(inputs: Inputs, collected: Collected) -> tuple[tuple[str, str], ...]:

@@ -1,6 +1,6 @@
 """Solving one job, or each of a project's targets, in the light of the locks that are there."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
-from packaging.version import Version
 
 from cudalock.diagnose.explain.refusal import resolve_or_explain
-from cudalock.errors import BadInput
+from cudalock.errors import BadInput, Incompatible
 from cudalock.facts.distributions import well_known
 from cudalock.host.platforms import Interpreter
 from cudalock.lock.earlier import Change, changes, public_versions
@@ -20,6 +19,7 @@ from cudalock.lock.inputs import portable
 from cudalock.lock.lockfile import Lock, parse_lock
 from cudalock.lock.targets import Target, aligned
 from cudalock.lock.write import lock_text, taken_from
+from cudalock.model.conda import as_pep440
 from cudalock.model.earlier import Earlier
 from cudalock.model.ecosystems import key_name
 from cudalock.model.host import Host
@@ -28,7 +28,12 @@ from cudalock.model.request import Request
 from cudalock.net.http import CONNECTIONS
 from cudalock.project.requirement_text import UNNAMED
 from cudalock.solve.dating import find_day
+from cudalock.solve.offers.frozen_builds import drop_missing_labels, drop_unfit_labels, follow_torch
+from cudalock.solve.offers.frozen_lines import FrozenLines
+from cudalock.solve.offers.rewrites import Rewrites
+from cudalock.solve.pins import Resolution
 from cudalock.solve.pythons import choose_python, likeliest
+from cudalock.solve.resolve import Unresolvable
 from cudalock.solve.wrappers.lockable import lockable
 from cudalock.sources.repository import Repository
 from cudalock.sources.uv import Uv
@@ -53,7 +58,11 @@ class Solved(Target):
 
     @cached_property
     def text(self) -> str:
-        return lock_text(self.job.path, self.request, self.job.host, self.resolution)
+        request = self.request
+        # The next run must know its inputs for the same without asking an index what they mean.
+        if (rewrites := self.job.rewrites) and self.job.request.texts != rewrites.as_read.texts:
+            request = replace(request, texts=rewrites.as_read.texts, cuda=rewrites.as_read.cuda)
+        return lock_text(self.job.path, request, self.job.host, self.resolution)
 
     @cached_property
     def lock(self) -> Lock:
@@ -77,11 +86,14 @@ class Solved(Target):
     @property
     def departures(self) -> list[tuple[Change, str]]:
         """Each version that the project's files name and the lock does not have, with its place."""
-        versions = public_versions(self.lock) if self.job.inputs.preferred else {}
+        stated = [(n, s.value.public, s.where) for n, s in self.job.inputs.preferred.items()]
+        stated += self.job.rewrites.stated() if self.job.rewrites else ()
+        versions = public_versions(self.lock) if stated else {}
         return [
-            (Change(name, stated.value.public, versions[name]), stated.where)
-            for name, stated in self.job.inputs.preferred.items()
-            if name in versions and Version(versions[name]) != Version(stated.value.public)
+            (Change(name, version, own), where)
+            for name, version, where in stated
+            if (own := versions.get(name))
+            if (as_pep440(own) or own) != (as_pep440(version) or version)
         ]
 
     @property
@@ -121,20 +133,69 @@ def solve(
             files = replace(files, only_binary=files.only_binary.union(only_binary))
             request = replace(job.request, earlier=earlier or job.earlier(upgrade), files=files)
             request = named(request, job.host, repository)
-            new = newly_asked(job.inputs, request)
-            found = resolve_or_explain(request, job.host, repository, job.announce, new)
+            found = resolved(job, request, repository, job.announce)
             return Solved(lockable(found, request, job.host, repository), not job.old, job, request)
 
 
+def resolved(
+    job: Job, request: Request, repository: Repository, on_refusal: Callable[[Unresolvable], None]
+) -> Resolution:
+    """As `resolve_or_explain`, with fixes that change the lines as the files have them."""
+    rewrites = job.rewrites or Rewrites(request, {}, job.host)
+    fresh = {*newly_asked(job.inputs, request)}
+    if job.inputs.lock:
+        written = newly_asked(job.inputs, rewrites.as_read)
+        fresh -= {item.text for item in rewrites.items if item.written not in written}
+    new = [text for text in request.texts if text in fresh]
+    try:
+        found = resolve_or_explain(request, job.host, repository, on_refusal, new)
+    except Incompatible as error:
+        error.fixes = tuple(map(rewrites.in_files, error.fixes))
+        raise
+    return replace(found, fixes=tuple(map(rewrites.in_files, found.fixes)))
+
+
 def settled(job: Job, repository: Repository) -> Job:
+    """Returns the job with its files' lines as they are meant, and with its day and its Python."""
+    if job.rewrites:
+        return job
+    rewrites = Rewrites(job.request, job.listed, job.host)
+
+    def rewritten(job: Job) -> Job:
+        for text in rewrites.notes():
+            job.listener.note(text)
+        inputs = job.inputs.with_found(cuda="cpu") if rewrites.is_for_cpu else job.inputs
+        request = replace(rewrites.applied(job.request), earlier=rewrites.preferring(Earlier()))
+        return replace(job, inputs=inputs, request=request, rewrites=rewrites)
+
+    _skip_unknown(rewrites, job.inputs, repository, job.listener)
+    export = None
+    if job.request.conda:
+        from cudalock.solve.conda.exports import Export  # It needs the conda extra.
+
+        Interpreter(job.host)  # It refuses an unknown platform.
+        export = Export(rewrites, job.host, repository)
+        export.clean(job.request)
+    if rewrites.wheels:
+        FrozenLines(rewrites, job.request, job.host, repository).clean()
+        drop_missing_labels(rewrites, repository)
+    job = _with_day_and_python(rewritten(job), repository)
+    if export:
+        export.loosen(job.request)
+    if rewrites.wheels:
+        FrozenLines(rewrites, job.request, job.host, repository).fit_to_python()
+        drop_unfit_labels(rewrites, job.request, job.host, repository)
+        follow_torch(rewrites, rewritten(job).request, job.host, repository)
+    return rewritten(job)
+
+
+def _with_day_and_python(job: Job, repository: Repository) -> Job:
     """Returns the job with the day and the Python of a first lock, where nothing has named them."""
     inputs, request, host, other = job.inputs, job.request, job.host, job.other
     known = inputs.amendments.settled.get(inputs.target, {}).copy()
-    request = _without_unknown(request, inputs, repository, job.listener)
     pins = other.whatever_the_python() if other else Earlier(any_variant=True)
-    asked = replace(
-        request, earlier=replace(pins, versions={**dict(request.preferred), **pins.versions})
-    )
+    versions = {**request.earlier.versions, **dict(request.preferred), **pins.versions}
+    asked = replace(request, earlier=replace(pins, versions=versions))
     if job.may_date:
         if "day" not in known:
             dated = (
@@ -163,18 +224,16 @@ def settled(job: Job, repository: Repository) -> Job:
     return replace(new, other=other, may_date=False, may_choose_python=False)
 
 
-def _without_unknown(
-    request: Request, inputs: Inputs, repository: Repository, listener: Listener
-) -> Request:
+def _skip_unknown(
+    rewrites: Rewrites, inputs: Inputs, repository: Repository, listener: Listener
+) -> None:
     """Leaves out what only instructions ask for and no index has, such as a word of their prose."""
     names = [name for name in inputs.from_prose if name not in well_known()]
     with ThreadPoolExecutor(CONNECTIONS) as pool:
         unknown = list(compress(names, (not files for files in pool.map(repository.files, names))))
     for name in unknown:
         listener.note(f"{inputs.from_prose[name]}: skipped {name}, which no index has")
-    kept = [key_name(each.name) not in unknown for each in request.requirements]
-    requirements, texts = compress(request.requirements, kept), compress(request.texts, kept)
-    return replace(request, requirements=tuple(requirements), texts=tuple(texts))
+    rewrites.skipped.update(unknown)
 
 
 def named(request: Request, host: Host, repository: Repository) -> Request:

@@ -83,7 +83,8 @@ class _EnvironmentReader:
         if not isinstance(node, yaml.MappingNode):
             line = self._line(node)
             if line.text and self._is_selected(node):
-                self._collected.requirements.append(line._replace(text=CONDA + line.text))
+                self._collected.requirements.append(line := line._replace(text=CONDA + line.text))
+                self._collected.listed.append(line)
             return
         for key, value in self._pairs(node, "a dependency"):
             selector = re.fullmatch(r"sel\((\w+)\)", key)

@@ -18,6 +18,7 @@ from cudalock.facts.conda import Role, roles
 from cudalock.model.conda import as_pep440
 from cudalock.model.ecosystems import CONDA, TORCH
 from cudalock.project.collected import EDITABLE, Collected, Line, editable, read_text
+from cudalock.project.formats.frozen import from_build_folder
 from cudalock.project.tools.tables import Table
 from cudalock.tokens import with_variables
 from cudalock.urls import local_path, path_url
@@ -112,6 +113,8 @@ class _RequirementsReader:
                 requirement = self._placed(read(line._replace(text=requirement), collected))
             if requirement:
                 found.append(line._replace(text=requirement))
+            if requirement and not (within.is_constraint or options.hash):
+                collected.listed.append(found[-1])
             if options.hash:
                 collected.hashes[requirement] = _sha256s(options.hash, requirement, line)
             self._apply(options, line, within)
@@ -176,7 +179,7 @@ def joined(lines: Iterable[Line]) -> Iterator[tuple[Line, int]]:
 def as_requirement(line: Line, collected: Collected) -> str:
     """Returns a line as a requirement, though conda may have exported it, or "" to leave it out."""
     if not (match := _EXPORTED.fullmatch(line.text)):
-        return line.text
+        return from_build_folder(line, collected)
     name, version, build = match.groups()
     if build == _IN_PLACE:
         collected.ignored.append(f"{line.where}: {name} was installed in place; name its folder")

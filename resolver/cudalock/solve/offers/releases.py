@@ -90,18 +90,18 @@ class Release(Offer):
         self._later = later
 
     @cached_property
-    def _files(self) -> list[DistFile]:
+    def files(self) -> list[DistFile]:
         return list(self._list_files())
 
     @cached_property
     def file(self) -> DistFile:
         """The best file; where `verdict` has causes, the one that comes closest."""
-        return min(self._files, key=self._file_rank)
+        return min(self.files, key=self._file_rank)
 
     @cached_property
     def sample(self) -> DistFile:
         """The file to read its Python from: a wheel if it has any, if only for another host."""
-        wheels = (file for file in self._files if file.is_wheel)
+        wheels = (file for file in self.files if file.is_wheel)
         return (
             self.file if self.file.is_wheel else min(wheels, key=self._file_rank, default=self.file)
         )
@@ -109,7 +109,7 @@ class Release(Offer):
     @cached_property
     def published(self) -> datetime | None:
         """The time of its first upload. Wheels may be added years later."""
-        times = map(upload_moment, self._uploads or (f.upload_time or "" for f in self._files))
+        times = map(upload_moment, self._uploads or (f.upload_time or "" for f in self.files))
         return min(filter(None, times), default=None)
 
     @cached_property
@@ -175,12 +175,12 @@ class Release(Offer):
 
     @property
     def has_pure_wheel(self) -> bool:
-        return any(file.name.endswith("-none-any.whl") for file in self._files)
+        return any(file.name.endswith("-none-any.whl") for file in self.files)
 
     @cached_property
     def has_native_wheel(self) -> bool:
         interpreter = self._policy.interpreter
-        return any(file.is_wheel and interpreter.is_for_platform(file.name) for file in self._files)
+        return any(file.is_wheel and interpreter.is_for_platform(file.name) for file in self.files)
 
     def _lack(self, problem: Problem) -> Problem:
         """Returns the problem, naming the cutoff if that hides a wheel which would do."""
@@ -222,7 +222,7 @@ class Release(Offer):
     def _misfit(self) -> Cause:
         host, interpreter, file = self._policy.host, self._policy.interpreter, self.file
         rules = self._policy.request.files
-        if suiting := next(filter(self._suits, self._files), None):
+        if suiting := next(filter(self._suits, self.files), None):
             return self.has(problems.OtherHashes(suiting.name, suiting.sha256))
         if not rules.takes_wheels(self.name):
             return self.has(problems.NoSdist())
@@ -230,8 +230,8 @@ class Release(Offer):
         if not interpreter.satisfies(requires_python):
             return self.has(problems.OtherPython(host.python, str(requires_python)))
         if not (file.is_wheel and interpreter.is_for_platform(file.name)):
-            if rules.may_build(self.name) or all(other.is_wheel for other in self._files):
-                is_pure = any(other.name.endswith("-any.whl") for other in self._files)
+            if rules.may_build(self.name) or all(other.is_wheel for other in self.files):
+                is_pure = any(other.name.endswith("-any.whl") for other in self.files)
                 return self.has(problems.NoWheel(host.platform, host.python if is_pure else None))
             return self.has(problems.SdistBarred(rules.no_build))
         if interpreter.is_for_python(file.name) and (newer := macos_misfit(file.name, host)):
@@ -243,7 +243,7 @@ class Release(Offer):
         minors = sorted(
             {
                 int(match[1])
-                for other in self._files
+                for other in self.files
                 if interpreter.is_for_platform(other.name)
                 for tag in wheel_name(other.name).tags
                 if (match := re.fullmatch(r"cp3(\d+)", tag.interpreter))

@@ -97,6 +97,15 @@ class Channels:
 
         return [record for found in self._run(gather()) for record in found]
 
+    def prefetch(self, urls: Sequence[str], subdir: str, names: Sequence[str]) -> None:
+        """Fetches the records of many packages at once."""
+        places = [(url, each, subdir) for url in urls for each in (subdir, "noarch")]
+
+        async def gather() -> None:
+            await asyncio.gather(*(self.offered(*p, name) for p in places for name in names))
+
+        self._run(gather())
+
     async def offered(self, url: str, subdir: str, target: str, name: str) -> list[Record]:
         self._offers[url, subdir, target, name] = await self._offered(url, subdir, target, name)
         return self._offers[url, subdir, target, name]

@@ -27,6 +27,8 @@ from cudalock.net.layers import Layer
 from cudalock.net.pip_config import pip_options
 from cudalock.project.collected import EDITABLE, Collected, Line
 from cudalock.project.finding import usual_files
+from cudalock.project.formats.frozen import built_notes
+from cudalock.project.formats.own_name import leave_out_own
 from cudalock.project.formats.requirements_file import read_requirements
 from cudalock.project.package_sources import overridden
 from cudalock.project.reading import collect, project_folders
@@ -101,7 +103,8 @@ def with_files(
         read_limits(folder, collected)
     for path in map(Path, pip_options().get("constraint", "").split()):
         read_requirements(path, collected, as_constraints=True, asker="pip's constraint setting")
-    for text in collected.notes:
+    leave_out_own(collected)
+    for text in (*built_notes(collected), *collected.notes):
         listener.note(text)
     for text in dict.fromkeys(collected.ignored):
         listener.warn(text)
