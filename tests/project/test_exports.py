@@ -36,7 +36,11 @@ def test_an_export_that_is_whole_gets_its_very_builds(cudalock):
 def test_only_what_is_gone_is_given_up(cudalock, index):
     specs = [f"python={SERIES}.0=hb_0", "numpy=1.26=py_win_0", WHOLE[2], "vs2015_runtime=14=h5_2"]
     result = resolved(cudalock, specs)
-    assert result.conda == {"python": f"{SERIES}.1 0_cpython", "numpy": "1.26 0", "zlib": "1.2 h1_0"}
+    assert result.conda == {
+        "python": f"{SERIES}.1 0_cpython",
+        "numpy": "1.26 0",
+        "zlib": "1.2 h1_0",
+    }
     assert "left out conda:vs2015_runtime (not in the channels for linux-64)" in result.err
     assert "dropped the builds of conda:numpy" in result.err
     assert f"conda:python {SERIES}.0 -> {SERIES}.1 (environment.yml:2)" in result.out
@@ -108,3 +112,11 @@ def test_a_fix_finds_a_line_whose_build_was_dropped(cudalock, channel):
     result = resolved(cudalock, [*WHOLE, "pytorch=2.11.0=gone_0"], *A100, "--apply-fix=1")
     assert result.conda["pytorch"].startswith("2.5.1 cuda120")
     assert "pytorch==2.5.1\n" in FILE.read_text()
+
+
+def test_a_wheel_over_one_of_condas_takes_a_release_that_conda_has(cudalock, channel):
+    channel.add_project("scipy", "1.0", ["numpy"])
+    specs = [PYTHON, WHOLE[2], "scipy=1.0=gone_0", "pip: [numpy==1.26.4]"]
+    result = resolved(cudalock, specs)
+    assert (result.conda["numpy"], result.pins) == ("1.26 0", {})
+    assert "read numpy==1.26.4 as numpy==1.26.*" in result.err

@@ -13,6 +13,8 @@ class Earlier:
     """The names of its wheels, sdists and conda packages."""
     conda: Mapping[str, str] = field(default_factory=dict)
     """Versions, by bare name."""
+    exported: frozenset[str] = frozenset()
+    """Those of `conda` that are from an export. One that must move need not then be the newest."""
     commits: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """By repository and revision."""
     any_variant: bool = False

@@ -21,7 +21,7 @@ from cudalock.lock.targets import Target, aligned
 from cudalock.lock.write import lock_text, taken_from
 from cudalock.model.conda import as_pep440
 from cudalock.model.earlier import Earlier
-from cudalock.model.ecosystems import key_name
+from cudalock.model.ecosystems import CONDA, key_name
 from cudalock.model.host import Host
 from cudalock.model.metadata import BadMetadata
 from cudalock.model.request import Request
@@ -92,7 +92,7 @@ class Solved(Target):
         return [
             (Change(name, version, own), where)
             for name, version, where in stated
-            if (own := versions.get(name))
+            if (own := versions.get(name) or versions.get(CONDA + name))
             if (as_pep440(own) or own) != (as_pep440(version) or version)
         ]
 

@@ -1,6 +1,7 @@
 """An environment that conda exported on another machine. It needs the conda extra."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +10,7 @@ from enum import IntEnum
 from packaging.requirements import Requirement
 
 from cudalock.errors import NoAnswer
-from cudalock.facts.conda import FRAMEWORKS, roles
+from cudalock.facts.conda import FRAMEWORKS, conda_name, roles
 from cudalock.facts.distributions import wheel_for_conda
 from cudalock.model.conda import CondaRequirement, as_pep440, spec_name
 from cudalock.model.host import Host
@@ -18,8 +19,9 @@ from cudalock.project.collected import Writer
 from cudalock.solve.conda.judge import Judge
 from cudalock.solve.conda.problem import CondaProblem, Heed
 from cudalock.solve.conda.search import series_of
-from cudalock.solve.offers.rewrites import Item, Rewrites
+from cudalock.solve.offers.rewrites import Item, Rewrites, respecified
 from cudalock.sources.conda.packages import CondaPackages
+from cudalock.sources.conda.records import Chosen
 from cudalock.sources.repository import Repository
 
 _ANY_HOST = Heed(host=False, python=False, variant=False)
@@ -96,22 +98,24 @@ class Export:
         """
         if not (lines := dict(self._lines())):
             return
-        if not self._is_foreign and self._fits(request, _ANY_HOST):
+        if not self._is_foreign and self._solved(request, _ANY_HOST):
             return
-        libraries = self._libraries(self._problem(request))
+        libraries = self._libraries(problem := self._problem(request))
         plans = [
             {item: _after(step, spec, libraries) for item, spec in lines.items()} for step in _Step
         ]
         plans = [plan for n, plan in enumerate(plans) if not n or plan != plans[n - 1]]
 
-        def fits(plan: dict[Item, CondaRequirement | None], heed: Heed) -> bool:
+        def solved(plan: dict[Item, CondaRequirement | None], heed: Heed) -> Chosen:
             others = (each for each in request.conda if each not in lines.values())
             specs = (*others, *filter(None, plan.values()))
-            return self._fits(replace(request, requirements=specs, texts=()), heed)
+            return self._solved(replace(request, requirements=specs, texts=()), heed)
 
-        fitting = (plan for heed in (Heed(), _ANY_HOST) for plan in plans if fits(plan, heed))
+        tried = ((plan, solved(plan, heed)) for heed in (Heed(), _ANY_HOST) for plan in plans)
         # If nothing fits, the fault is in what is left, which is then short enough to explain.
-        for item, new in next(fitting, plans[-1]).items():
+        plan, chosen = next((pair for pair in tried if pair[1]), (plans[-1], {}))
+        self._loosen_wheels(problem, chosen)
+        for item, new in plan.items():
             spec = lines[item]
             if not new:
                 self._rewrites.leave_out(item, "other packages bring in the libraries they need")
@@ -122,10 +126,26 @@ class Export:
                 item.preferred = item.stated
                 self._rewrites.loosen(item, new, "only preferred the versions of", _CLASH)
 
-    def _fits(self, request: Request, heed: Heed) -> bool:
+    def _loosen_wheels(self, problem: CondaProblem, chosen: Chosen) -> None:
+        """The author's pip replaced some of conda's packages, with releases that conda may lack."""
+        for item in self._rewrites.wheels:
+            pin = re.fullmatch(r"==([\d.]+)", str(item.requirement.specifier))
+            name = conda_name(item.name)
+            if not (pin and name in chosen and item.listed.writer is Writer.TOOL):
+                continue
+            versions = [str(record.version) for record in problem.records(name)]
+            if as_pep440(pin[1]) not in map(as_pep440, versions) and name not in roles():
+                series, item.stated = series_of(pin[1]), pin[1]
+                near = "=={}.{}.*".format(*series) if series in map(series_of, versions) else ""
+                new = respecified(item.requirement, near)
+                self._rewrites.read_as(item, new, "conda installs it, and lacks that release")
+
+    def _solved(self, request: Request, heed: Heed) -> Chosen:
+        """Returns nothing if there is no solution, or no answer."""
         with suppress(NoAnswer):
-            return not isinstance(self._problem(request).solve({}, heed), str)
-        return False
+            if not isinstance(outcome := self._problem(request).solve({}, heed), str):
+                return outcome
+        return {}
 
     def _libraries(self, problem: CondaProblem) -> set[str]:
         """Returns the packages that are not Python's, and that another package depends on."""

@@ -83,7 +83,8 @@ class CondaSearch:
             found = self._first(product(nearer, [found.heed])) or found
         # The solver takes the newest of whichever package it happens to decide first.
         for name in sorted(self.headline(found.chosen), key="python".__eq__):
-            if not self._problem.is_as_locked(found.chosen.get(name)):
+            is_exported = name in self._problem.request.earlier.exported
+            if not (is_exported or self._problem.is_as_locked(found.chosen.get(name))):
                 while raised := self._within(found, self._better(name, found.chosen)):
                     found = raised
         return (self._within(found, self._supported_runtimes(found.chosen)) or found).chosen

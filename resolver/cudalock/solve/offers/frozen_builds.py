@@ -18,8 +18,7 @@ from cudalock.model.host import Host
 from cudalock.model.request import Request
 from cudalock.project.collected import Writer
 from cudalock.project.requirement_text import UNNAMED
-from cudalock.solve.offers.frozen_lines import respecified
-from cudalock.solve.offers.rewrites import Item, Rewrites
+from cudalock.solve.offers.rewrites import Item, Rewrites, respecified
 from cudalock.solve.resolve import Unresolvable, check
 from cudalock.sources.repository import Repository
 

@@ -1,13 +1,11 @@
 """The lines of a requirements file that no index can serve as they stand."""
 
-import copy
 import re
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
@@ -21,19 +19,13 @@ from cudalock.model.request import Request
 from cudalock.net.http import CONNECTIONS
 from cudalock.project.collected import Writer
 from cudalock.solve.offers.releases import FilePolicy, Release, group_releases
-from cudalock.solve.offers.rewrites import Item, Rewrites
+from cudalock.solve.offers.rewrites import Item, Rewrites, respecified
 from cudalock.sources.source import Source
 
 _SYSTEMS = {"windows": "Windows", "macos": "macOS"}
 _WHEELS_OF = {"windows": "win", "macos": "macosx", "linux": "linux"}
 _OF_DEBIAN = re.compile(r"===?(\d[\d.]*?)[+.]?(dfsg|ds|ubuntu|nmu|deb)[\w.+]*")
 _UNVERSIONED = re.compile(r"==0(\.0)*")
-
-
-def respecified(requirement: Requirement, specifier: object = "", name: str = "") -> Requirement:
-    changed = copy.copy(requirement)
-    changed.name, changed.specifier = name or requirement.name, SpecifierSet(str(specifier))
-    return changed
 
 
 class FrozenLines:

@@ -1,11 +1,13 @@
 """A request whose files' lines are being read as something else, with the reason for each."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.host.platforms import Interpreter
@@ -21,6 +23,12 @@ from cudalock.project.collected import Listed, required_name
 from cudalock.solve.offers.declarations import MARKER_ERRORS
 
 _MAX_NAMED = 40
+
+
+def respecified(requirement: Requirement, specifier: object = "", name: str = "") -> Requirement:
+    changed = copy.copy(requirement)
+    changed.name, changed.specifier = name or requirement.name, SpecifierSet(str(specifier))
+    return changed
 
 
 @dataclass(eq=False)
@@ -127,7 +135,7 @@ class Rewrites:
         """Adds the preferred versions. The earlier pins outrank those of the `known` lines."""
         if earlier.is_dropped:
             return earlier
-        versions, conda = dict(earlier.versions), dict(earlier.conda)
+        versions, conda = dict(earlier.versions), dict[str, str]()
         for item in self._items.values():
             if not item.preferred or item.written in known or item.name in earlier.upgraded:
                 continue
@@ -136,7 +144,13 @@ class Rewrites:
             elif known or item.name not in versions:
                 versions[item.name] = Version(item.preferred)
         any_variant = earlier.any_variant or (not known and versions != earlier.versions)
-        return replace(earlier, versions=versions, conda=conda, any_variant=any_variant)
+        return replace(
+            earlier,
+            versions=versions,
+            conda={**earlier.conda, **conda},
+            exported=frozenset(conda),
+            any_variant=any_variant,
+        )
 
     def stated(self) -> Iterator[tuple[str, str, str]]:
         """Yields each package whose version no longer binds, that version, and its place."""
