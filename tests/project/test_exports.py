@@ -48,6 +48,15 @@ def test_only_what_is_gone_is_given_up(cudalock, index):
     assert (cudalock("resolve", "--check").code, index.requests) == (0, [])
 
 
+def test_a_noarch_package_of_another_system_is_left_out(cudalock, channel):
+    channel.add_project("wincertstore", "0.2", ["__win"])
+    assert set(resolved(cudalock, [*WHOLE, "wincertstore=0.2=0"]).conda) == {
+        "python",
+        "numpy",
+        "zlib",
+    }
+
+
 def test_the_same_of_conda_list(cudalock):
     lines = ["# platform: win-64", PYTHON, "numpy=1.26=py_win_0", "vc=14.2=h2_1"]
     Path("requirements.txt").write_text("\n".join(lines))
@@ -114,8 +123,11 @@ def test_a_fix_finds_a_line_whose_build_was_dropped(cudalock, channel):
     assert "pytorch==2.5.1\n" in FILE.read_text()
 
 
-def test_a_wheel_over_one_of_condas_takes_a_release_that_conda_has(cudalock, channel):
-    channel.add_project("scipy", "1.0", ["numpy"])
+@pytest.mark.parametrize("is_in_channel", [False, True])
+def test_a_wheel_over_one_of_condas_takes_a_release_that_fits(cudalock, channel, is_in_channel):
+    channel.add_project("scipy", "1.0", ["numpy !=1.26.4"])
+    if is_in_channel:
+        channel.add_project("numpy", "1.26.4")
     specs = [PYTHON, WHOLE[2], "scipy=1.0=gone_0", "pip: [numpy==1.26.4]"]
     result = resolved(cudalock, specs)
     assert (result.conda["numpy"], result.pins) == ("1.26 0", {})

@@ -7,6 +7,7 @@ import pytest
 
 from support.fakes import publish_torch_family
 from support.packages import sdist, wheel
+from support.projects import write_project
 
 FILE = Path("requirements.txt")
 A100 = ("--driver=535.183.01", "--gpu=A100", "--distro=ubuntu:22.04", "--python=3.11")
@@ -141,6 +142,14 @@ def test_old_names(cudalock, index, line, pins):
     index.add("scikit-learn")
     index.add("pyyaml")
     assert resolved(cudalock, [line], "--cuda=cpu", "--as-of=today", "--python=3.11").pins == pins
+
+
+def test_a_folder_that_declares_the_same_lines_does_not_bring_them_back(cudalock, index):
+    index.add("scikit-learn")
+    write_project(Path("own"), "own", lines := ["pywin32==306", "sklearn", "six"])
+    assert resolved(cudalock, ["-e ./own", *lines], "--as-of=today").code == 0
+    packages = tomllib.loads(Path("pylock.toml").read_text())["packages"]
+    assert {each["name"] for each in packages} == {"own", "scikit-learn", "six"}
 
 
 def test_triton_on_windows(cudalock, index):

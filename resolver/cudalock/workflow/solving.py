@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -20,6 +21,7 @@ from cudalock.lock.lockfile import Lock, parse_lock
 from cudalock.lock.targets import Target, aligned
 from cudalock.lock.write import lock_text, taken_from
 from cudalock.model.conda import as_pep440
+from cudalock.model.corrections import Correction
 from cudalock.model.earlier import Earlier
 from cudalock.model.ecosystems import CONDA, key_name
 from cudalock.model.host import Host
@@ -37,6 +39,7 @@ from cudalock.solve.resolve import Unresolvable
 from cudalock.solve.wrappers.lockable import lockable
 from cudalock.sources.repository import Repository
 from cudalock.sources.uv import Uv
+from cudalock.urls import local_path
 from cudalock.workflow.findings import Findings
 from cudalock.workflow.inputs.merge import Inputs, Purpose
 from cudalock.workflow.inputs.target import on_python
@@ -61,7 +64,10 @@ class Solved(Target):
         request = self.request
         # The next run must know its inputs for the same without asking an index what they mean.
         if (rewrites := self.job.rewrites) and self.job.request.texts != rewrites.as_read.texts:
-            request = replace(request, texts=rewrites.as_read.texts, cuda=rewrites.as_read.cuda)
+            read = rewrites.as_read
+            request = replace(
+                request, texts=read.texts, cuda=read.cuda, corrections=read.corrections
+            )
         return lock_text(self.job.path, request, self.job.host, self.resolution)
 
     @cached_property
@@ -186,7 +192,24 @@ def settled(job: Job, repository: Repository) -> Job:
         FrozenLines(rewrites, job.request, job.host, repository).fit_to_python()
         drop_unfit_labels(rewrites, job.request, job.host, repository)
         follow_torch(rewrites, rewritten(job).request, job.host, repository)
-    return rewritten(job)
+    return _without_repeats(rewritten(job), rewrites, repository)
+
+
+def _without_repeats(job: Job, rewrites: Rewrites, repository: Repository) -> Job:
+    """Many a `setup.py` declares the lines of `requirements.txt`, which would bring those back."""
+    request, corrections = job.request, []
+    if request.texts == rewrites.as_read.texts:
+        return job
+    for url in (each.url for each in request.requirements if each.url and not each.marker):
+        if (path := local_path(url)) and path.is_dir():
+            with suppress(BadMetadata):  # The solver reports it.
+                file = repository.direct_file(url, {}, request.moment)
+                metadata = repository.metadata(file, job.host.python, request.moment)
+                if names := rewrites.repeated_in(metadata.requirements("")):
+                    corrections.append(
+                        Correction("exclude-dependencies", metadata.name, None, names)
+                    )
+    return replace(job, request=replace(request, corrections=(*request.corrections, *corrections)))
 
 
 def _with_day_and_python(job: Job, repository: Repository) -> Job:

@@ -25,6 +25,8 @@ from cudalock.sources.conda.records import Chosen
 from cudalock.sources.repository import Repository
 
 _ANY_HOST = Heed(host=False, python=False, variant=False)
+_SYSTEMS = {"__win", "__osx", "__linux", "__unix"}
+"""A package for any processor may still need one of these."""
 _CLASH = "they do not fit together in these channels"
 
 
@@ -64,8 +66,10 @@ class Export:
         problem, rewrites = self._problem(request), self._rewrites
         channels, lack = self._repository.channels, f"not in the channels for {problem.subdir}"
         channels.prefetch(problem.urls, problem.subdir, [spec.package for _, spec in lines])
+        foreign = _SYSTEMS - problem.judge.virtual.versions.keys()
         for item, spec in lines:
             found = channels.records(problem.urls, problem.subdir, spec.package)
+            found = [each for each in found if foreign.isdisjoint(map(spec_name, each.depends))]
             if problem.matching(spec, found):
                 continue
             self._is_foreign = True
@@ -100,7 +104,7 @@ class Export:
             return
         if not self._is_foreign and self._solved(request, _ANY_HOST):
             return
-        libraries = self._libraries(problem := self._problem(request))
+        libraries = self._libraries(self._problem(request))
         plans = [
             {item: _after(step, spec, libraries) for item, spec in lines.items()} for step in _Step
         ]
@@ -114,7 +118,6 @@ class Export:
         tried = ((plan, solved(plan, heed)) for heed in (Heed(), _ANY_HOST) for plan in plans)
         # If nothing fits, the fault is in what is left, which is then short enough to explain.
         plan, chosen = next((pair for pair in tried if pair[1]), (plans[-1], {}))
-        self._loosen_wheels(problem, chosen)
         for item, new in plan.items():
             spec = lines[item]
             if not new:
@@ -125,20 +128,27 @@ class Export:
                 item.stated = item.stated or _version(spec)
                 item.preferred = item.stated
                 self._rewrites.loosen(item, new, "only preferred the versions of", _CLASH)
+        self._loosen_wheels(self._rewrites.applied(request), chosen)
 
-    def _loosen_wheels(self, problem: CondaProblem, chosen: Chosen) -> None:
-        """The author's pip replaced some of conda's packages, with releases that conda may lack."""
+    def _loosen_wheels(self, request: Request, chosen: Chosen) -> None:
+        """The author's pip replaced some of conda's packages, whatever the others needed."""
+        specs: list[Requirement] = [*request.conda]
         for item in self._rewrites.wheels:
             pin = re.fullmatch(r"==([\d.]+)", str(item.requirement.specifier))
             name = conda_name(item.name)
-            if not (pin and name in chosen and item.listed.writer is Writer.TOOL):
+            is_frozen = item.listed.writer is Writer.TOOL and name not in roles()
+            if not (pin and is_frozen and name in chosen):
                 continue
-            versions = [str(record.version) for record in problem.records(name)]
-            if as_pep440(pin[1]) not in map(as_pep440, versions) and name not in roles():
-                series, item.stated = series_of(pin[1]), pin[1]
-                near = "=={}.{}.*".format(*series) if series in map(series_of, versions) else ""
-                new = respecified(item.requirement, near)
-                self._rewrites.read_as(item, new, "conda installs it, and lacks that release")
+            for versions in (pin[0], "=={}.{}.*".format(*series_of(pin[1])), ""):
+                spec = CondaRequirement(name).repinned(versions.replace("==", "=", "*" in versions))
+                asking = replace(request, requirements=(*specs, spec), texts=())
+                is_met = self._problem(asking).matching(spec, [chosen[name]])
+                if found := chosen if is_met else self._solved(asking, _ANY_HOST):
+                    specs, chosen = [*specs, spec], found
+                    break
+            if versions != pin[0]:
+                item.stated, new = pin[1], respecified(item.requirement, versions)
+                self._rewrites.read_as(item, new, "conda installs it, and not in that release")
 
     def _solved(self, request: Request, heed: Heed) -> Chosen:
         """Returns nothing if there is no solution, or no answer."""

@@ -1,7 +1,7 @@
 """A request whose files' lines are being read as something else, with the reason for each."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -151,6 +151,13 @@ class Rewrites:
             exported=frozenset(conda),
             any_variant=any_variant,
         )
+
+    def repeated_in(self, declared: Iterable[Requirement]) -> tuple[str, ...]:
+        """Returns the packages that are declared just as a line is that has been rewritten."""
+        pairs = zip(self.as_read.requirements, self.as_read.texts, strict=True)
+        items = ((each, self._items.get(text)) for each, text in pairs)
+        changed = {each for each, item in items if item and (item.is_changed or item.is_left_out)}
+        return tuple(key_name(each.name) for each in declared if each in changed)
 
     def stated(self) -> Iterator[tuple[str, str, str]]:
         """Yields each package whose version no longer binds, that version, and its place."""
