@@ -168,6 +168,15 @@ def test_an_unchanged_freeze_asks_no_index(cudalock, index):
     assert (cudalock("resolve", "--check").code, index.requests) == (0, [])
 
 
+def test_a_second_sync_has_nothing_to_do(cudalock, index):
+    FILE.write_text(f"{BUILT}\nufw==0.36\npywin32==306\n")
+    assert cudalock("sync", "--as-of=today").pins == {"tqdm": "4.0"}
+    index.requests.clear()
+    Path("../cache").rename("../old-cache")
+    result = cudalock("sync")
+    assert (result.code, index.requests, "left out" in result.err) == (0, [], False)
+
+
 def test_add_and_remove_edit_the_lines_as_written(cudalock, index):
     index.add("scikit-learn")
     resolved(cudalock, [BUILT, "ufw==0.36", "sklearn", f"six @ {WHEEL}"], "--as-of=today")

@@ -1,10 +1,12 @@
 """The line with which a freeze lists the very project that it was made in."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from cudalock.errors import BadInput
 from cudalock.facts.distributions import well_known
 from cudalock.project.collected import (
     EDITABLE,
@@ -61,8 +63,9 @@ def _declared_name() -> str:
     if (path := Path("pyproject.toml")).is_file() and (name := Pyproject(path).name):
         return name
     for file, pattern in _NAMES.items():
-        if Path(file).is_file() and (match := pattern.search(read_text(Path(file)))):
-            return canonicalize_name(match[1])
+        with suppress(BadInput):  # The request may not depend on that file.
+            if Path(file).is_file() and (match := pattern.search(read_text(Path(file)))):
+                return canonicalize_name(match[1])
     return ""
 
 
