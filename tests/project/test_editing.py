@@ -282,7 +282,7 @@ def test_a_refusal_changes_nothing(cudalock):
         (TOML, f"{HEAD}dependencies = [\n", "add new", "not valid TOML"),
         (TOML, f'{HEAD}[dependency-groups]\na = ["lib"]\nb = ["lib"]\n', "remove lib", "--group b"),
         (YML, "dependencies:\n- a\n - b: c\n", "add new", "environment.yml:3"),
-        ("notes.txt", "", "add new", "this folder has no"),
+        ("notes.txt", "", "remove lib", "not among the requirements"),
     ],
 )
 def test_bad_input(cudalock, name, text, arguments, message):

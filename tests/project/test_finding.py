@@ -201,6 +201,18 @@ pip install torch=={0}+cu118 --index-url https://download.pytorch.org/whl/cu118
     assert "torch 2.11.0 -> 2.10.0 (README.md:1)" in result.out
 
 
+def test_a_stated_version_that_cannot_run_gives_way_to_the_nearest(cudalock, index):
+    for version, python, year in (("1", "<3", 2020), ("2", ">=3", 2021), ("3", ">=3", 2024)):
+        dist = wheel("kit", version, python=python)
+        index.publish(dist, uploaded=f"{year}-01-01T00:00:00Z")
+    Path("README.md").write_text("pip install kit==1 nonesuch\n")
+    assert cudalock("sync").pins == {"kit": "2"}
+    index.requests.clear()
+    assert "Nothing to do" in cudalock("sync").out
+    assert index.paths() == []
+    assert cudalock("resolve", "--upgrade").pins == {"kit": "3"}
+
+
 def test_the_python_that_instructions_name_is_preferred(cudalock, monkeypatch):
     monkeypatch.setattr("cudalock.sources.uv.Uv.can_get", lambda *_: True)
     Path("README.md").write_text("Any Python 3.8+.\n\n    conda create -n x python=3.9\n")

@@ -120,6 +120,27 @@ def test_a_script_that_imports_torch_shares_the_wrappers_wheel(index, cudalock):
     assert "2.5.1+cu124 from the torch wheel" in cudalock("explain", *NEW).out
 
 
+def test_a_script_brings_no_second_libtorch_beside_nugets(index, cudalock):
+    index.publish(torch_wheel("2.4.0"))
+    write({"a.csproj": csproj(reference("TorchSharp-cpu", "0.104.0")), "export.py": "import torch"})
+    assert "2.4.0+cpu from NuGet's" in cudalock("explain", *SYSTEM).out
+
+
+def test_the_targets_system_decides_a_condition(cudalock):
+    own = reference("TorchSharp-cuda-windows", "0.105.2", "Condition=\"$(OS) == 'Windows_NT'\"")
+    write({"a.csproj": csproj(own)})
+    out = cudalock("explain", "--platform=windows-x86_64", *NEW[-2:]).out
+    assert "Compatible: nuget:TorchSharp-cuda-windows==0.105.2" in out
+
+
+def test_the_toolchain_of_a_manifest_is_detected(cudalock, monkeypatch, tmp_path):
+    write({tmp_path / "julia": "#!/bin/sh\necho julia version 1.9.4\n"})
+    (tmp_path / "julia").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    write({"Project.toml": f"[deps]\n{CUDA_JL}\n"})
+    assert "julia:CUDA 5." in cudalock("explain", *NEW[-2:]).out
+
+
 def test_no_fix_leaves_the_choice_to_cargo(cudalock):
     write({"Cargo.toml": cargo_toml('tch = "0.15"')})
     out = cudalock("explain", *SYSTEM, "--driver=580.65.06", "--gpu=RTX 5090").out
@@ -152,7 +173,7 @@ def test_pkg_takes_the_newest_release_for_its_julia(cudalock):
     assert "julia:CUDA 6.3.0" in cudalock("explain", *NEW, "--toolchain=julia=1.12").out
     assert "julia:CUDA 5." in cudalock("explain", *NEW, "--toolchain=julia=1.9").out
     old = [*SYSTEM, "--driver=470.82", "--gpu=V100", "--toolchain=julia=1.12"]
-    assert set(cudalock("explain", *old, "--json").codes()) == {"driver-too-old"}
+    assert '+ CUDA = "=5.' in cudalock("explain", *old).out
 
 
 def test_add_changes_a_version_and_sends_the_rest_elsewhere(index, cudalock):
@@ -160,10 +181,10 @@ def test_add_changes_a_version_and_sends_the_rest_elsewhere(index, cudalock):
         index.publish(torch_wheel(version))
     index.add("six", "1")
     write({"Cargo.toml": cargo_toml('tch = "0.18"')})
-    assert cudalock("add", "cargo:tch==0.19.0", *NEW).pins["torch"] == "2.6.0"
+    result = cudalock("add", "cargo:tch==0.19.0", *NEW)
+    assert (result.pins["torch"], "pip cannot" in result.err) == ("2.6.0", False)
     result = cudalock("remove", "cargo:tch")
     assert (result.code, "its own package manager" in result.err) == (2, True)
-    write({"requirements.txt": ""})
     assert cudalock("add", "six").pins["six"] == "1"
     assert Path("requirements.txt").read_text() == "six\n"
     assert Path("Cargo.toml").read_text() == cargo_toml('tch = "=0.19.0"')

@@ -55,7 +55,7 @@ def collect(
     collected, has_extras, has_groups = collected or Collected(), False, False
     for path in map(Path, files):
         if is_manifest(path):
-            read_manifest(path, collected)
+            read_manifest(path, collected, platform)
         elif is_yaml(path):
             need_conda(str(path))
             from cudalock.project.formats.environment_file import read_environment

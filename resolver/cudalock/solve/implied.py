@@ -7,7 +7,9 @@ from fnmatch import fnmatchcase
 
 from cudalock.facts.distributions import Distribution, distribution_of
 from cudalock.facts.frameworks import Row, rows
+from cudalock.facts.wrappers import holds_libtorch
 from cudalock.model.causes import Cause, Code
+from cudalock.model.ecosystems import TORCH
 from cudalock.model.problems.pairs import ProjectImports, TakenForGranted
 from cudalock.net.http import CONNECTIONS
 from cudalock.project.code.imported import FileRole, Import, ProjectCode, read_project
@@ -80,5 +82,7 @@ def _frameworks(catalog: Catalog, imports: Sequence[Import]) -> Iterator[tuple[R
         name = row["package"]
         is_there = name in catalog.requested or catalog.is_provided(name)
         is_left_out = request.allow.covers(Code.API_MISMATCH, name)
+        # A .NET project's script that exports weights must not bring a second libtorch.
+        is_left_out |= name == TORCH and any(map(holds_libtorch, catalog.requested))
         if row["module"] in files and not (is_there or is_left_out):
             yield row, files[row["module"]]

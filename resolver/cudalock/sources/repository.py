@@ -113,7 +113,7 @@ class Repository:
         if off:
             reasons[LibtorchOrigin.ARCHIVE] = off
         if not self.settings.nuget_index:
-            reasons[LibtorchOrigin.NUGET] = "NuGet is off (CUDALOCK_NUGET_INDEX)"
+            reasons[LibtorchOrigin.NUGET] = f"NuGet is off ({self.settings.why_off('nuget')})"
         return reasons
 
     def newer_wrappers(self, ecosystem: str) -> Newer:

@@ -21,6 +21,7 @@ from cudalock.project.collected import EDITABLE, Choice
 from cudalock.project.editing.draft import Drafts, Editor, Entry
 from cudalock.project.editing.entries import Entries
 from cudalock.project.formats.pyproject import Pyproject
+from cudalock.project.manifests import is_manifest
 from cudalock.project.package_sources import name_of
 from cudalock.project.reading import PYPROJECT, collect, is_toml, is_yaml
 from cudalock.project.requirement_text import UNNAMED, parse_requirement, public_requirement
@@ -70,7 +71,11 @@ def _editing(verb: str, settings: Settings, listener: Listener) -> Iterator["_Ed
     section = _section(verb, settings)
     rest = replace(settings, requirements=(), extras=(), groups=())
     first = inputs_for(rest, Purpose.RESOLVE)[0]
-    if settings.files or declaring_files(first):
+    own = [each for each in declaring_files(first) if not is_manifest(Path(each))]
+    is_for_python = verb == "add" and not all(
+        is_foreign(parse_requirement(text).name) for text in settings.requirements
+    )
+    if settings.files or own or (declaring_files(first) and not is_for_python):
         yield _Edit(rest, section)
         return
     if first.is_inferred:
@@ -143,7 +148,7 @@ def _add(text: str, section: Choice | None, entries: Entries, listener: Listener
     path, editor = _place_for(name, section, entries)
     if is_toml(path):
         text = _for_pyproject(text, new, name, path)
-    elif is_foreign(name) and not is_yaml(path):
+    elif is_foreign(name) and not (is_yaml(path) or is_manifest(path) or entries.named(name)):
         listener.warn(f"pip cannot read {text} in {path}")
     is_plain = not (is_foreign(name) or new.url or new.extras or new.marker)
     if is_plain and not entries.named(name) and entries.named(own := CONDA + conda_name(name)):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 
 from cudalock.diagnose.explain.matrix import Cell, cells
-from cudalock.diagnose.explain.refusal import TIME_LIMIT, conda_fixes, resolve_or_explain
+from cudalock.diagnose.explain.refusal import TIME_LIMIT, conda_fixes
 from cudalock.diagnose.explain.suspects import false_suspects
 from cudalock.diagnose.explain.variations import Variations
 from cudalock.errors import BadInput, Incompatible
@@ -24,7 +24,7 @@ from cudalock.workflow.inputs.merge import Purpose, one_target
 from cudalock.workflow.job import Job, read_job
 from cudalock.workflow.listener import Listener
 from cudalock.workflow.settings import Settings
-from cudalock.workflow.solving import named, newly_asked, settled
+from cudalock.workflow.solving import named, resolved, settled
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,7 @@ def explain(
         with listener.progress("resolving") as report, job.open_repository(report) as repository:
             job = settled(job, repository)
             request = named(job.request, job.host, repository)
-            new = newly_asked(job.inputs, request)
-            found = resolve_or_explain(
-                request, job.host, repository, lambda _: on_refusal(asked), new
-            )
+            found = resolved(job, request, repository, lambda _: on_refusal(asked))
             from_conda = _newer_from_conda(Variations(request, job.host), found, repository)
     except Incompatible as error:
         on_refusal(asked)

@@ -31,6 +31,7 @@ from cudalock.project.code.files import find_files
 from cudalock.project.collected import EDITABLE, PYTHON_VERSION, Collected, Listed
 from cudalock.project.finding import usual_files
 from cudalock.project.formats.frozen import classified
+from cudalock.project.manifests import prefixes_of
 from cudalock.project.package_sources import name_of, sources_of
 from cudalock.project.reading import PYPROJECT
 from cudalock.project.requirement_text import parse_requirement, public_requirement
@@ -205,7 +206,7 @@ def lock_job(inputs: Inputs, listener: Listener) -> Job:
 def read_job(inputs: Inputs, listener: Listener) -> Job:
     """Reads the files and detects the host. Raises `BadInput`."""
     names = (each.name for each in parse_request(inputs.settings).requirements)
-    inputs, host = with_host(inputs, toolchains_of(names))
+    inputs, host = with_host(inputs, toolchains_of([*names, *prefixes_of(inputs.settings.files)]))
     _note_what_is_kept(inputs, listener)
     typed = inputs.settings.requirements
     inputs, collected, of_tools = with_files(inputs, host.platform, listener)

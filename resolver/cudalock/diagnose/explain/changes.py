@@ -14,6 +14,7 @@ from cudalock.diagnose.explain.hosts import last_branch, other_drivers, other_sy
 from cudalock.diagnose.explain.variations import Asked, Fact, Solver, Variations
 from cudalock.facts.distros import how_to_install
 from cudalock.facts.symptoms import driver_cure
+from cudalock.facts.wrappers import NewestOf
 from cudalock.host import rules
 from cudalock.host.fleet import mapped
 from cudalock.host.hostfile import parse_facts
@@ -340,7 +341,9 @@ class _Draft:
 def _is_met(requirement: Requirement, pin: AnyPin) -> bool:
     if isinstance(pin, CondaPin):
         return isinstance(requirement, CondaRequirement) and pin.meets(requirement)
-    return requirement.specifier.contains(pin.version, True)
+    # Its own tool would take another release of the range, so a fix has to name this one.
+    is_open = isinstance(requirement, NewestOf)
+    return not is_open and requirement.specifier.contains(pin.version, True)
 
 
 def _with(requirement: Requirement, specifier: str) -> Requirement:

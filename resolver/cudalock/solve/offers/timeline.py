@@ -20,6 +20,7 @@ class Timeline:
     def __init__(self, request: Request, releases: Callable[[str], Sequence[Offer]]) -> None:
         self._releases, self._upgraded = releases, request.earlier.upgraded
         self._default: datetime | None = request.moment
+        self._stated = {} if request.earlier.is_dropped else dict(request.preferred)
         self._own: Mapping[str, datetime | None] = {}
         self._dates = cache(self._dates_of)
         self._distance = cache(self._distance_of)  # A search that backtracks sorts again and again.
@@ -29,7 +30,12 @@ class Timeline:
 
     def preferred_moment(self, name: str) -> datetime | None:
         """Returns the moment that was set for it, before any exception."""
-        return self._own.get(name, self._default)
+        return self._stated_moment(name) or self._own.get(name, self._default)
+
+    def _stated_moment(self, name: str) -> datetime | None:
+        """A version that the project names says more about its package than the project's day."""
+        version = self._stated.get(name)
+        return self._dates(name).get(version.public) if version else None
 
     def moment(self, name: str) -> datetime | None:
         if not (moment := self.preferred_moment(name)) or name in self._upgraded:
