@@ -33,6 +33,13 @@ def test_an_export_that_is_whole_gets_its_very_builds(cudalock):
     assert (result.conda["zlib"], "note" in result.err) == ("1.2 h1_0", False)
 
 
+def test_a_python_that_is_too_old_to_install_gives_way_to_the_oldest(cudalock, channel):
+    channel.add("python", "3.6.10", build="h1_0")
+    result = resolved(cudalock, ["python=3.6.10=h1_0", *WHOLE[1:]])
+    assert "no older Python can be installed" in result.err
+    assert not result.conda["python"].startswith("3.6")
+
+
 def test_only_what_is_gone_is_given_up(cudalock, index):
     specs = [f"python={SERIES}.0=hb_0", "numpy=1.26=py_win_0", WHOLE[2], "vs2015_runtime=14=h5_2"]
     result = resolved(cudalock, specs)

@@ -8,7 +8,7 @@ import pytest
 
 from cudalock.project.finding import project_files
 from support.fakes import torch_wheel
-from support.packages import wheel
+from support.packages import sdist, wheel
 from support.projects import add, imports, write_files
 
 A100 = ("--driver", "535.183.01", "--gpu", "A100", "--distro", "ubuntu:22.04")
@@ -326,3 +326,37 @@ def test_a_repair_goes_back_although_a_later_release_is_nearer_to_the_day(cudalo
     write_files({"requirements.txt": "kit\n", "train.py": "from kit import old\n"})
     result = cudalock("sync", "--as-of", "2023-01-01", "--python", "3.11")
     assert result.pins == {"kit": "1"}
+
+
+def test_a_folder_that_a_script_puts_on_the_path_gets_no_namesake(cudalock, index):
+    add(index, "datasets", "1")
+    script = "import sys\nsys.path.append('core')\nimport datasets\n"
+    write_files({"train.py": script, "core/__init__.py": "", "core/datasets.py": ""})
+    result = cudalock("sync", "--json")
+    assert (result.code, result.json["packages"], result.json["warnings"]) == (0, [], [])
+
+
+def test_a_package_that_would_only_turn_a_warning_into_a_failure_is_not_added(cudalock, index):
+    add(index, "timm", "1")
+    add(index, "tqdm", "1")
+    files = {"train.py": "import lib", "extra/run.py": "import tqdm\nfrom timm import gone\n"}
+    write_files(files | {"requirements.txt": "lib\n"})
+    assert cudalock("sync").pins == {"lib": "2", "tqdm": "1"}
+
+
+def test_a_stated_version_is_not_worth_compiling(cudalock, index):
+    index.publish(wheel("kit", "1", tag="cp36-cp36m-manylinux1_x86_64"))
+    index.publish(sdist("kit", "1"))
+    add(index, "kit", "2")
+    Path("README.md").write_text("pip install kit==1\n")
+    assert cudalock("resolve").pins == {"kit": "2"}
+
+
+def test_a_name_from_compiled_code_does_not_come_with_its_stub(cudalock, index):
+    files = {"kit/__init__.py": "from .fast import *", "kit/fast.so": ""}
+    index.publish(wheel("kit", "1", files=files), uploaded="2020-01-01T00:00:00Z")
+    files["kit/__init__.pyi"] = "rand: object"
+    index.publish(wheel("kit", "2", files=files), uploaded="2021-01-01T00:00:00Z")
+    add(index, "app", "1", "from kit import rand", requires=["kit"])
+    result = cudalock("resolve", "app==1", "kit==1", "--json")
+    assert (result.code, result.codes("warnings")) == (0, [])

@@ -1,7 +1,9 @@
 """A project's own files: their statements, and which of them an import means."""
 
 import ast
+import re
 from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -14,6 +16,7 @@ MAX_FILES = 2000
 _OWN = "<project>"
 """It stands for the project's folder at the start of a relative import's name."""
 _INIT = "__init__.py"
+_PATH_CHANGE = re.compile(r"sys\.path\.(?:append|insert)\(.*")
 _RANKS = {".pyx": 1, ".py": 2, ".so": 3, ".pyd": 3}
 
 
@@ -41,6 +44,7 @@ class LocalModules:
         self.unread: dict[str, None] = {}
         """A phrase for each part that was not read, in order."""
         self.scan = cache(self._scan)
+        self._put_on_path: set[str] = set()
         self._listings: dict[str, dict[str, str]] = {}
         self._folders_with: dict[str, set[str]] = {}
         for path in map(PurePosixPath, paths):
@@ -81,6 +85,12 @@ class LocalModules:
             return Found([])
         others = self._elsewhere(top) if is_path_changed else ()
         return self.find(name, (*self.search_path(home), *others), path)
+
+    def note_path_changes(self, path: str) -> None:
+        """Notes the words of a file's changes to `sys.path`, which may name a package's folder."""
+        with suppress(OSError):
+            for line in _PATH_CHANGE.findall((self._root / path).read_text("utf-8", "replace")):
+                self._put_on_path.update(re.findall(r"""(?<=['"/])[\w-]+(?=/?['"])""", line))
 
     def is_package(self, folder: str) -> bool:
         return self._listing(folder).get("__init__") == _INIT
@@ -123,7 +133,9 @@ class LocalModules:
 
     def _elsewhere(self, name: str) -> list[str]:
         """Returns the folders that would give a top-level name, if they were on the path."""
-        return sorted(f for f in self._folders_with.get(name, ()) if not self.is_package(f))
+        folders = self._folders_with.get(name, ())
+        named = (f for f in folders if PurePosixPath(f).name in self._put_on_path)
+        return sorted({*named, *(f for f in folders if not self.is_package(f))})
 
     def _follow(self, name: str, folder: str) -> Found:
         """Returns what a name leads to from one folder. Its last part may be an attribute."""

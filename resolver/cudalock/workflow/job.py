@@ -75,6 +75,8 @@ class Job:
     old_bytes: bytes = field(default=b"", repr=False)
     other: OtherLock | None = None
     """uv's or Poetry's lock, or a venv's packages, where the pins start from those."""
+    unbuilt: frozenset[str] = frozenset()
+    """The packages whose preferred version has wheels, and none for this host."""
     listed: Mapping[str, Listed] = field(default_factory=dict)
     """By their texts, the requirements that are from pip's and conda's files, and not typed."""
     rewrites: "Rewrites | None" = None
@@ -107,7 +109,7 @@ class Job:
         # A version that the project's files name anew outranks the lock's.
         known = self.old.request.get("preferred", {}) if isinstance(self.old, Lock) else {}
         new = {name: v for name, v in self.request.preferred if known.get(name) != str(v)}
-        new = {name: v for name, v in new.items() if name not in kept.upgraded}
+        new = {name: v for name, v in new.items() if name not in (*kept.upgraded, *self.unbuilt)}
         if not new or kept.is_dropped:
             return kept
         versions = {**kept.versions, **new} if self.old else {**new, **kept.versions}

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from cudalock.diagnose.explain.refusal import resolve_or_explain
 from cudalock.errors import BadInput, Incompatible
@@ -32,6 +33,7 @@ from cudalock.project.requirement_text import UNNAMED
 from cudalock.solve.dating import find_day
 from cudalock.solve.offers.frozen_builds import drop_missing_labels, drop_unfit_labels, follow_torch
 from cudalock.solve.offers.frozen_lines import FrozenLines
+from cudalock.solve.offers.releases import FilePolicy, group_releases
 from cudalock.solve.offers.rewrites import Rewrites
 from cudalock.solve.pins import Resolution
 from cudalock.solve.pythons import choose_python, likeliest
@@ -186,6 +188,7 @@ def settled(job: Job, repository: Repository) -> Job:
         FrozenLines(rewrites, job.request, job.host, repository).clean()
         drop_missing_labels(rewrites, repository)
     job = _with_day_and_python(rewritten(job), repository)
+    job = replace(job, unbuilt=_unbuilt(job, repository))
     if export:
         export.loosen(job.request)
     if rewrites.wheels:
@@ -193,6 +196,19 @@ def settled(job: Job, repository: Repository) -> Job:
         drop_unfit_labels(rewrites, job.request, job.host, repository)
         follow_torch(rewrites, rewritten(job).request, job.host, repository)
     return _without_repeats(rewritten(job), rewrites, repository)
+
+
+def _unbuilt(job: Job, repository: Repository) -> frozenset[str]:
+    """Returns the packages whose preferred version would be compiled, which it is not worth."""
+    policy = FilePolicy(job.host, Interpreter(job.host), job.request)
+
+    def must_compile(name: str, version: Version) -> bool:
+        releases = group_releases(name, repository.files(name) or (), policy)
+        return any(each.must_compile for each in releases if each.version == version)
+
+    preferred = dict(job.request.preferred)
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        return frozenset(compress(preferred, pool.map(must_compile, preferred, preferred.values())))
 
 
 def _without_repeats(job: Job, rewrites: Rewrites, repository: Repository) -> Job:

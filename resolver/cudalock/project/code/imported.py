@@ -207,6 +207,8 @@ class _ProjectWalk(Walk):
         helpers = code.imported_by(path) if is_started else ()
         scans = filter(None, (scan, *(code.scan(each, is_started=False) for each in helpers)))
         start.is_path_changed = start.is_path_changed or any(map(_changes_path, scans))
+        if _changes_path(scan):
+            code.note_path_changes(path)
         found = {u: code.locate(u.name, path, start.home, start.is_path_changed) for u in scan.uses}
         tops = {use.top for use, own in found.items() if own}
         for use, own in found.items():

@@ -16,7 +16,7 @@ from cudalock.model.conda import CondaRequirement, as_pep440, spec_name
 from cudalock.model.host import Host
 from cudalock.model.request import Request
 from cudalock.project.collected import Writer
-from cudalock.solve.conda.judge import Judge
+from cudalock.solve.conda.judge import Judge, python_of
 from cudalock.solve.conda.problem import CondaProblem, Heed
 from cudalock.solve.conda.search import series_of
 from cudalock.solve.offers.rewrites import Item, Rewrites, respecified
@@ -70,6 +70,13 @@ class Export:
         for item, spec in lines:
             found = channels.records(problem.urls, problem.subdir, spec.package)
             found = [each for each in found if foreign.isdisjoint(map(spec_name, each.depends))]
+            usable = filter(None, map(python_of, found)) if spec.package == "python" else ()
+            oldest = min(usable, key=lambda python: python.minor, default=None)
+            if oldest and series_of(_version(spec)) < (3, oldest.minor):
+                item.stated, self._is_foreign = _version(spec), True
+                new = spec.repinned(f"={oldest.series}")
+                rewrites.read_as(item, new, "no older Python can be installed")
+                continue
             if problem.matching(spec, found):
                 continue
             self._is_foreign = True

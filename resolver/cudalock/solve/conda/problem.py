@@ -163,7 +163,8 @@ class CondaProblem:
             )
         if (pythons := self.named("python")) and not any(map(python_of, pythons)):
             asked = ", ".join(map(str, self.asked.get("python", ["the channels' Python"])))
-            raise BadInput(f"cudalock cannot use {asked}: it needs CPython 3.7 or newer")
+            text = f"cudalock cannot use {asked}: it needs CPython 3.7 or newer"
+            raise BadInput(text, hints=["ask for python=3.7 or newer in its place"])
 
     def _urls(self) -> list[str]:
         channels, asked = self._channels, self.request.channels

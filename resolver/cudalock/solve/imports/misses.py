@@ -118,7 +118,9 @@ class MissFinder:
         if then.absence(miss.name, is_attribute=miss.use.kind is UseKind.ATTRIBUTE):
             return False
         if miss.lack is Lack.NAME:
-            if release.version < tested.version and then.is_hinted(miss.name):
+            # A name from compiled code, such as numpy.random.rand, shows only once it has a stub.
+            is_unseen = "star" in miss.opaque or then.is_hinted(miss.name)
+            if release.version < tested.version and is_unseen:
                 return False
             # Writing to its own namespace is no way to stand in for a submodule.
             harmless = {"namespace"} if miss.name in then.modules else set()

@@ -100,19 +100,15 @@ class Leads:
             oldest, newest = map(Version, step.versions or ("0", "0"))
             if lead.is_forward:
                 return has_it(next((r for r in reversed(plain) if r.version > newest), None))
+            if self._catalog.request.moment and newest < plain[0].version:
+                return False
             return has_it(next((each for each in plain if each.version < oldest), None))
 
         current = self._release(check.provider)
         if check.provider == TORCH or not (current and is_plain(current)) or has_it(current):
             return lead
-        if (place := bisect_left(lead.steps, True, key=brings_it)) == len(lead.steps):
-            return lead
-        # With a day the next choice may be a newer release, which would lack the name as well.
-        if self._catalog.request.moment and not (lead.is_forward or has_it(plain[0])):
-            newest = plain[0].version.public
-            steps = [replace(s, versions=(s.versions[0], newest)) for s in lead.steps if s.versions]
-            lead = replace(lead, steps=steps)
-        return replace(lead, likeliest=place)
+        place = bisect_left(lead.steps, True, key=brings_it)
+        return replace(lead, likeliest=place) if place < len(lead.steps) else lead
 
     def _missing(self, check: CheckResult) -> str:
         """Returns the package to add for a module, or nothing if none may be added."""
@@ -157,6 +153,11 @@ class Leads:
         floors = (
             self._floors(current, tested if is_dated else None, is_named) if current else [version]
         )
+        # With a day the next choice may be a later release, so going back must rule those out.
+        later = (r for r in self._catalog.releases(name) if current and r.version > current.version)
+        if self._catalog.request.moment and (newest := next(filter(is_plain, later), None)):
+            back = (step(floor, newest.version.public) for floor in floors)
+            return Lead([step(version), *back], is_dated)
         return Lead(list(map(step, floors)), is_dated)
 
     def _floors(self, current: Release, tested: Release | None, is_named: bool) -> list[str]:

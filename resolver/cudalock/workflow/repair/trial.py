@@ -154,7 +154,7 @@ class Bench:
 
         The project's own imports come last.
         """
-        followed: set[tuple[str, ...]] = set()
+        first, followed = trial, set[tuple[str, ...]]()
         try:
             trial = self._with_missing(trial)
             while failure := next(self._open_failures(trial, followed), None):
@@ -169,7 +169,20 @@ class Bench:
                 trial = next((o for o in outcomes if o and not _breaks_more(o, trial)), trial)
         except _OutOfTries:
             self.gave_up = True
-        return trial
+        return self._without_harmful(trial, first)
+
+    def _without_harmful(self, trial: Trial, first: Trial) -> Trial:
+        """Takes out each added package that has only turned a warning into a failure."""
+        found = trial.validation
+        worse = (found.blocking & first.validation.failed) - first.validation.blocking
+        culprits = {
+            check.provider or check.package for check in found.failures if check.name in worse
+        }
+        new = [seen for seen in trial.request.observed if seen not in first.request.observed]
+        if not (harmful := culprits & {seen.package for seen in new if not seen.versions}):
+            return trial
+        kept = (seen for seen in new if harmful.isdisjoint((seen.package, seen.cause.package)))
+        return self.tried(*solved) if (solved := self._solved(first.request, *kept)) else first
 
     def _with_missing(self, trial: Trial) -> Trial:
         """Adds the packages of all the modules that the project lacks, in one environment."""
