@@ -58,6 +58,15 @@ def app(channel, index):
     return "-r", "environment.yml"
 
 
+def test_a_package_that_names_its_build_folder_is_imported_like_any_other(channel, cudalock):
+    origin = json.dumps({"dir_info": {}, "url": "file:///home/conda/feedstock_root/kit_1/work"})
+    own = {"kit/__init__.py": "int('broken')", "kit-1.0.dist-info/direct_url.json": origin}
+    channel.add_project("kit", own=own)
+    result = cudalock("sync", "conda:kit", "--json")
+    assert result.code == 1
+    assert "invalid literal" in result.json["causes"][0]["found"]
+
+
 @pytest.mark.parametrize("prefix", [".venv", "my env"])
 def test_one_environment_from_both(app, cudalock, prefix):
     assert cudalock("resolve", *app).pins == {"cli": "1.0"}

@@ -340,8 +340,30 @@ def test_a_package_that_would_only_turn_a_warning_into_a_failure_is_not_added(cu
     add(index, "timm", "1")
     add(index, "tqdm", "1")
     files = {"train.py": "import lib", "extra/run.py": "import tqdm\nfrom timm import gone\n"}
-    write_files(files | {"requirements.txt": "lib\n"})
-    assert cudalock("sync").pins == {"lib": "2", "tqdm": "1"}
+    write_files(files | {"README.md": "pip install lib\n", "main.py": "import torch"})
+    index.publish(torch_wheel())
+    result = cudalock("sync", "--cuda=cpu")
+    assert result.pins == {"lib": "2", "torch": "2.5.1", "tqdm": "1"}
+    assert "adding timm" in result.err or "adding tqdm, timm" in result.err
+
+
+@pytest.mark.parametrize("declaration", ["requirements.txt", "README.md"])
+def test_a_copy_of_another_project_brings_nothing_in(cudalock, index, declaration):
+    for name in ("transformers", "mxnet"):
+        add(index, name, "1")
+    inside = {"setup.py": "", "src/transformers/__init__.py": "", "tools/port.py": "import mxnet"}
+    write_files({f"patched/{path}": text for path, text in inside.items()})
+    listed = "pip install " * (declaration == "README.md") + "lib\n"
+    write_files({declaration: listed, "train.py": "import transformers\n"})
+    result = cudalock("sync")
+    assert result.pins == {"lib": "2"}
+    assert "transformers is in no locked package, and train.py imports it" in result.err
+
+
+def test_a_file_of_requirements_gains_nothing_for_code_that_only_warns(cudalock, index):
+    add(index, "mxnet", "1")
+    write_files({"requirements.txt": "lib\n", "train.py": "", "tools/port.py": "import mxnet\n"})
+    assert cudalock("sync").pins == {"lib": "2"}
 
 
 def test_a_stated_version_is_not_worth_compiling(cudalock, index):

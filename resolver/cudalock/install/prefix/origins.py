@@ -18,6 +18,9 @@ class DirectUrl(NamedTuple):
 
 def origin_of(distribution: Distribution) -> DirectUrl | None:
     """Returns where a package came from, by its installer's record (PEP 610), if not an index."""
+    # conda's packages keep the record of the folder that they were built in.
+    if (distribution.read_text("INSTALLER") or "").strip() == "conda":
+        return None
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         record = json.loads(distribution.read_text("direct_url.json") or "{}")
         url = str(record["url"])

@@ -1,7 +1,7 @@
 """What a project's own code imports of other packages, and how much each import matters."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -63,6 +63,10 @@ class ProjectCode:
     """A phrase for each part that was not read."""
     unparsed: tuple[str, ...] = ()
     """The files that this Python cannot parse whole, for their errors or their newer syntax."""
+    nested: tuple[str, ...] = ()
+    """The folders of other projects that it holds, as their `setup.py` shows."""
+    copies: frozenset[str] = frozenset()
+    """The packages in those, such as a patched transformers, for which no release can stand in."""
     main: tuple[str, ...] = ()
     """The files that were read and whose role is not `ASIDE`, foremost first."""
 
@@ -135,6 +139,7 @@ class _ProjectWalk(Walk):
             code.unread[f"{counted(len(left), 'file')} after the first {MAX_FILES:,}"] = None
         imports = (i for i in self._imports.values() if self.patched.isdisjoint(prefixes(i.name)))
         entries = (path for path, role in self._roles.items() if role is FileRole.ENTRY)
+        nested = tuple(folder_of(path) for path in self._paths if path.endswith("/setup.py"))
         return ProjectCode(
             dict(sorted(self._uses.items())),
             frozenset(self.patched),
@@ -144,6 +149,8 @@ class _ProjectWalk(Walk):
             tuple(sorted(self._compiled)),
             tuple(code.unread),
             tuple(code.unparsed),
+            nested,
+            frozenset(_packages_in(nested, self._paths)),
             tuple(
                 p for p, role in self._roles.items() if role < FileRole.ASIDE and code.trees.get(p)
             ),
@@ -237,6 +244,13 @@ class _ProjectWalk(Walk):
             Doubt.LAZY if role is FileRole.MODULE else Doubt.LIKELY if may_be_own else Doubt.NONE
         )
         self._uses.setdefault(use._replace(doubt=use.doubt | doubt), path)
+
+
+def _packages_in(projects: Sequence[str], paths: Iterable[str]) -> Iterator[str]:
+    for path in paths if projects else ():
+        found = re.fullmatch(r"(.*?/)(?:src/)?(\w+)/__init__\.py", path)
+        if found and found[1] in projects:
+            yield found[2]
 
 
 def _changes_path(scan: Scan) -> bool:

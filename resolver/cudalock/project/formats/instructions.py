@@ -147,6 +147,8 @@ class _Reader:
                 value = next(words, "")
                 if "://" in value:
                     self._skip(line, f"{public(value)}, since a URL in instructions is not used")
+                elif word in ("-e", "--editable") and value.partition("[")[0].strip("./"):
+                    self._skip(line, f"the folder {value[:80]}, which `cudalock add -e` takes")
             elif re.match(r"\d?[<>]", word):  # A redirection ends the arguments.
                 break
             elif not word.startswith("-"):

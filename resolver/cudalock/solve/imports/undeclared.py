@@ -7,6 +7,7 @@ from packaging.utils import canonicalize_name
 
 from cudalock.facts.distributions import distribution_of
 from cudalock.model.ecosystems import TORCH
+from cudalock.project.code.imported import read_project
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader, is_plain
 from cudalock.solve.offers.releases import Release
@@ -25,7 +26,10 @@ class Undeclared:
         The table is not trusted alone: that package's release of the day must have the module.
         """
         usual, reader = distribution_of(name), self._reader
-        if not (usual and self._catalog.may_add(usual.package)):
+        folder = self._catalog.request.folder
+        if not (usual and folder and self._catalog.may_add(usual.package)):
+            return ""
+        if usual.module in read_project(folder).copies:
             return ""
         plain = list(filter(is_plain, self._catalog.releases(usual.package)))
         release = reader.of_then(usual.package, self._catalog.request.moment)

@@ -15,6 +15,7 @@ from cudalock.model.ecosystems import TORCH
 from cudalock.model.problems.installed import Beside, Without
 from cudalock.model.problems.pairs import ProjectImports
 from cudalock.model.request import Observation
+from cudalock.project.code.imported import read_project
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader, is_plain, series_of
 from cudalock.solve.imports.undeclared import Undeclared
@@ -120,7 +121,13 @@ class Leads:
             name := undeclared.provider(release, module.partition(".")[0], is_lazy=False)
         ):
             return name
-        return undeclared.of_project(module if release else check.name) if check.file else ""
+        # Code that only warns may be for a tool of its developers', which is not worth gigabytes.
+        request = self._catalog.request
+        nested = read_project(request.folder).nested if request.folder else ()
+        is_main = request.is_inferred and not check.file.startswith(nested)
+        if not (check.file and (is_main or not check.optional)):
+            return ""
+        return undeclared.of_project(module if release else check.name)
 
     def _move(self, failure: Cause, name: str, beside: str, *, is_named: bool = False) -> Lead:
         """`beside` is the package whose code would have been tested with it, if any.
@@ -154,8 +161,10 @@ class Leads:
             self._floors(current, tested if is_dated else None, is_named) if current else [version]
         )
         # With a day the next choice may be a later release, so going back must rule those out.
-        later = (r for r in self._catalog.releases(name) if current and r.version > current.version)
-        if self._catalog.request.moment and (newest := next(filter(is_plain, later), None)):
+        newest = (
+            self._reader.of_then(name, None) if self._catalog.request.moment and current else None
+        )
+        if current and newest and newest.version > current.version:
             back = (step(floor, newest.version.public) for floor in floors)
             return Lead([step(version), *back], is_dated)
         return Lead(list(map(step, floors)), is_dated)
