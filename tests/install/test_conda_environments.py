@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -257,6 +258,18 @@ def test_a_conda_package_that_fails_validation_is_passed_over(channel, cudalock)
     channel.add_project("tool", "1.0")
     channel.add_project("tool", "2.0", own={"tool/__init__.py": "raise ImportError('no')"})
     assert cudalock("resolve", "conda:tool", "--validate").conda["tool"] == "1.0 0"
+
+
+@pytest.mark.parametrize("having", ["1.0", "3.0"])
+def test_a_conda_package_that_lacks_a_name_moves_to_where_it_is(channel, cudalock, having):
+    for month, version in {1: "1.0", 4: "2.0", 9: "3.0"}.items():
+        code = {"base_kit/__init__.py": "name = 1" * (version == having)}
+        moment = int(datetime(2021, month, 1, tzinfo=UTC).timestamp() * 1000)
+        channel.add_project("base_kit", version, own=code, timestamp=moment)
+    code = {"tool/__init__.py": "from base_kit import name"}
+    channel.add_project("tool", "1.0", ["base_kit"], own=code)
+    result = cudalock("resolve", "conda:tool", "--validate", "--as-of=2021-06-01")
+    assert result.conda["base_kit"] == f"{having} 0"
 
 
 def test_doctor_repairs_a_conda_environment_from_conda(pytorch, cudalock):

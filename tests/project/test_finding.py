@@ -356,8 +356,18 @@ def test_a_copy_of_another_project_brings_nothing_in(cudalock, index, declaratio
     listed = "pip install " * (declaration == "README.md") + "lib\n"
     write_files({declaration: listed, "train.py": "import transformers\n"})
     result = cudalock("sync")
-    assert result.pins == {"lib": "2"}
+    assert (result.code, "adding" in result.err) == (1, False)
     assert "transformers is in no locked package, and train.py imports it" in result.err
+    assert "`cudalock add -e ./patched`" in result.err
+    assert "mxnet" not in result.err
+
+
+def test_a_script_needs_what_only_an_unused_requirements_file_has(cudalock, channel):
+    write_files({"requirements.txt": "rare-kit\n", "train.py": "import rare_kit\n"})
+    write_files({"environment.yml": "dependencies:\n- python\n- pip:\n  - lib\n"})
+    result = cudalock("sync")
+    assert result.code == 1
+    assert "`cudalock add` the package that has rare_kit" in result.err
 
 
 def test_a_file_of_requirements_gains_nothing_for_code_that_only_warns(cudalock, index):

@@ -35,8 +35,7 @@ def add_implied(catalog: Catalog) -> None:
     # With no file to say what its work needs, a helper at the top must not hide the code below.
     tops = {each.name.partition(".")[0] for each in imports}
     if request.is_inferred and tops.isdisjoint(row["module"] for row in rows("imported")):
-        below = (each for each in code.imports if main < each.role < FileRole.ASIDE)
-        imports += (each for each in below if not each.file.startswith(code.nested))
+        imports += (each for each in code.imports if main < each.role < FileRole.ASIDE)
     lacking = list(_frameworks(catalog, imports))
     is_inferred = request.is_inferred and not catalog.base  # conda's modules are not listed.
     solution = draft(catalog) if lacking or is_inferred else None

@@ -68,7 +68,7 @@ def with_project(
         if (
             each.role is not FileRole.ASIDE
             or environment.provider(each.name)
-            or not is_auxiliary(each.file)
+            or (each.file.endswith(".ipynb") and not is_auxiliary(each.file))
         ):
             foremost.setdefault(each.name, each)
     return replace(local, imports=list(foremost.values()))

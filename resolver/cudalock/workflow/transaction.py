@@ -228,6 +228,7 @@ class _Transaction:
             hint = "without --locked, other releases are tried"
             failure = Incompatible("validation failed", found.causes, hints=[hint])
         else:
-            failure = trial.refusal(found, self._lock, gave_up=self._gave_up)
+            folder = self._job.request.folder
+            failure = trial.refusal(found, self._lock, folder, gave_up=self._gave_up)
             failure.hints += ("nothing was changed, since what is there may work",) * is_kept
         return Refusal(failure, self._job.subject) if isinstance(failure, Incompatible) else failure

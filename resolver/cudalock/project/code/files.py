@@ -120,9 +120,11 @@ def is_for_another_tool(path: Path) -> bool:
 def declared_words(root: Path) -> set[str]:
     """Returns the names in its files of requirements, among which are those of its extras.
 
-    A framework is left out, since that is added wherever the project's programs import it.
+    A framework is left out, since that is added wherever the project's programs import it. So is
+    `requirements.txt`, which has no extras even where another file is locked in its place.
     """
-    texts = (_contents(path) for pattern in _DECLARING for path in root.glob(pattern))
+    paths = (path for pattern in _DECLARING for path in root.glob(pattern))
+    texts = (_contents(path) for path in paths if path != root / "requirements.txt")
     text = re.sub(rb"#.*", b"", b"\n".join(texts)).lower().replace(b"-", b"_")
     words = {word.decode() for word in re.findall(rb"\w+", text)}
     return words - {row["module"] for row in rows("imported")}

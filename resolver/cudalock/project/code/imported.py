@@ -63,10 +63,11 @@ class ProjectCode:
     """A phrase for each part that was not read."""
     unparsed: tuple[str, ...] = ()
     """The files that this Python cannot parse whole, for their errors or their newer syntax."""
-    nested: tuple[str, ...] = ()
-    """The folders of other projects that it holds, as their `setup.py` shows."""
-    copies: frozenset[str] = frozenset()
-    """The packages in those, such as a patched transformers, for which no release can stand in."""
+    copies: dict[str, str] = field(default_factory=dict)
+    """The packages of other projects that it holds, each with the folder of its `setup.py`.
+
+    They may be patched, so no release can stand in for one.
+    """
     main: tuple[str, ...] = ()
     """The files that were read and whose role is not `ASIDE`, foremost first."""
 
@@ -111,6 +112,8 @@ class _ProjectWalk(Walk):
             ignored = set()
         self._declared = declared_words(root)
         self._paths = [p for p in found.paths if p not in ignored and p != "setup.py"]
+        self._nested = tuple(folder_of(p) for p in self._paths if p.endswith("/setup.py"))
+        self._copies = dict(_packages_in(self._nested, self._paths))
         self._code = LocalModules(root, found.paths, found.vendored)
         self._code.unread |= dict.fromkeys(found.unsearched)
         self._start = _Start(FileRole.ENTRY, "")
@@ -139,7 +142,6 @@ class _ProjectWalk(Walk):
             code.unread[f"{counted(len(left), 'file')} after the first {MAX_FILES:,}"] = None
         imports = (i for i in self._imports.values() if self.patched.isdisjoint(prefixes(i.name)))
         entries = (path for path, role in self._roles.items() if role is FileRole.ENTRY)
-        nested = tuple(folder_of(path) for path in self._paths if path.endswith("/setup.py"))
         return ProjectCode(
             dict(sorted(self._uses.items())),
             frozenset(self.patched),
@@ -149,17 +151,17 @@ class _ProjectWalk(Walk):
             tuple(sorted(self._compiled)),
             tuple(code.unread),
             tuple(code.unparsed),
-            nested,
-            frozenset(_packages_in(nested, self._paths)),
+            self._copies,
             tuple(
                 p for p, role in self._roles.items() if role < FileRole.ASIDE and code.trees.get(p)
             ),
         )
 
     def _main_code(self) -> list[str]:
-        """Returns the scripts that are not auxiliary, or else the notebooks or examples."""
+        """Returns its own scripts, or else those of projects in it, the notebooks or examples."""
         scripts = [path for path in self._paths if path.endswith(".py")]
-        kinds = ([p for p in each if not is_auxiliary(p)] for each in (scripts, self._paths))
+        own = [path for path in scripts if not path.startswith(self._nested)]
+        kinds = ([p for p in each if not is_auxiliary(p)] for each in (own, scripts, self._paths))
         return next(filter(None, kinds), [p for p in self._paths if not re.search("test|doc", p)])
 
     def _visit_scripts(self, main: list[str], *, is_packaged: bool) -> None:
@@ -234,7 +236,7 @@ class _ProjectWalk(Walk):
         return True
 
     def _note(self, use: NameUse, path: str, role: FileRole, *, is_sure: bool) -> None:
-        may_be_own = self._code.has_namesake(use.top)
+        may_be_own = self._code.has_namesake(use.top) and use.top not in self._copies
         if is_sure and use.top != "__future__":  # PYTHONPATH may lead to a namesake.
             own = Import(use.name, path, max(role, FileRole.SCRIPT) if may_be_own else role)
             self._imports[use.name] = min(self._imports.get(use.name, own), own, key=_role)
@@ -246,11 +248,11 @@ class _ProjectWalk(Walk):
         self._uses.setdefault(use._replace(doubt=use.doubt | doubt), path)
 
 
-def _packages_in(projects: Sequence[str], paths: Iterable[str]) -> Iterator[str]:
+def _packages_in(projects: Sequence[str], paths: Iterable[str]) -> Iterator[tuple[str, str]]:
     for path in paths if projects else ():
         found = re.fullmatch(r"(.*?/)(?:src/)?(\w+)/__init__\.py", path)
         if found and found[1] in projects:
-            yield found[2]
+            yield found[2], found[1].rstrip("/")
 
 
 def _changes_path(scan: Scan) -> bool:

@@ -11,11 +11,10 @@ from packaging.version import Version
 from cudalock.facts.frameworks import leaders
 from cudalock.facts.modules import known_provider
 from cudalock.model.causes import Cause, Problem, Quoted
-from cudalock.model.ecosystems import TORCH
+from cudalock.model.ecosystems import CONDA, TORCH
 from cudalock.model.problems.installed import Beside, Without
 from cudalock.model.problems.pairs import ProjectImports
 from cudalock.model.request import Observation
-from cudalock.project.code.imported import read_project
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader, is_plain, series_of
 from cudalock.solve.imports.undeclared import Undeclared
@@ -57,7 +56,12 @@ class Leads:
 
     def _leads(self, failure: Cause, check: CheckResult) -> Iterator[Lead]:
         provider, importer = check.provider, check.importer
-        if provider in self._versions:
+        if provider in self._versions and provider.startswith(CONDA):
+            # Its releases are not read, so either way may bring the name back.
+            (step,) = self._move(failure, provider, importer).steps
+            yield Lead([replace(step, versions=("0", self._versions[provider]))])
+            yield Lead([step])
+        elif provider in self._versions:
             lead = self._move(failure, provider, importer, is_named=True)
             yield self._by_reading(lead, check)
         elif name := check.module and self._missing(check):
@@ -122,10 +126,7 @@ class Leads:
         ):
             return name
         # Code that only warns may be for a tool of its developers', which is not worth gigabytes.
-        request = self._catalog.request
-        nested = read_project(request.folder).nested if request.folder else ()
-        is_main = request.is_inferred and not check.file.startswith(nested)
-        if not (check.file and (is_main or not check.optional)):
+        if not (check.file and (self._catalog.request.is_inferred or not check.optional)):
             return ""
         return undeclared.of_project(module if release else check.name)
 

@@ -25,7 +25,8 @@ class Mended:
 
     def failure(self) -> CudalockError:
         """Returns the error for a lock that still fails."""
-        return refusal(self.validation, self.target.lock, gave_up=self.gave_up)
+        target = self.target
+        return refusal(self.validation, target.lock, target.request.folder, gave_up=self.gave_up)
 
 
 def mend(target: Solved, here: Host, install: Callable[[Lock], Path] | None = None) -> Mended:

@@ -1,6 +1,7 @@
 """Resolving by trial: install, load, and move what a failure points to until it is gone."""
 
 import re
+import shlex
 import shutil
 import sys
 from bisect import bisect_left
@@ -26,6 +27,7 @@ from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Host
 from cudalock.model.request import Observation, Request
 from cudalock.model.sonames import is_for_gpus
+from cudalock.project.code.imported import read_project
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.pins import Resolution
 from cudalock.solve.resolve import resolve
@@ -35,7 +37,7 @@ from cudalock.sources.repository import Repository
 from cudalock.sources.uv import Uv, UvFailed
 from cudalock.validate.probes.tracing import missing_in
 from cudalock.validate.probing import CheckResult
-from cudalock.validate.stages import OF_THE_TOOLS, lacked_libraries
+from cudalock.validate.stages import OF_THE_TOOLS, Stage, lacked_libraries
 from cudalock.validate.validation import Validation, validate
 from cudalock.workflow.repair.blame import Lead, Leads
 
@@ -272,7 +274,13 @@ class Bench:
 def in_condas_names(found: Validation, prefix: Path) -> Validation:
     names = {name: CONDA + each.name for name, each in owners(prefix).items()}
     causes = tuple(replace(c, package=names.get(c.package, c.package)) for c in found.causes)
-    return replace(found, causes=causes)
+
+    def renamed(stage: Stage) -> Stage:
+        checks = (replace(c, provider=names.get(c.provider, c.provider)) for c in stage.checks)
+        return replace(stage, checks=tuple(checks))
+
+    runs = (replace(run, stages=tuple(map(renamed, run.stages))) for run in found.runs)
+    return replace(found, causes=causes, runs=tuple(runs))
 
 
 def may_be_mended(found: Validation) -> bool:
@@ -299,8 +307,10 @@ def _passing_over_failed_builds() -> Iterator[None]:
             raise
 
 
-def refusal(found: Validation, lock: Lock, *, gave_up: bool) -> Incompatible | NoAnswer:
-    """Returns the error for a lock that still fails."""
+def refusal(
+    found: Validation, lock: Lock, folder: Path | None, *, gave_up: bool
+) -> Incompatible | NoAnswer:
+    """Returns the error for a lock that still fails. `folder` has the project's code."""
     if gave_up:
         return NoAnswer(
             f"gave up after {MAX_ENVIRONMENTS} environments failed validation",
@@ -323,8 +333,11 @@ def refusal(found: Validation, lock: Lock, *, gave_up: bool) -> Incompatible | N
     stdlib = {c.found for c in causes if c.package in sys.stdlib_module_names}
     if stdlib & absent or any(cause.found.startswith("SyntaxError") for cause in causes):
         hints.append(f"the code may be for another Python than {lock.python.series}; try --python")
+    copies = read_project(folder).copies if folder else {}
     hints += (
-        f"`cudalock add` the package that has {c.package}, "
+        f"the project has its own {c.package}: `cudalock add -e {shlex.quote('./' + own)}`"
+        if (own := copies.get(c.package))
+        else f"`cudalock add` the package that has {c.package}, "
         f"or do without by --allow {c.code}:{c.package}"
         for c in causes
         if c.found in absent - stdlib
