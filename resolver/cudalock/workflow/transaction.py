@@ -228,7 +228,6 @@ class _Transaction:
             hint = "without --locked, other releases are tried"
             failure = Incompatible("validation failed", found.causes, hints=[hint])
         else:
-            folder = self._job.request.folder
-            failure = trial.refusal(found, self._lock, folder, gave_up=self._gave_up)
+            failure = trial.refusal(found, self._lock, self._job, gave_up=self._gave_up)
             failure.hints += ("nothing was changed, since what is there may work",) * is_kept
         return Refusal(failure, self._job.subject) if isinstance(failure, Incompatible) else failure

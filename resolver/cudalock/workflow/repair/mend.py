@@ -25,8 +25,7 @@ class Mended:
 
     def failure(self) -> CudalockError:
         """Returns the error for a lock that still fails."""
-        target = self.target
-        return refusal(self.validation, target.lock, target.request.folder, gave_up=self.gave_up)
+        return refusal(self.validation, self.target.lock, self.target.job, gave_up=self.gave_up)
 
 
 def mend(target: Solved, here: Host, install: Callable[[Lock], Path] | None = None) -> Mended:

@@ -22,6 +22,7 @@ from cudalock.lock.earlier import locked_versions
 from cudalock.lock.lockfile import Lock, parse_lock
 from cudalock.lock.write import lock_text
 from cudalock.logs.outages import shows_outage
+from cudalock.logs.recognise import recognise
 from cudalock.model.causes import Cause, Code
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Host
@@ -39,6 +40,7 @@ from cudalock.validate.probes.tracing import missing_in
 from cudalock.validate.probing import CheckResult
 from cudalock.validate.stages import OF_THE_TOOLS, Stage, lacked_libraries
 from cudalock.validate.validation import Validation, validate
+from cudalock.workflow.job import Job
 from cudalock.workflow.repair.blame import Lead, Leads
 
 MAX_ENVIRONMENTS = 16
@@ -307,10 +309,8 @@ def _passing_over_failed_builds() -> Iterator[None]:
             raise
 
 
-def refusal(
-    found: Validation, lock: Lock, folder: Path | None, *, gave_up: bool
-) -> Incompatible | NoAnswer:
-    """Returns the error for a lock that still fails. `folder` has the project's code."""
+def refusal(found: Validation, lock: Lock, job: Job, *, gave_up: bool) -> Incompatible | NoAnswer:
+    """Returns the error for a lock that still fails."""
     if gave_up:
         return NoAnswer(
             f"gave up after {MAX_ENVIRONMENTS} environments failed validation",
@@ -333,7 +333,13 @@ def refusal(
     stdlib = {c.found for c in causes if c.package in sys.stdlib_module_names}
     if stdlib & absent or any(cause.found.startswith("SyntaxError") for cause in causes):
         hints.append(f"the code may be for another Python than {lock.python.series}; try --python")
-    copies = read_project(folder).copies if folder else {}
+    hints += (
+        f"the host lacks a library: {fix.advice}"
+        for c in causes
+        if c.code is Code.MISSING_LIBRARY and not any(map(is_for_gpus, lacked_libraries(c.found)))
+        for fix in recognise(c.found, job.host).fixes[:1]
+    )
+    copies = read_project(folder).copies if (folder := job.request.folder) else {}
     hints += (
         f"the project has its own {c.package}: `cudalock add -e {shlex.quote('./' + own)}`"
         if (own := copies.get(c.package))
