@@ -1,6 +1,6 @@
 """What a release or a project needs of a package that it imports and does not require."""
 
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 
 from packaging.utils import canonicalize_name
@@ -29,13 +29,19 @@ class Undeclared:
         folder = self._catalog.request.folder
         if not (usual and folder and self._catalog.may_add(usual.package)):
             return ""
-        if usual.module in read_project(folder).copies:
+        if usual.module in self._copies:
             return ""
         plain = list(filter(is_plain, self._catalog.releases(usual.package)))
         release = reader.of_then(usual.package, self._catalog.request.moment)
         if plain and not release:  # Its authors may have taken it from a repository at first.
             release = plain[-1] if plain[-1].published else plain[0]
         return usual.package if release and usual.module in reader.code(release).modules else ""
+
+    @cached_property
+    def _copies(self) -> dict[str, str]:
+        """Each `read_project` lists the whole folder, to see whether it has changed."""
+        folder = self._catalog.request.folder
+        return read_project(folder).copies if folder else {}
 
     def _provider(self, importer: Release, module: str, *, is_lazy: bool) -> str:
         """Returns a package that had the module and that the importer's kin required, or "".
