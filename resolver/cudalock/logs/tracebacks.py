@@ -21,7 +21,7 @@ _FRAMES = tuple(
 )
 _RAISED = re.compile(r"(?P<kind>(?:[\w<>]+\.)*[A-Z_]\w*)(?:: ?(?P<message>.*))?")
 _LIKE_AN_ERROR = re.compile(r"\w(Error|Exception|Warning|Exit|Interrupt)$|(^|\.)Exception$")
-_MARKED_CODE = re.compile(r"(?:-+> *\d+|❱ *\d+|>) [ │]*(.+)")
+_MARKED_CODE = re.compile(r"(?:-+> *\d+|❱ *\d+|>) [ │|]*(.+)")
 _BETWEEN = re.compile(r"Traceback \(most|During handling of|The above exception|[-_=─╭ ]{5}")
 
 
@@ -52,7 +52,7 @@ def raised_in(text: str) -> list[Raised]:
     frames: list[Frame] = []
     marked, in_message = "", False
     for whole in text.splitlines():
-        line = _MARGIN.sub("", whole[:_MAX_LINE]).rstrip(" │")
+        line = _MARGIN.sub("", whole[:_MAX_LINE]).rstrip(" │|")
         is_pytests = line.startswith("E ")
         said = line[1:].strip() if is_pytests else line
         if not is_pytests and (
