@@ -153,7 +153,7 @@ class Lock:
 @dataclass(frozen=True)
 class Stage:
     name: str
-    """`link`, `import`, `driver` or `kernel`."""
+    """`link`, `import`, `driver`, `kernel` or `test`."""
     status: str
     """`passed`, `failed` or `skipped`."""
     checks: tuple[str, ...]
@@ -237,6 +237,7 @@ def sync(
     locked: bool = False,
     upgrade: bool | Sequence[str] = False,
     ignore_host: bool = False,
+    test: str | None = None,
     **options: Unpack[Options],
 ) -> Environment:
     """As `cudalock sync`, in the current folder.
@@ -248,10 +249,13 @@ def sync(
 
     settings = _settings("sync", options, requirements, lock=lock, prefix=prefix, upgrade=upgrade)
     with _failing_cleanly():
-        found = workflow.sync(replace(settings, locked=locked, ignore_host=ignore_host), Listener())
+        settings = replace(settings, locked=locked, ignore_host=ignore_host, test=test)
+        found = workflow.sync(settings, Listener())
         if found.failure:
             raise found.failure
     report = _report(found.outcome.is_compatible, found.findings, found.validation)
+    if stage := found.test_stage:
+        report = replace(report, stages=(*report.stages, Stage(stage.name, stage.status, ())))
     repairs = tuple(safe(text) for _, text in repairs_of(found))
     return Environment(found.prefix, _lock(found.lock), found.is_changed, report, repairs)
 

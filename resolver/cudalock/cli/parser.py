@@ -14,7 +14,13 @@ _EXAMPLES = {
         "cudalock resolve torch torchvision && cudalock install && cudalock validate",
         "cudalock doctor --prefix .venv",
     ],
-    "sync": ["cudalock sync", "cudalock sync --cuda cpu", "cudalock sync --locked"],
+    "sync": [
+        "cudalock sync",
+        "cudalock sync --cuda cpu",
+        "cudalock sync --locked",
+        'cudalock sync --test "python train.py --epochs 1"',
+        "cudalock sync --upgrade --test pytest",
+    ],
     "host": [
         "cudalock host -o node.toml",
         "srun --label cudalock host --json | cudalock host --from - -o cluster.toml",
@@ -74,6 +80,11 @@ def make_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentP
     sync = command("sync", "lock the project if need be, install it, validate it and repair it")
     _add_requirements(sync)
     sync.add_argument("--locked", action="store_true", help="exit 1 in place of changing the lock")
+    sync.add_argument(
+        "--test",
+        metavar="CMD",
+        help="run this shell command last, and if it fails find releases with which it passes",
+    )
     _add_saving(sync)
     _add_installing(sync)
     _add_locking(sync)
@@ -323,7 +334,7 @@ def _add_time_limit(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=300,
         metavar="SECONDS",
-        help="for each stage of validation; default: 300",
+        help="for each stage of validation, and each run of a test; default: 300",
     )
 
 

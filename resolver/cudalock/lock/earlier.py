@@ -98,6 +98,11 @@ def locked_versions(lock: Lock) -> dict[str, str]:
     return {name: version for name, (version, _) in _entries(lock).items() if version[0].isdigit()}
 
 
+def locked_files(lock: Lock) -> dict[str, str]:
+    """Returns what tells one installed copy of each package from another, by its bare name."""
+    return {name.removeprefix(CONDA): "/".join(entry) for name, entry in _entries(lock).items()}
+
+
 def public_versions(lock: Lock) -> dict[str, str]:
     return {name: version.partition("+")[0] for name, (version, _) in _entries(lock).items()}
 

@@ -54,7 +54,9 @@ def raised_in(text: str) -> list[Raised]:
     for whole in text.splitlines():
         line = _MARGIN.sub("", whole[:_MAX_LINE]).rstrip(" │|")
         is_pytests = line.startswith("E ")
-        said = line[1:].strip() if is_pytests else line
+        said = (
+            re.sub("^assert ", r"AssertionError: \g<0>", line[1:].strip()) if is_pytests else line
+        )
         if not is_pytests and (
             match := next(filter(None, (p.fullmatch(line) for p in _FRAMES)), None)
         ):
@@ -85,8 +87,6 @@ def raised_in(text: str) -> list[Raised]:
 
 def _raised(line: str, *, is_sure: bool) -> Raised | None:
     """`is_sure` says that an exception is due, so that its class may have any name."""
-    if is_sure and line.startswith("assert "):
-        return Raised("AssertionError", line)
     match = _RAISED.fullmatch(line)
     if not (match and (is_sure or _LIKE_AN_ERROR.search(match["kind"]))):
         return None

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cudalock.lock.earlier import Change
+from cudalock.errors import NoAnswer
+from cudalock.lock.earlier import Change, changes
 from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import Outcome
 from cudalock.model.listing import counted
 from cudalock.report.terminal import Terminal
-from cudalock.report.verdict import Json, edits_json, verdict_json
+from cudalock.report.verdict import Json, edits_json, printable, verdict_json
 from cudalock.workflow.install import Installation
 from cudalock.workflow.synced import Synced
 
@@ -17,38 +18,58 @@ if TYPE_CHECKING:
 
 
 def synced_json(found: Synced) -> Json:
-    verdict = verdict_json(found.outcome.is_compatible, found.findings)
+    is_open = isinstance(found.failure, NoAnswer)
+    verdict = verdict_json(None if is_open else found.outcome.is_compatible, found.findings)
     place = {"prefix": str(found.prefix), "changed": found.is_changed}
     if found.remembered is not None:
         return verdict | place | {"changes": [], "repairs": []} | _kernel_json(found.kernel)
-    # A `sync` with nothing to do needs neither of these, which are slow to load.
+    # A `sync` with nothing to do needs none of these, which are slow to load.
     from cudalock.report.locking import solved_json
+    from cudalock.report.testing import tested_json
     from cudalock.report.validation import stages_json
 
     report = solved_json(found.solved) if found.solved else {"changes": []}
     report |= verdict | {"lock": str(found.lock.path)} | place
     report["edits"] = edits_json(found.solved.edits if found.solved else ())
     report["repairs"] = [{**vars(change), "message": text} for change, text in repairs_of(found)]
-    report |= {"validation": stages_json(found.validation)} if found.validation else {}
+    if found.validation:
+        report["validation"] = stages_json(found.validation, found.test_stage)
+    report |= {"test": tested_json(found.tested)} if found.tested else {}
+    if failure := found.failure:
+        report |= {"error": printable(str(failure)), "hints": list(map(printable, failure.hints))}
     return report | _kernel_json(found.kernel)
 
 
 def show_synced(found: Synced, terminal: Terminal) -> None:
+    """The verdict comes last. That of a failure is its error, which the caller raises."""
+    if found.remembered is None:
+        _show_work(found, terminal)
+    terminal.sections(_kernel_lines(found.kernel))
     if found.remembered is not None:
         unproved = ", though with no GPU here no kernel was run" * (found.outcome is Outcome.NO_GPU)
         but = found.remembered + unproved
         terminal.line(f"Nothing to do: {found.prefix} matches the lock and loads{but}")
-    else:
-        _show_work(found, terminal)
-    terminal.sections(_kernel_lines(found.kernel))
+    elif not found.failure and (found.validation or found.tested):
+        from cudalock.report.validation import conclusion
+
+        if found.validation:
+            text = conclusion(found.validation) + "; the test passes" * bool(found.tested)
+        elif found.outcome is Outcome.NO_GPU:
+            text = "Not proved: the test passes, but no kernel has run on the lock's GPU"
+        else:
+            text = "Passed: the test passes"
+        terminal.line(text, "bold")
+        if found.is_changed and not found.tested:
+            step = "work under `cudalock run --`; if a program fails, `cudalock sync --test CMD`"
+            terminal.labelled("next", step)
 
 
 def _show_work(found: Synced, terminal: Terminal) -> None:
     from cudalock.report.locking import show_edits, show_solved
+    from cudalock.report.testing import held_lines, output_lines
     from cudalock.report.validation import show_stages
 
-    if found.validation:
-        show_stages(found.validation, terminal)
+    tested = found.tested
     if solved := found.solved:
         show_edits(solved, terminal)
         if (
@@ -57,13 +78,19 @@ def _show_work(found: Synced, terminal: Terminal) -> None:
             or solved.job.inputs.settings.save_requirements
         ):
             show_solved(solved, terminal)
+    if found.validation:
+        show_stages(found.validation, terminal, found.test_stage)
     terminal.warnings(found.findings)
-    if repairs := repairs_of(found):
-        terminal.sections(["Repaired", *(f"  {text}" for _, text in repairs)])
+    own = tested.searched.best.holds if tested and tested.searched else ()
+    if repairs := [f"  {text}" for change, text in repairs_of(found) if change.package not in own]:
+        terminal.sections(["Repaired", *repairs])
+    if tested and not found.is_kept and (held := list(held_lines(tested))):
+        terminal.sections(["Held for the test", *held])
     if found.is_changed:
         terminal.sections([f"Installed {counted(_count(found.lock), 'package')} in {found.prefix}"])
     elif not found.is_kept:
         terminal.sections([f"{found.prefix} already matches {found.lock.path}"])
+    terminal.sections(output_lines(tested) if tested else ())
 
 
 def repairs_of(found: Synced) -> list[tuple[Change, str]]:
@@ -72,7 +99,8 @@ def repairs_of(found: Synced) -> list[tuple[Change, str]]:
         return []
     from cudalock.report.resolution import repair_reasons
 
-    moved, target = found.repairs.moved, found.repairs.target
+    target = found.repairs.target
+    moved = changes(found.repairs.before, target.lock)
     reasons = repair_reasons(target.resolution, target.request.observed)
     return [(each, f"{each}: {reasons[each.package]}") for each in moved if each.package in reasons]
 

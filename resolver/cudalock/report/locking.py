@@ -25,11 +25,12 @@ def show_resolved(found: list[Solved], terminal: Terminal) -> None:
     show_edits(found[0], terminal)
     for target in found:
         show_solved(target, terminal)
+        terminal.warnings(target.findings)
         if target.validation:
-            from cudalock.report.validation import show_stages
+            from cudalock.report.validation import conclusion, show_stages
 
             show_stages(target.validation, terminal)
-        terminal.warnings(target.findings)
+            terminal.line(conclusion(target.validation), "bold")
     if names := differing(found):
         terminal.line(f"The targets differ in {some(names, 8)}", "bold")
 

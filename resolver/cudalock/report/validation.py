@@ -17,6 +17,7 @@ from cudalock.workflow.findings import Findings
 from cudalock.workflow.validate import Validated, left_out
 
 _MAX_CHECKS_NAMED = 6
+_LIBRARY = re.compile(r"\.(so|dll|pyd|dylib)\b")
 
 
 def validated_json(found: Validated) -> Json:
@@ -26,9 +27,10 @@ def validated_json(found: Validated) -> Json:
 
 def show_validated(found: Validated, terminal: Terminal) -> None:
     show_stages(found.validation, terminal)
+    terminal.warnings(found.findings)
+    terminal.line(conclusion(found.validation), "bold")
     for line in cause_lines(found.validation.causes):
         terminal.status(line)
-    terminal.warnings(found.findings)
 
 
 def linkage_json(found: Linkage) -> Json:
@@ -49,12 +51,12 @@ def _findings(found: Linkage) -> Findings:
     return Findings(causes=found.causes, warnings=found.warnings, fixes=found.fixes)
 
 
-def show_stages(result: Validation, terminal: Terminal) -> None:
+def show_stages(result: Validation, terminal: Terminal, last: Stage | None = None) -> None:
     for each in result.runs:
         names = " and ".join(each.variables)
         terminal.line(f"With your {names}" if names else "With clean variables", "bold")
-        for stage in each.stages:
-            terminal.line(stage_line(stage, _detail(stage)))
+        for stage in (*each.stages, *[last] * (each is result.runs[-1])):
+            terminal.lines([stage_line(stage, _detail(stage))] if stage else ())
     if result.not_exercised:
         terminal.line("Not exercised", "bold")
         for item in result.not_exercised:
@@ -62,7 +64,6 @@ def show_stages(result: Validation, terminal: Terminal) -> None:
     terminal.sections(
         ["Not read", *(f"  {item}" for item in result.unread)] if result.unread else ()
     )
-    terminal.line(_conclusion(result), "bold")
 
 
 def stage_line(stage: Stage, detail: str) -> str:
@@ -71,10 +72,16 @@ def stage_line(stage: Stage, detail: str) -> str:
 
 def _detail(stage: Stage) -> str:
     names = [c.name for c in stage.checks if bool(c.failure) == (stage.status == "failed")]
+    if stage.status == "passed" and stage.name == "link":
+        paths = [name for name in names if _LIBRARY.search(name)]
+        count = f"{len(paths)} {'libraries' if paths[1:] else 'library'}"
+        names = [*(name for name in names if name not in paths), *[count] * bool(paths)]
+    elif stage.status == "passed" and stage.name == "import":
+        names = list(dict.fromkeys(name.partition(".")[0] for name in names))
     return stage.skipped or some(names, _MAX_CHECKS_NAMED)
 
 
-def _conclusion(result: Validation) -> str:
+def conclusion(result: Validation) -> str:
     but = left_out(result)
     ran = {stage.name for stage in result.runs[-1].stages if stage.status == "passed"}
     if result.outcome is Outcome.FAILED:
@@ -96,13 +103,13 @@ def _conclusion(result: Validation) -> str:
     return f"Passed on the CPU: everything loads{but}, and no GPU was asked for"
 
 
-def stages_json(result: Validation) -> Json:
+def stages_json(result: Validation, last: Stage | None = None) -> Json:
     return {
         "outcome": result.outcome,
         "stages": [
             {**asdict(stage), "status": stage.status, "variables": each.variables}
             for each in result.runs
-            for stage in each.stages
+            for stage in filter(None, (*each.stages, *[last] * (each is result.runs[-1])))
         ],
         "not_exercised": result.not_exercised,
         "not_read": result.unread,

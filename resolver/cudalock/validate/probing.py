@@ -7,10 +7,11 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from cudalock.facts.symptoms import shows_busy_gpu
 from cudalock.host.pasted import plain_text
@@ -63,6 +64,21 @@ class CheckResult:
     def missing(self) -> list[Missing]:
         """The modules and names that its failure says are not there."""
         return missing_in(self.failure or "")
+
+    @property
+    def mark(self) -> tuple[str, ...]:
+        """What a failure keeps between environments, unlike its paths and versions."""
+        said = str(self.failure).partition("\n")[0]
+        return self.name, self.provider, re.sub(r"\S*[/\\]\S*|0x\w+|\d+", "", said)
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """Returns it with other names for the packages that have a part in it."""
+
+        def new(old: Sequence[str]) -> tuple[str, ...]:
+            return tuple(names.get(name, name) for name in old)
+
+        (provider,) = new([self.provider])
+        return replace(self, provider=provider, trail=new(self.trail), mentions=new(self.mentions))
 
     @property
     def is_absent(self) -> bool:
@@ -151,23 +167,35 @@ def _explained(check: CheckResult, printed: str) -> CheckResult:
 
 
 def run_command(
-    command: Sequence[str | Path], folder: Path, variables: Mapping[str, str], time_limit: float
+    command: Sequence[str | Path] | str,
+    folder: Path,
+    variables: Mapping[str, str],
+    time_limit: float,
+    tail: int = _OUTPUT_TAIL,
 ) -> Ending:
+    """A string is for the shell, and whatever that starts ends with it."""
+    is_line = isinstance(command, str)
     with tempfile.TemporaryFile() as sink:
-        try:
-            status = subprocess.run(
-                command,
-                cwd=folder,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                stdout=sink,
-                stderr=sink,
-                timeout=time_limit,
-                check=False,
-            ).returncode
-        except subprocess.TimeoutExpired:
-            status = None
-        sink.seek(max(sink.seek(0, os.SEEK_END) - _OUTPUT_TAIL, 0))
+        with subprocess.Popen(
+            command,
+            shell=is_line,
+            start_new_session=is_line,
+            cwd=folder,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=sink,
+            stderr=sink,
+        ) as process:
+            try:
+                status = process.wait(time_limit)
+            except subprocess.TimeoutExpired:
+                status = None
+            finally:
+                if is_line and os.name != "nt":
+                    with suppress(ProcessLookupError, PermissionError):
+                        os.killpg(process.pid, signal.SIGKILL)
+                process.kill()
+        sink.seek(max(sink.seek(0, os.SEEK_END) - tail, 0))
         printed = sink.read().decode(errors="replace").strip()
     if status is None:
         ending = f"no answer within {time_limit:g} seconds"

@@ -18,11 +18,12 @@ from cudalock.facts.symptoms import shows_busy_gpu
 from cudalock.host.nvidia import BUSY, slurm_obstacle
 from cudalock.host.system import bare_host, library_path
 from cudalock.install.prefix.installed import Installed
+from cudalock.logs.outages import shows_outage
 from cudalock.logs.recognise import recognise
 from cudalock.model.causes import OBSERVED, Cause, Code
 from cudalock.model.host import Host, Python
 from cudalock.model.problems.installed import AbsentModule, FailedCheck
-from cudalock.model.sonames import is_drivers
+from cudalock.model.sonames import is_drivers, is_for_gpus
 from cudalock.project.code.imported import FileRole, Import
 from cudalock.validate.free_gpus import FreeGpus
 from cudalock.validate.native import Native
@@ -96,7 +97,7 @@ def _cause(stage: str, check: CheckResult, variables: tuple[str, ...]) -> Cause:
     if check.is_absent:
         return Cause(AbsentModule(check.file), check.module, found=found, source=OBSERVED)
     problem = FailedCheck(
-        _code(stage, check),
+        code_of(stage, check),
         stage,
         check.name,
         bool(check.package),
@@ -276,7 +277,7 @@ def _stage(name: str, checks: tuple[CheckResult, ...]) -> Stage:
         """Returns whether it follows from a busy GPU, as cuBLAS's vaguer errors do."""
         if not (check.failure and check.package and check.package in {c.package for c in busy}):
             return False
-        return _code(name, check) in (Code.VALIDATION_FAILED, Code.DRIVER_BROKEN)
+        return code_of(name, check) in (Code.VALIDATION_FAILED, Code.DRIVER_BROKEN)
 
     said = str(busy[0].failure).partition("\n")[0]
     rest = tuple(check for check in checks if check not in busy and not follows(check))
@@ -323,30 +324,43 @@ def _blamed(
     """Returns the check, blamed on the last package in its traceback that is no framework."""
     if probe == "driver":
         return check
-    trail = tuple(
-        owner for owner, _ in groupby(filter(None, map(environment.owner, trace.get("files", ()))))
-    )
+    check = traced(environment, python, check, trace)
     owners = {library.name: library.package for library in plan.libraries}
     owners |= {module: name for name, modules in plan.modules.items() for module in modules}
-    callers = (each for each in reversed(trail) if each not in ("numpy", *plan.frameworks))
+    callers = (each for each in reversed(check.trail) if each not in ("numpy", *plan.frameworks))
+    own = owners.get(check.name) or environment.provider(check.name)
+    return replace(check, package=next(callers, own))
+
+
+def traced(
+    environment: Installed, python: Python, check: CheckResult, trace: Mapping[str, Any]
+) -> CheckResult:
+    """Returns the check with the packages behind what `probes/tracing` has found."""
+    owners = filter(None, map(environment.owner, trace.get("files", ())))
+    trail = tuple(owner for owner, _ in groupby(owners))
     module = trace.get("module", "")
     usual = known_provider(module, python)[0]
     if not (usual or trail) and (known := module and distribution_of(check.name)):
         usual = known.package
+    mentions = map(environment.provider, trace.get("mentions", ()))
     return replace(
         check,
-        package=next(callers, owners.get(check.name) or environment.provider(check.name)),
         trail=trail,
         module=module,
         provider=environment.provider(module) or usual * (usual in environment.files),
         usual=usual,
-        mentions=tuple(
-            filter(None, dict.fromkeys(map(environment.provider, trace.get("mentions", ()))))
-        ),
+        mentions=tuple(filter(None, dict.fromkeys(mentions))),
     )
 
 
-def _code(stage: str, check: CheckResult) -> Code:
+def is_of_host(code: Code, failure: str) -> bool:
+    """Returns whether another release would meet the same compiler, driver, network or library."""
+    if code in (*OF_THE_TOOLS, Code.DRIVER_BROKEN) or shows_outage(failure):
+        return True
+    return not all(map(is_for_gpus, lacked_libraries(failure)))
+
+
+def code_of(stage: str, check: CheckResult) -> Code:
     failure = check.failure or ""
     if stage == "driver":
         return Code.DRIVER_BROKEN

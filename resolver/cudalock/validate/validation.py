@@ -69,9 +69,14 @@ class Validation:
         return any(check.failure == cause.found for check in checks for cause in self.causes)
 
     def with_warnings_of_reading(self, read: Iterable[Cause]) -> list[Cause]:
-        """Returns both lists of warnings, less reading's about modules whose import was tried."""
+        """Returns both lists of warnings, less reading's about modules whose import was tried.
+
+        What the project's main code has met comes first, and what only an example has comes last.
+        """
         tried = {name.partition(".")[0] for name in self.tried}
-        return [*(w for w in read if w.package or w.wanted not in tried), *self.warnings]
+        ranks = {c.failure: 0 if c.is_own else 2 for c in self.failures[::-1] if c.file}
+        every = (*(w for w in read if w.package or w.wanted not in tried), *self.warnings)
+        return sorted(every, key=lambda warning: ranks.get(warning.found, 1))
 
     def failing_on(self, checks: Iterable[CheckResult]) -> Self:
         """Returns it with the warnings about those checks as causes."""

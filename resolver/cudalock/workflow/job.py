@@ -21,9 +21,10 @@ from cudalock.lock.other_tools import OtherLock
 from cudalock.lock.package_indexes import index_pins_in
 from cudalock.lock_format import UnknownFormat
 from cudalock.model.earlier import Earlier
+from cudalock.model.ecosystems import key_name
 from cudalock.model.host import Host
 from cudalock.model.listing import some
-from cudalock.model.request import Request
+from cudalock.model.request import Observation, Request
 from cudalock.model.settings import words
 from cudalock.net.pip_config import pip_layer, pip_options
 from cudalock.net.settings import IndexSettings
@@ -90,6 +91,13 @@ class Job:
     def subject(self) -> Subject:
         has_own_python = bool(self.request.conda) and "python" not in self.host.given
         return Subject(self.host, self.inputs, has_own_python)
+
+    @property
+    def is_python_free(self) -> bool:
+        """Whether the Python was cudalock's choice, and not the user's, a base's or conda's."""
+        is_found = "python" in self.inputs.settings.said_by(Origin.FOUND)
+        is_named = ("python" in self.host.given and not is_found) or PYTHON_VERSION.is_file()
+        return not (is_named or self.request.base or self.request.conda)
 
     @property
     def is_loader_missing(self) -> bool:
@@ -195,14 +203,21 @@ def lock_job(inputs: Inputs, listener: Listener) -> Job:
         job = read_job(inputs, listener)
     others = (each.url for each in job.indexes.indexes if each.url != job.indexes.index_url)
     marked = marks(url for url in others if not local_path(url))
+    observed = observed_in(inputs.lock, job.request, job.host)
     request = replace(
         job.request,
         for_lock=replace(job.request.for_lock, other_indexes=marked),
-        observed=observed_in(inputs.lock, job.request, job.host),
+        observed=tuple(seen for seen in observed if not _is_retried(seen, inputs.settings)),
     )
     job = replace(job, request=request, old=old, old_bytes=old_bytes)
     is_first = not (old or EVERYTHING in inputs.settings.upgrade)
     return replace(job, other=(job.other_lock() or job.other) if is_first else None)
+
+
+def _is_retried(seen: Observation, settings: Settings) -> bool:
+    """An upgrade with a test can judge those releases anew, as after the code has been mended."""
+    names = {*map(key_name, settings.upgrade)}
+    return bool(settings.test and seen.versions and names & {EVERYTHING, seen.package})
 
 
 def read_job(inputs: Inputs, listener: Listener) -> Job:

@@ -12,6 +12,8 @@ from cudalock.model.settings import OF_THE_MACHINE, Values
 DEFAULT_PREFIX = Path(".venv")
 EVERYTHING = ""
 """`upgrade` holds this to move every pin."""
+MAX_RUNS = 24
+"""The most times that one `sync` runs its `test`."""
 _MAX_TIME_LIMIT = 86_400
 
 
@@ -87,6 +89,7 @@ class Settings:
     time_limit: float = 300.0
     save_requirements: bool = False
     validate: bool = False
+    test: str | None = None
     locked: bool = False
     ignore_host: bool = False
     kernel: bool = False

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
@@ -240,8 +239,7 @@ def _with_day_and_python(job: Job, repository: Repository) -> Job:
             dated = (
                 request if other and not other.path.is_file() else asked
             )  # A venv's are no pins.
-            folder = Path() if inputs.is_inferred else Path(inputs.settings.files[0]).parent
-            known["day"] = find_day(folder, dated, host, repository)
+            known["day"] = find_day(inputs.folder, dated, host, repository)
         if day := known["day"]:
             request, asked = replace(request, day=day), replace(asked, day=day)
             inputs = inputs.with_found(as_of=str(day))

@@ -12,7 +12,7 @@ from cudalock.workflow.inputs.merge import Purpose
 from cudalock.workflow.install import fitting_lock, is_settled
 from cudalock.workflow.job import Overtaken, lock_jobs
 from cudalock.workflow.listener import Listener
-from cudalock.workflow.settings import Settings
+from cudalock.workflow.settings import MAX_RUNS, Settings
 from cudalock.workflow.synced import Synced
 
 _MAX_RESTARTS = 3
@@ -27,6 +27,12 @@ def sync(settings: Settings, listener: Listener) -> Synced:
         raise BadInput("--locked changes no lock, so it takes no --upgrade, --apply-fix or --fresh")
     if settings.locked and settings.save_requirements:
         raise BadInput("--locked changes no file, so it takes no --save-requirements")
+    if settings.test is not None:
+        from cudalock.validate.command import check_command
+
+        check_command(settings.test, settings.environment)
+        times = "once" if settings.locked else f"several times, and at most {MAX_RUNS}"
+        listener.note(f"the test may run {times}, for up to {settings.time_limit:g} seconds")
     for _ in range(_MAX_RESTARTS):
         try:
             return _sync(settings, listener)
@@ -49,7 +55,7 @@ def _sync(settings: Settings, listener: Listener) -> Synced:
     )
     is_stale = (job.is_loader_missing or not job.is_unchanged for job in jobs)
     relock = not settings.locked and bool(is_asked or proof.has_code_changed or any(is_stale))
-    if not relock:
+    if not (relock or settings.test):
         olds = [job.old for job in jobs if isinstance(job.old, Lock)]
         lock = fitting_lock(olds, listener, how="name one with --target")
         if outcome := is_settled(lock, prefix) and proof.outcome(lock):

@@ -1,24 +1,24 @@
 """The result of `sync`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cudalock.errors import CudalockError
-from cudalock.lock.earlier import Change
 from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import Outcome
 from cudalock.workflow.findings import Findings
 
 if TYPE_CHECKING:
+    from cudalock.validate.stages import Stage
     from cudalock.validate.validation import Validation
+    from cudalock.workflow.repair.testing import Tested
     from cudalock.workflow.solving import Solved
 
 
 @dataclass(frozen=True)
 class Repairs:
-    moved: Sequence[Change]
+    before: Lock
     target: "Solved"
     """The repair's own solution, which has the reasons."""
 
@@ -37,9 +37,14 @@ class Synced:
     solved: "Solved | None" = None
     """How the lock was made, if it was written."""
     validation: "Validation | None" = None
+    tested: "Tested | None" = None
     repairs: Repairs | None = None
     is_changed: bool = False
     """Whether the environment was replaced."""
     is_kept: bool = False
     """Whether the old lock and environment were left, since the new ones do worse."""
     failure: CudalockError | None = None
+
+    @property
+    def test_stage(self) -> "Stage | None":
+        return self.tested.stage if self.tested else None

@@ -12,6 +12,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import CudalockError, Incompatible
+from cudalock.files import scratch_folder
 from cudalock.host.target import describe_host
 from cudalock.install.create import is_current
 from cudalock.install.jupyter import register_kernel
@@ -32,8 +33,11 @@ from cudalock.workflow.job import Job
 from cudalock.workflow.listener import Listener
 from cudalock.workflow.repair import trial
 from cudalock.workflow.repair.mend import mend
+from cudalock.workflow.repair.runs import Runs
+from cudalock.workflow.repair.testing import Tested, on_newer_python, tested
+from cudalock.workflow.repair.verdicts import test_refusal, validation_refusal
 from cudalock.workflow.resolve import save, solved
-from cudalock.workflow.settings import Settings
+from cudalock.workflow.settings import EVERYTHING, Settings
 from cudalock.workflow.solving import Solved, solve
 from cudalock.workflow.synced import Repairs, Synced
 from cudalock.workflow.validate import left_out, validate_prefix
@@ -44,6 +48,8 @@ def transaction(
 ) -> Synced:
     """Raises `Overtaken` if another command changes a lock meanwhile."""
     targets = solved(settings, Purpose.SYNC, listener, jobs=jobs) if relock else []
+    if settings.test and EVERYTHING in settings.upgrade and len(targets) == 1:
+        targets = [on_newer_python(targets[0])]
     return _Transaction(settings, listener, [t.job for t in targets] or jobs, targets, proof).run()
 
 
@@ -64,6 +70,7 @@ class _Transaction:
         self._here = describe_host(toolchains=self._lock.toolchains)
         self._gave_up = False
         self._repairs: Repairs | None = None
+        self._test: Tested | None = None
 
     def run(self) -> Synced:
         settings, first, subject = self._settings, self._lock, self._job.subject
@@ -74,6 +81,12 @@ class _Transaction:
         with judging(subject), replacing(settings.environment, self._listener.status) as self._new:
             known = self._proof.outcome(first) if self._is_installed(first) else ""
             found = None if unfit or known else self._tried(first)
+            if settings.test:
+                tried = self._lock
+                found = self._tested(found, may_move=not (unfit or settings.locked))
+                first = first if self._lock is tried else self._lock
+                if self._does_worse():
+                    return self._result(found, Outcome.FAILED, is_kept=True)
             if found and (worse := self._regression(first, found)):
                 return self._result(worse, worse.outcome, is_kept=True)
             is_changed = self._commit()
@@ -130,6 +143,10 @@ class _Transaction:
     def _repaired(self, lock: Lock, found: Validation) -> Validation:
         # Reading may mend it at no cost, where the code is newer than the lock or than its day.
         job, first = self._job, self._unwritten.get(lock.path)
+        if first:  # The test may have moved its Python, and has left what it saw.
+            job = replace(
+                first.job, request=replace(first.job.request, observed=first.request.observed)
+            )
         is_doubted = any(not (c.is_absent or (c.file and not c.is_own)) for c in found.failures)
         if not (target := first) or (is_doubted and job.request.moment):
             job = replace(job, request=job.request.varied(doubts_day=is_doubted))
@@ -139,13 +156,48 @@ class _Transaction:
         target = replace(target, request=request, validation=known)
         mended = mend(target, self._here, self._environment_of)
         self._gave_up = mended.gave_up
-        if moved := changes(lock, mended.target.lock):
-            self._repairs = Repairs(moved, mended.target)
-            self._unwritten[lock.path] = (
-                mended.target.with_reasons_of(first) if first else mended.target
-            )
-            self._spread(mended.of_any_host)
+        self._take(mended.target, mended.of_any_host)
         return mended.validation
+
+    def _tested(self, found: Validation | None, *, may_move: bool) -> Validation | None:
+        """Runs the test and repairs against it. Returns the validation of the lock that stands."""
+
+        def solved() -> Solved:
+            return self._unwritten.get(self._job.path) or solve(self._job, earlier_pins(self._lock))
+
+        old = self._job.old if isinstance(self._job.old, Lock) else None
+        with scratch_folder("test-") as scratch:
+            runs = Runs(self._settings, self._listener, self._environment_of, scratch)
+            self._test = tested(self._lock, solved if may_move else None, old, runs)
+            if not (best := self._test.searched and self._test.searched.best):
+                return found
+            seen = [each for each in best.solved.request.observed if each.package in best.holds]
+            if not self._take(best.solved, seen):
+                return found
+            found = self._tried(self._lock)
+            # That may have repaired an import which the test does not make.
+            if changes(best.solved.lock, self._lock):
+                ran = runs.last(self._lock)
+                self._test = replace(self._test, ran=ran, runs=runs.count)
+        return found
+
+    def _does_worse(self) -> bool:
+        """Whether a failed test leaves the old lock the better one, as far as anything shows."""
+        test, old = self._test, self._job.old
+        if not (test and test.ran.failures and isinstance(old, Lock) and changes(old, self._lock)):
+            return False
+        return bool(self._settings.upgrade or (test.searched and test.searched.old_passes))
+
+    def _take(self, target: Solved, shared: Sequence[Observation]) -> bool:
+        """Makes a repair this machine's lock, and returns whether it has changed anything."""
+        lock, first = self._lock, self._unwritten.get(self._job.path)
+        if not changes(lock, target.lock) and lock.python.tag == target.lock.python.tag:
+            return False
+        before = self._repairs.before if self._repairs else lock
+        self._repairs = Repairs(before, target)
+        self._unwritten[lock.path] = target.with_reasons_of(first) if first else target
+        self._spread(shared)
+        return True
 
     def _spread(self, observed: Sequence[Observation]) -> None:
         """Solves each other target again with what was seen here, which binds where it applies."""
@@ -209,25 +261,33 @@ class _Transaction:
         target = None if is_kept else self._unwritten.get(self._job.path)
         read, fixes = (target.findings.warnings, target.findings.fixes) if target else ((), ())
         warnings = found.with_warnings_of_reading(read) if found else read
+        causes = (*(found.causes if found else ()), *(self._test.causes if self._test else ()))
+        is_failed = bool(self._test and self._test.ran.failures)
         return Synced(
             self._lock,
             prefix,
-            outcome,
+            Outcome.FAILED if is_failed else outcome,
             register_kernel(prefix) if self._settings.kernel and not is_kept else None,
-            findings=Findings(self._job.subject, found.causes if found else (), warnings, fixes),
+            findings=Findings(self._job.subject, causes, warnings, fixes),
             solved=target,
             validation=found,
+            tested=self._test,
             repairs=None if is_kept else self._repairs,
             is_kept=is_kept,
-            failure=self._failure(found, is_kept=is_kept) if found and found.causes else None,
+            failure=self._failure(found, is_kept=is_kept),
         )
 
-    def _failure(self, found: Validation, *, is_kept: bool) -> CudalockError:
+    def _failure(self, found: Validation | None, *, is_kept: bool) -> CudalockError | None:
         failure: CudalockError
-        if self._settings.locked:
+        if not (found and found.causes):
+            if not (self._test and self._test.ran.failures):
+                return None
+            failure = test_refusal(self._test, self._job)
+        elif self._settings.locked:
             hint = "without --locked, other releases are tried"
             failure = Incompatible("validation failed", found.causes, hints=[hint])
         else:
-            failure = trial.refusal(found, self._lock, self._job, gave_up=self._gave_up)
-            failure.hints += ("nothing was changed, since what is there may work",) * is_kept
+            failure = validation_refusal(found, self._lock, self._job, gave_up=self._gave_up)
+        is_said = is_kept and not self._settings.locked
+        failure.hints += ("nothing was changed, since what is there may work",) * is_said
         return Refusal(failure, self._job.subject) if isinstance(failure, Incompatible) else failure

@@ -45,6 +45,16 @@ class FailedCheck(Problem):
     is_optional: bool
 
 
+class FailedTest(Problem):
+    """The user's own command has failed."""
+
+    code: Code
+    place: str
+    kind: str
+    """The class of the exception, if one was printed."""
+    is_of_package: bool
+
+
 class AbsentModule(Problem, code=Code.API_MISMATCH):
     file: str
 

@@ -29,6 +29,9 @@ def of_validation(problem: Problem) -> Words | None:
             if file:
                 return Words(f"{says}, which {file} imports")
             return Words(f"was not asked for, and {says}" if is_optional else says)
+        case p.FailedTest(_, place, kind, is_of_package):
+            fails = "fails the test" if is_of_package else "the test fails"
+            return Words(f"{fails} at {place} with {kind}" if kind else fails)
         case p.AbsentModule(file):
             return Words(f"is in no locked package, and {file} imports it")
         case p.Recognised(_, symptom, is_of_package):

@@ -107,6 +107,12 @@ class Inputs:
         """Whether the lock's own hosts are meant, even on the machine that made it."""
         return bool(self.settings.upgrade) or self.purpose in (Purpose.CHECK, Purpose.WHY)
 
+    @property
+    def folder(self) -> Path:
+        """The folder whose history dates what is asked for."""
+        files = () if self.is_inferred else self.settings.files
+        return Path(files[0]).parent if files else Path()
+
     def with_found(self, **values: object) -> "Inputs":
         """Returns the inputs with settings that cudalock chose, so that a fix spells them out."""
         return replace(self, settings=self.settings.replaced(Origin.FOUND, values))

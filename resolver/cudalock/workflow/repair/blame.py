@@ -1,7 +1,7 @@
 """From a failed check to the changes that might mend it, likeliest first."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -11,12 +11,14 @@ from packaging.version import Version
 from cudalock.facts.frameworks import leaders
 from cudalock.facts.modules import known_provider
 from cudalock.model.causes import Cause, Problem, Quoted
-from cudalock.model.ecosystems import CONDA, TORCH
+from cudalock.model.ecosystems import CONDA
 from cudalock.model.problems.installed import Beside, Without
 from cudalock.model.problems.pairs import ProjectImports
 from cudalock.model.request import Observation
+from cudalock.pysource.uses import NameUse, UseKind
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.imports.reader import Reader, is_plain, series_of
+from cudalock.solve.imports.misses import Lack, MissFinder
+from cudalock.solve.imports.reader import Reader, is_plain, is_readable, series_of
 from cudalock.solve.imports.undeclared import Undeclared
 from cudalock.solve.offers.releases import Release
 from cudalock.solve.pins import Resolution
@@ -34,8 +36,6 @@ class Lead:
     steps: Sequence[Observation]
     is_dated: bool = False
     """Whether the last step leads to what the failing code was tested with."""
-    likeliest: int | None = None
-    """The first step that, by reading, brings back the name that was missed."""
     is_forward: bool = False
     """Whether it leads to newer releases, as where the failing code is newer than the package."""
 
@@ -63,12 +63,12 @@ class Leads:
             yield Lead([step])
         elif provider in self._versions:
             lead = self._move(failure, provider, importer, is_named=True)
-            yield self._by_reading(lead, check)
-        elif name := check.module and self._missing(check):
+            yield from self._by_reading(lead, check)
+        elif name := missing_package(check, self._release(importer), self._catalog, self._reader):
             if importer in self._versions:
                 cause = self._of(importer, failure, Without(failure.problem, name))
             else:
-                cause = Cause(_as_stored(ProjectImports(check.module)))
+                cause = Cause(as_stored(ProjectImports(check.module)))
             yield Lead([Observation(cause, name, None)])
         if check.module:  # If its provider cannot give it, only the importer can do without.
             yield self._move(failure, importer, "")
@@ -89,46 +89,18 @@ class Leads:
             if is_involved and name != last:
                 yield from (lead for lead in [self._move(failure, name, last)] if not lead.is_dated)
 
-    def _by_reading(self, lead: Lead, check: CheckResult) -> Lead:
-        """Returns the lead, with the first step that brings back the missed name.
-
-        Reading a release takes a moment, and trying one may take a minute.
-        """
-        missed = [each.name for each in check.missing if each.name]
-        name = ".".join([check.module, *missed[:1]])
-        plain = list(filter(is_plain, self._catalog.releases(check.provider)))
-
-        def has_it(release: Release | None) -> bool:
-            return not (release and self._reader.code(release).absence(name, is_attribute=True))
-
-        def brings_it(step: Observation) -> bool:
-            oldest, newest = map(Version, step.versions or ("0", "0"))
-            if lead.is_forward:
-                return has_it(next((r for r in reversed(plain) if r.version > newest), None))
-            if self._catalog.request.moment and newest < plain[0].version:
-                return False
-            return has_it(next((each for each in plain if each.version < oldest), None))
-
+    def _by_reading(self, lead: Lead, check: CheckResult) -> Iterator[Lead]:
+        """Yields one step to the nearest release that has the missed name, and then the lead."""
         current = self._release(check.provider)
-        if check.provider == TORCH or not (current and is_plain(current)) or has_it(current):
-            return lead
-        place = bisect_left(lead.steps, True, key=brings_it)
-        return replace(lead, likeliest=place) if place < len(lead.steps) else lead
-
-    def _missing(self, check: CheckResult) -> str:
-        """Returns the package to add for a module, or nothing if none may be added."""
-        release, module = self._release(check.importer), check.module
-        undeclared = Undeclared(self._catalog, self._reader)
-        if known := known_provider(module, self._catalog.host.python)[0]:
-            return known if self._catalog.may_add(known, release) else ""
-        if release and (
-            name := undeclared.provider(release, module.partition(".")[0], is_lazy=False)
-        ):
-            return name
-        # Code that only warns may be for a tool of its developers', which is not worth gigabytes.
-        if not (check.file and (self._catalog.request.is_inferred or not check.optional)):
-            return ""
-        return undeclared.of_project(module if release else check.name)
+        plain = list(filter(is_plain, self._catalog.releases(check.provider)))
+        found = current and nearest_with(check, current, plain, self._catalog, self._reader)
+        if not (lead.steps and found):
+            yield lead
+            return
+        good, bad = (each.version for each in found)
+        run = (bad.public, str(plain[0].version)) if good < bad else ("0", str(bad))
+        yield Lead([replace(lead.steps[0], versions=run)])
+        yield from [lead] if lead.is_forward == (good > bad) else ()
 
     def _move(self, failure: Cause, name: str, beside: str, *, is_named: bool = False) -> Lead:
         """`beside` is the package whose code would have been tested with it, if any.
@@ -187,13 +159,65 @@ class Leads:
 
     def _of(self, name: str, failure: Cause, problem: Problem) -> Cause:
         version = self._versions[name]
-        return replace(failure, package=name, version=version, problem=_as_stored(problem))
+        return replace(failure, package=name, version=version, problem=as_stored(problem))
 
     def _release(self, name: str) -> Release | None:
         releases = self._catalog.with_files(name) if (pin := self._pins.get(name)) else ()
         return next((each for each in releases if pin and each.version == pin.version), None)
 
 
-def _as_stored(problem: Problem) -> Quoted:
+def nearest_with(
+    check: CheckResult,
+    current: Release,
+    others: Iterable[Release],
+    catalog: Catalog,
+    reader: Reader,
+) -> tuple[Release, Release] | None:
+    """Returns the nearest release whose source has what a check missed, and the last that lacks it.
+
+    Reading a release takes a moment, and trying one may take a minute.
+    """
+    names = [each.name for each in check.missing if each.name][:1]
+    is_attribute = any(each.kind == "attribute" for each in check.missing)
+    kind = UseKind.ATTRIBUTE if is_attribute else UseKind.IMPORT
+    use, finder = NameUse(kind, ".".join([check.module, *names])), MissFinder(catalog, reader)
+
+    def has_it(release: Release) -> bool:
+        miss = finder.apparent(use, release)
+        return not (miss and miss.lack is Lack.NAME)
+
+    if not (check.module and is_readable(current)) or has_it(current):
+        return None
+    rising = sorted(filter(is_readable, others), key=lambda each: each.version)
+    older = [each for each in reversed(rising) if each.version < current.version]
+    for way in (older, [each for each in rising if each.version > current.version]):
+        start = 0
+        for end in dict.fromkeys(min(2**n, len(way)) for n in range(len(way).bit_length() + 1)):
+            if way and has_it(way[end - 1]):
+                place = bisect_left(way, True, start, end - 1, key=has_it)
+                return way[place], way[place - 1] if place else current
+            start = end
+    return None
+
+
+def missing_package(
+    check: CheckResult, importer: Release | None, catalog: Catalog, reader: Reader
+) -> str:
+    """Returns the package to add for a module, or nothing if none may be added."""
+    undeclared = Undeclared(catalog, reader)
+    if not (module := check.module):
+        return ""
+    if known := known_provider(module, catalog.host.python)[0]:
+        return known if catalog.may_add(known, importer) else ""
+    top = module.partition(".")[0]
+    if importer and (name := undeclared.provider(importer, top, is_lazy=False)):
+        return name
+    # Code that only warns may be for a tool of its developers', which is not worth gigabytes.
+    if not (check.file and (catalog.request.is_inferred or not check.optional)):
+        return ""
+    return undeclared.of_project(module if importer else check.name)
+
+
+def as_stored(problem: Problem) -> Quoted:
     """Returns it as a lock stores it, so that it equals the same problem read from one."""
     return Quoted(problem.code, str(problem))

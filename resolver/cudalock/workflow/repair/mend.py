@@ -9,7 +9,8 @@ from cudalock.lock.lockfile import Lock
 from cudalock.model.host import Host
 from cudalock.model.request import Observation
 from cudalock.validate.validation import Validation
-from cudalock.workflow.repair.trial import Bench, Trial, refusal
+from cudalock.workflow.repair.trial import Bench, Trial
+from cudalock.workflow.repair.verdicts import validation_refusal
 from cudalock.workflow.solving import Solved
 
 
@@ -25,7 +26,9 @@ class Mended:
 
     def failure(self) -> CudalockError:
         """Returns the error for a lock that still fails."""
-        return refusal(self.validation, self.target.lock, self.target.job, gave_up=self.gave_up)
+        return validation_refusal(
+            self.validation, self.target.lock, self.target.job, gave_up=self.gave_up
+        )
 
 
 def mend(target: Solved, here: Host, install: Callable[[Lock], Path] | None = None) -> Mended:

@@ -1,9 +1,6 @@
 """Resolving by trial: install, load, and move what a failure points to until it is gone."""
 
-import re
-import shlex
 import shutil
-import sys
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,18 +14,14 @@ from cudalock.files import scratch_folder
 from cudalock.host.target import stand_in
 from cudalock.install.create import create, digest
 from cudalock.install.prefix.conda_meta import owners
-from cudalock.install.prefix.installed import Installed
-from cudalock.lock.earlier import locked_versions
+from cudalock.lock.earlier import locked_files
 from cudalock.lock.lockfile import Lock, parse_lock
 from cudalock.lock.write import lock_text
 from cudalock.logs.outages import shows_outage
-from cudalock.logs.recognise import recognise
-from cudalock.model.causes import Cause, Code
+from cudalock.model.causes import Cause
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Host
 from cudalock.model.request import Observation, Request
-from cudalock.model.sonames import is_for_gpus
-from cudalock.project.code.imported import read_project
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.pins import Resolution
 from cudalock.solve.resolve import resolve
@@ -36,19 +29,16 @@ from cudalock.solve.solution import SearchLimit
 from cudalock.solve.wrappers.lockable import lockable
 from cudalock.sources.repository import Repository
 from cudalock.sources.uv import Uv, UvFailed
-from cudalock.validate.probes.tracing import missing_in
+from cudalock.validate.bytecode import Bytecode
 from cudalock.validate.probing import CheckResult
-from cudalock.validate.stages import OF_THE_TOOLS, Stage, lacked_libraries
+from cudalock.validate.stages import Stage, is_of_host
 from cudalock.validate.validation import Validation, validate
-from cudalock.workflow.job import Job
 from cudalock.workflow.repair.blame import Lead, Leads
 
 MAX_ENVIRONMENTS = 16
 MAX_LEADS = 4
 """The most leads that are followed for one failure."""
 _MAX_BYTES_TO_REFINE = 1 << 30
-# Another release would meet the same compiler and the same driver.
-_OF_THE_HOST = (*OF_THE_TOOLS, Code.DRIVER_BROKEN)
 
 
 @dataclass(frozen=True)
@@ -83,8 +73,6 @@ class Bench:
         self._fetched: set[str] = set()
         self._validations: dict[str, Validation] = {}
         """By the environment's digest, since several steps may lead to the same releases."""
-        self._compiled: dict[str, str] = {}
-        """For each package, the file that its bytecode was made from."""
         self.gave_up = False
         """Whether it ran out of environments with leads still to follow."""
         self.of_any_host: set[Observation] = set()
@@ -92,6 +80,7 @@ class Bench:
 
     def __enter__(self) -> Self:
         self._folder = self._stack.enter_context(scratch_folder("validate-"))
+        self._bytecode = Bytecode(self._folder / "bytecode")
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -108,10 +97,10 @@ class Bench:
         self._fetched.update(pin.file.url for pin in resolution.pins)
         lock = self.lock_of(request, resolution)
         if (files := digest(lock, self._folder)) not in self._validations:
-            self._validations[files] = self._validated(lock, request, resolution)
+            self._validations[files] = self._validated(lock, request)
         return Trial(request, resolution, self._validations[files])
 
-    def _validated(self, lock: Lock, request: Request, resolution: Resolution) -> Validation:
+    def _validated(self, lock: Lock, request: Request) -> Validation:
         self._tried += 1
         if causes := lock.check(self._here, gpu=False).causes:
             raise BadInput(
@@ -119,7 +108,7 @@ class Bench:
                 hints=["resolve without it, and run `cudalock validate` on the target"],
             )
         prefix = self._install(lock)
-        self._drop_stale_bytecode(prefix, resolution)
+        self._bytecode.prepare(prefix, locked_files(lock))
         found = validate(
             prefix,
             self._here,
@@ -127,7 +116,7 @@ class Bench:
             self._repository.report,
             request.folder,
             offline=self._repository.settings.offline,
-            bytecode=self._folder / "bytecode",
+            bytecode=self._bytecode.folder,
         )
         check_evidence(found)
         return in_condas_names(found, prefix).allowing(request.allow)
@@ -136,22 +125,6 @@ class Bench:
         shutil.rmtree(prefix := self._folder / "environment", ignore_errors=True)
         create(lock, prefix, Uv(self._repository.settings), self._repository.report)
         return prefix
-
-    def _drop_stale_bytecode(self, prefix: Path, resolution: Resolution) -> None:
-        """Deletes the bytecode of packages that have moved.
-
-        Python goes by a source's size and second, which two releases can share.
-        """
-        files = {pin.name: pin.file.url for pin in resolution.pins}
-        moved = {name for name, url in files.items() if self._compiled.get(name, url) != url}
-        self._compiled |= files
-        if not moved:
-            return
-        installed = Installed.at(prefix)
-        for name in moved & installed.files.keys():
-            for folder in {Path(installed.locate(name, p)).parent for p in installed.files[name]}:
-                for file in self._folder.joinpath("bytecode", *folder.parts[1:]).glob("*.pyc"):
-                    file.unlink()
 
     def mended(self, trial: Trial) -> Trial:
         """Returns the trial with as many failures mended as can be.
@@ -163,7 +136,7 @@ class Bench:
             trial = self._with_missing(trial)
             while failure := next(self._open_failures(trial, followed), None):
                 cause, check = failure
-                followed.add(_mark(check))
+                followed.add(check.mark)
                 self._repository.report(f"{cause}: {cause.found}")
                 catalog = Catalog(trial.request, self._target, self._repository)
                 leads = Leads(catalog, trial.resolution).of(cause, check)[:MAX_LEADS]
@@ -197,16 +170,14 @@ class Bench:
             return trial
         self._repository.report(f"adding {', '.join(step.package for step in steps)}")
         self.of_any_host.update(steps)
-        with _passing_over_failed_builds():
+        with passing_over_failed_builds():
             return trial if _breaks_more(found := self.tried(*solved), trial) else found
         return trial
 
     def _solved(self, request: Request, *seen: Observation) -> tuple[Request, Resolution] | None:
         request = replace(request, observed=(*request.observed, *seen))
-        with suppress(Incompatible, SearchLimit), _passing_over_failed_builds():
-            found = resolve(request, self._target, self._repository)
-            return request, lockable(found, request, self._target, self._repository)
-        return None
+        found = solution_for(request, self._target, self._repository)
+        return (request, found) if found else None
 
     def _open_failures(
         self, trial: Trial, followed: set[tuple[str, ...]]
@@ -217,7 +188,7 @@ class Bench:
         """
         kernels = _kernel_checks(trial.validation)
         for cause, check in _failures(trial.validation):
-            if _mark(check) not in followed and not (check in kernels and self._here.lacks_gpu):
+            if check.mark not in followed and not (check in kernels and self._here.lacks_gpu):
                 pin = trial.resolution.by_name.get(cause.package)
                 yield replace(cause, version=str(pin.version)) if pin else cause, check
 
@@ -239,13 +210,13 @@ class Bench:
             self._repository.report(
                 f"trying without {seen}" if seen.versions else f"adding {seen.package}"
             )
-            with _passing_over_failed_builds():
+            with passing_over_failed_builds():
                 return self.tried(*found)
             return None
 
         def is_past(place: int) -> bool:
             found = outcome(place)
-            return not found or _mark(failed) not in map(_mark, found.validation.failures)
+            return not found or all(failed.mark != c.mark for c in found.validation.failures)
 
         def is_better(place: int) -> bool:
             """Returns whether a step mends it cheaply.
@@ -257,9 +228,6 @@ class Bench:
             return sum(new) < _MAX_BYTES_TO_REFINE and is_past(place)
 
         self._fetched.update(pin.file.url for pin in trial.resolution.pins)
-        guess = lead.likeliest
-        if guess is not None and is_past(guess) and not (guess and is_better(guess - 1)):
-            return outcome(guess)
         last, start = len(lead.steps) - 1, 0
         galloping = dict.fromkeys(min(4**n - 1, last) for n in range(last.bit_length() + 1))
         for end in [last] if lead.is_dated else galloping:
@@ -271,6 +239,13 @@ class Bench:
                     return outcome(end)
             start = end + 1
         return None
+
+
+def solution_for(request: Request, host: Host, repository: Repository) -> Resolution | None:
+    """Returns None where there is none, with no search for causes or fixes."""
+    with suppress(Incompatible, SearchLimit), passing_over_failed_builds():
+        return lockable(resolve(request, host, repository), request, host, repository)
+    return None
 
 
 def in_condas_names(found: Validation, prefix: Path) -> Validation:
@@ -296,7 +271,7 @@ def check_evidence(found: Validation) -> None:
 
 
 @contextmanager
-def _passing_over_failed_builds() -> Iterator[None]:
+def passing_over_failed_builds() -> Iterator[None]:
     """Suppresses a failed build, which rules a release out.
 
     Any other failure says nothing of it.
@@ -307,56 +282,6 @@ def _passing_over_failed_builds() -> Iterator[None]:
         is_build = isinstance(error, BuildFailed) or error.unbuilt
         if not is_build or shows_outage(str(error)):
             raise
-
-
-def refusal(found: Validation, lock: Lock, job: Job, *, gave_up: bool) -> Incompatible | NoAnswer:
-    """Returns the error for a lock that still fails."""
-    if gave_up:
-        return NoAnswer(
-            f"gave up after {MAX_ENVIRONMENTS} environments failed validation",
-            hints=[f"{cause}: {cause.found}" for cause in found.causes],
-        )
-    versions = locked_versions(lock)
-    causes = [replace(c, version=versions.get(c.package, c.version)) for c in found.causes]
-    absent = {check.failure for check in found.failures if check.is_absent}
-    if any(c.package in versions and not _is_of_host(c) for c in causes):
-        reason = "no other releases that were tried do better"
-    else:
-        reason = (
-            "the project imports what it does not declare" if absent else "no package is at fault"
-        )
-    lacking = (_lacking_a_name(cause.found) for cause in causes)
-    hints = [
-        f"{module} is part of Python, which may have dropped that name; try an older --python"
-        for module in sorted(sys.stdlib_module_names.intersection(lacking))
-    ]
-    stdlib = {c.found for c in causes if c.package in sys.stdlib_module_names}
-    if stdlib & absent or any(cause.found.startswith("SyntaxError") for cause in causes):
-        hints.append(f"the code may be for another Python than {lock.python.series}; try --python")
-    hints += (
-        f"the host lacks a library: {fix.advice}"
-        for c in causes
-        if c.code is Code.MISSING_LIBRARY and not any(map(is_for_gpus, lacked_libraries(c.found)))
-        for fix in recognise(c.found, job.host).fixes[:1]
-    )
-    copies = read_project(folder).copies if (folder := job.request.folder) else {}
-    hints += (
-        f"the project has its own {c.package}: `cudalock add -e {shlex.quote('./' + own)}`"
-        if (own := copies.get(c.package))
-        else f"`cudalock add` the package that has {c.package}, "
-        f"or do without by --allow {c.code}:{c.package}"
-        for c in causes
-        if c.found in absent - stdlib
-    )
-    return Incompatible(f"validation failed, and {reason}", causes, hints=hints)
-
-
-def _lacking_a_name(failure: str) -> str:
-    """Returns the top-level module that a failure says lacks a name, or nothing."""
-    for each in missing_in(failure):
-        if each.module and (each.kind == "import" or each.before.endswith("AttributeError: ")):
-            return each.module.partition(".")[0]
-    return ""
 
 
 def _breaks_more(after: Trial, before: Trial) -> bool:
@@ -382,21 +307,11 @@ def _failures(found: Validation) -> Iterator[tuple[Cause, CheckResult]]:
             checks.setdefault(check.failure, check)
     own = (c for c in found.warnings if c.found in checks and _is_worth_trying(checks[c.found]))
     causes = (cause for cause in (*found.causes, *own) if cause.found in checks)
-    return ((cause, checks[cause.found]) for cause in causes if not _is_of_host(cause))
+    return (
+        (cause, checks[cause.found]) for cause in causes if not is_of_host(cause.code, cause.found)
+    )
 
 
 def _is_worth_trying(check: CheckResult) -> bool:
     """Returns whether a mere warning is about the project's main code, and may have a cure."""
     return check.is_own and check.optional and bool(check.usual or not check.is_absent)
-
-
-def _is_of_host(cause: Cause) -> bool:
-    if cause.code in _OF_THE_HOST or shows_outage(cause.found):
-        return True
-    return not all(map(is_for_gpus, lacked_libraries(cause.found)))
-
-
-def _mark(check: CheckResult) -> tuple[str, ...]:
-    """Returns what a failure keeps between environments, unlike its paths and versions."""
-    said = str(check.failure).partition("\n")[0]
-    return check.name, check.provider, re.sub(r"\S*[/\\]\S*|\d+", "", said)

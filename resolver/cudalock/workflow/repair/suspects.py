@@ -1,0 +1,64 @@
+"""Which packages a failure of the user's command points to."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from datetime import timedelta
+from itertools import pairwise
+
+from packaging.version import Version
+
+from cudalock.facts import nvidia
+from cudalock.solve.imports.reader import Reader
+from cudalock.validate.command import Failure, Ran
+from cudalock.workflow.repair.blame import missing_package, nearest_with
+from cudalock.workflow.repair.sets import Hold, Sets
+
+
+def read_holds(sets: Sets, ran: Ran, versions: Mapping[str, Version]) -> Iterator[Hold]:
+    """Yields what reading says will bring back each module or name that the command missed."""
+    with closing(Reader(sets.catalog)) as reader:
+        for failure in ran.failures:
+            check = failure.check
+            if own := versions.get(name := check.provider):
+                current, releases = sets.releases(name).get(own), sets.releases(name).values()
+                if found := current and nearest_with(
+                    check, current, releases, sets.catalog, reader
+                ):
+                    good, bad = (Version(each.version.public) for each in found)
+                    yield Hold(name, good, failure, bad, is_read=True)
+            elif check.module:
+                own = versions.get(check.importer)
+                importer = sets.releases(check.importer).get(own) if own else None
+                if name := missing_package(check, importer, sets.catalog, reader):
+                    yield Hold(name, None, failure, is_read=True)
+
+
+def suspects(
+    sets: Sets,
+    failure: Failure,
+    unloaded: frozenset[str],
+    failing: Mapping[str, Version],
+    passing: Mapping[str, Version],
+) -> tuple[list[str], list[str]]:
+    """Returns the packages that differ: those that the failure points to, and the rest.
+
+    Within each kind of evidence, the furthest from its caller's day comes first.
+    """
+    check, graph = failure.check, {p.name: p.dependencies for p in sets.first.resolution.pins}
+    callers = {called: caller for caller, called in pairwise(check.trail)}
+    idle = {*unloaded, *nvidia.provider_names()}  # Those follow their framework.
+    moved = {n for n, v in failing.items() if passing.get(n, v) != v and n not in idle}
+
+    def gap(name: str) -> timedelta:
+        caller = callers[name] if callers.get(name) in failing else name
+        then = sets.published(caller, (passing if caller == name else failing)[caller])
+        now = sets.published(name, failing[name])
+        return abs(now - then) if now and then else timedelta()
+
+    def ranked(*kinds: Sequence[str]) -> list[str]:
+        groups = (sorted(filter(moved.__contains__, k), key=gap, reverse=True) for k in kinds)
+        return list(dict.fromkeys(name for group in groups for name in group))
+
+    named = ranked([check.provider], check.trail[::-1], check.mentions)
+    used = [name for each in (*check.trail[-1:], *check.mentions) for name in graph.get(each, ())]
+    return named, [name for name in ranked(used, sorted(moved)) if name not in named]

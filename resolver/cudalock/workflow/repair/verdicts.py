@@ -1,0 +1,137 @@
+"""The error for a lock that no repair has mended, with what to do next."""
+
+import shlex
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from cudalock.errors import Incompatible, NoAnswer
+from cudalock.lock.earlier import locked_versions
+from cudalock.lock.lockfile import Lock
+from cudalock.logs.recognise import recognise
+from cudalock.model.causes import Code
+from cudalock.model.listing import counted
+from cudalock.model.sonames import is_for_gpus
+from cudalock.project.code.imported import read_project
+from cudalock.validate.command import Obstacle
+from cudalock.validate.probes.tracing import missing_in
+from cudalock.validate.stages import is_of_host, lacked_libraries
+from cudalock.validate.validation import Validation
+from cudalock.workflow.job import Job
+from cudalock.workflow.repair.testing import Tested
+from cudalock.workflow.repair.trial import MAX_ENVIRONMENTS
+
+_OBSTACLES = {
+    Obstacle.TIME: ("ran out of time", "give it less work, or a longer --time-limit"),
+    Obstacle.OUTAGE: ("met a fault of the network or the disk", "run it again when that is over"),
+    Obstacle.MEMORY: ("was killed or ran out of memory", "give it less work, or free some memory"),
+    Obstacle.FILE: ("cannot use a file", "check that its data is in place"),
+    Obstacle.PROGRAM: (
+        "did not start",
+        "check the command, and that the lock has its tool: `cudalock add`, --group or --extra",
+    ),
+    Obstacle.HOST: ("needs something that this host lacks", "`cudalock doctor` may say more"),
+}
+
+
+def test_refusal(found: Tested, job: Job) -> Incompatible | NoAnswer:
+    """Returns the error for a command that still fails."""
+    failure, searched = found.ran.failures[0], found.searched
+    hints = [fix.message for fix in recognise(failure.said, job.host).fixes[:1]]
+    if obstacle := found.ran.obstacle:
+        reason, hint = _OBSTACLES[obstacle]
+        message, hints = f"the test {reason}, so no release is to blame", hints or [hint]
+    elif not searched:
+        message, hints = "the test failed", ["without --locked, other releases are tried"]
+    elif searched.is_chance:
+        message = "the test both passed and failed with the same releases, so it cannot judge them"
+        hints = ["make it repeatable, as with a fixed seed, or name a part that is"]
+    elif searched.is_cut_short:
+        message = f"the test still fails after {counted(found.runs, 'run')}"
+    elif searched.old_passes:
+        message = (
+            "the test passes with the old lock, and fails with what the requirements now allow"
+        )
+    else:
+        message, hints = (
+            "the test failed, and no releases that were tried mend it",
+            [*_leads(found)],
+        )
+    if found.has_no_answer:
+        return NoAnswer(message, hints=[f"it ended with: {failure.said}", *hints])
+    return Incompatible(message, found.causes, hints=hints)
+
+
+def _leads(found: Tested) -> Iterator[str]:
+    assert found.searched
+    failure = found.ran.failures[0]
+    for hold in found.searched.barred:
+        if hold.version:
+            release = f"{hold.name} {hold.version}"
+            yield f"{release} has what is missed, but a requirement or the host rules it out"
+    alike = [label for label, ran in found.searched.also_failing if ran.has(failure)]
+    if alike:
+        yield f"it fails the same way with {' and with '.join(alike)}"
+    for label, ran in found.searched.also_failing:
+        if label not in alike:
+            yield f"with {label} it fails another way: {ran.failures[0].said}"
+    if hints := list(_of_python([failure.said])):
+        yield from hints
+    elif failure.check.module and not failure.check.provider:
+        yield f"`cudalock add` the package that has {failure.check.module}"
+    elif not found.searched.barred:
+        place = failure.own_place or "its output"
+        yield f"look at {place}; if it once worked, add --upgrade --as-of DATE for that day"
+
+
+def validation_refusal(
+    found: Validation, lock: Lock, job: Job, *, gave_up: bool
+) -> Incompatible | NoAnswer:
+    """Returns the error for a lock that still fails."""
+    if gave_up:
+        return NoAnswer(
+            f"gave up after {MAX_ENVIRONMENTS} environments failed validation",
+            hints=[f"{cause}: {cause.found}" for cause in found.causes],
+        )
+    versions = locked_versions(lock)
+    causes = [replace(c, version=versions.get(c.package, c.version)) for c in found.causes]
+    absent = {check.failure for check in found.failures if check.is_absent}
+    if any(c.package in versions and not is_of_host(c.code, c.found) for c in causes):
+        reason = "no other releases that were tried do better"
+    else:
+        reason = (
+            "the project imports what it does not declare" if absent else "no package is at fault"
+        )
+    hints = list(_of_python(cause.found for cause in causes))
+    stdlib = {c.found for c in causes if c.package in sys.stdlib_module_names}
+    if stdlib & absent or any(cause.found.startswith("SyntaxError") for cause in causes):
+        hints.append(f"the code may be for another Python than {lock.python.series}; try --python")
+    hints += (
+        f"the host lacks a library: {fix.advice}"
+        for c in causes
+        if c.code is Code.MISSING_LIBRARY and not any(map(is_for_gpus, lacked_libraries(c.found)))
+        for fix in recognise(c.found, job.host).fixes[:1]
+    )
+    copies = read_project(folder).copies if (folder := job.request.folder) else {}
+    hints += (
+        f"the project has its own {c.package}: `cudalock add -e {shlex.quote('./' + own)}`"
+        if (own := copies.get(c.package))
+        else f"`cudalock add` the package that has {c.package}, "
+        f"or do without by --allow {c.code}:{c.package}"
+        for c in causes
+        if c.found in absent - stdlib
+    )
+    return Incompatible(f"validation failed, and {reason}", causes, hints=hints)
+
+
+def _of_python(failures: Iterable[str]) -> Iterator[str]:
+    for module in sorted(sys.stdlib_module_names.intersection(map(_lacking_a_name, failures))):
+        yield f"{module} is part of Python, which may have dropped that name; try an older --python"
+
+
+def _lacking_a_name(failure: str) -> str:
+    """Returns the top-level module that a failure says lacks a name, or nothing."""
+    for each in missing_in(failure):
+        if each.module and (each.kind == "import" or each.before.endswith("AttributeError: ")):
+            return each.module.partition(".")[0]
+    return ""
