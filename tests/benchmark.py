@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import peers, reading, scale
+from benchmarks import own_command, peers, reading, releases, scale
 
 PARTS = {
     "start": peers.start,
@@ -17,6 +17,7 @@ PARTS = {
     "import": peers.first_import,
     "scale": scale.run,
     "read": reading.run,
+    "test": own_command.run,
 }
 
 
@@ -27,6 +28,13 @@ def main():
     parser.add_argument("--no-pip", action="store_true", help="compare with uv alone")
     parser.add_argument("--only", action="append", metavar="REQUEST", help="such as `torch`")
     parser.add_argument("--clones", type=Path, help=f"has {', '.join(peers.REPOSITORIES)}")
+    survey = parser.add_argument_group(
+        "the projects of `test`, which takes hours and is run by name"
+    )
+    survey.add_argument("--list", choices=releases.LISTS, default="tuning")
+    survey.add_argument("--seed", type=int, default=1)
+    survey.add_argument("--count", type=int, default=30)
+    survey.add_argument("--results", type=Path, help="a folder to keep them in, and resume from")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}")
@@ -40,7 +48,7 @@ def main():
         os.environ.pop(name, None)
     os.environ["CUDALOCK_TORCH_INDEX"] = os.environ["CUDALOCK_PUBLISHERS"] = "off"
     sys.stdout.reconfigure(line_buffering=True)
-    for part in options.parts or PARTS:
+    for part in options.parts or [each for each in PARTS if each != "test"]:
         print(f"\n== {part}")
         with tempfile.TemporaryDirectory(prefix="cudalock-benchmark-") as folder:
             PARTS[part](Path(folder), options)

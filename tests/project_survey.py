@@ -40,6 +40,16 @@ TIMED_OUT = 124
 MIN_FREE_BYTES = 30 << 30
 # Of a test function's outcomes, the one that comes last here stands.
 OUTCOMES = ("planned", "skipped", "passed", "slow", "failed")
+PYTEST = (
+    *("-m", "pytest", "-p", "quick_part", "-q", "-o", "addopts=", "-o", "filterwarnings="),
+    *("--tb=short", "--disable-warnings"),
+)
+TEST_VARIABLES = {
+    "PYTHONHASHSEED": "0",
+    "MPLBACKEND": "agg",
+    "JAX_PLATFORMS": "cpu",  # Its CUDA plugin raises where there is no GPU.
+    "OMP_NUM_THREADS": "1",
+}
 
 
 class Failed(Exception):
@@ -93,9 +103,7 @@ class Trial:
         """`other` is the result for another GPU, which stands if the lock is the same."""
         host = ["--cuda=cpu"] if self.release.cpu else [f"--driver={DRIVER}", f"--gpu={gpu}"]
         self.lock(program, "resolve", *host)
-        lock = tomllib.loads((self.project / "pylock.toml").read_text())
-        pins = [f"{each['name']}=={each.get('version', '')}" for each in lock["packages"]]
-        self.result["pins"] = [lock.get("requires-python"), *pins]
+        self.result["pins"] = pins_of(self.project)
         if other.get("pins") == self.result["pins"]:
             self.result = other | {"lock_seconds": self.result["lock_seconds"]}
             return
@@ -121,9 +129,7 @@ class Trial:
         python = self.run(self.python, "-V")[1].split()[-1]
         self.result |= {"python": python, "installed": installed}
         (pins := self.scratch / "pins.txt").write_text("\n".join(map("==".join, installed.items())))
-        # pytest 8 came in January 2024, and no longer calls nose's `setup` methods.
-        pytest = "pytest<8" if self.release.uploaded < "2024" else "pytest<9"
-        tools = [pytest, "pytest-timeout", *self.release.tools]
+        tools = tools_of(self.release)
         if lacking := [each for each in tools if each.partition("<")[0] not in installed]:
             self.run(*pip, "install", "-p", self.python, "-c", pins, *lacking)
 
@@ -134,18 +140,14 @@ class Trial:
         (log := self.scratch / "outcomes").touch()
         is_whole = self.release.is_named
         status, output = self.run(
-            *("unshare", "-rn", self.python, "-m", "pytest", "-p", "quick_part", "-q"),
-            *("-o", "addopts=", "-o", "filterwarnings=", "--tb=short", "--disable-warnings"),
+            *("unshare", "-rn", self.python, *PYTEST),
             f"--timeout={0 if is_whole else TEST_SECONDS}",
             *("--continue-on-collection-errors", *self.release.tests),
             good=(),
             seconds=STEP_SECONDS if is_whole else TESTS_SECONDS,
             PATH=f"{self.python.parent}{os.pathsep}{os.environ['PATH']}",
             PYTHONPATH=str(plugins),
-            PYTHONHASHSEED="0",
-            MPLBACKEND="agg",
-            JAX_PLATFORMS="cpu",  # Its CUDA plugin raises where there is no GPU.
-            OMP_NUM_THREADS="1",
+            **TEST_VARIABLES,
             QUICK_PART_LOG=str(log),
             QUICK_PART_WHOLE="1" * is_whole,
         )
@@ -153,6 +155,22 @@ class Trial:
         if status:
             errors = [line for line in output.splitlines() if line.startswith("E  ")]
             self.result["error"] = " ".join((errors or [output[-300:]])[-1].split())[:300]
+
+
+def pins_of(project):
+    """Returns the lock's Pythons, and then its packages."""
+    lock = tomllib.loads((project / "pylock.toml").read_text())
+    pins = [f"{each['name']}=={each.get('version', '')}" for each in lock["packages"]]
+    return [lock.get("requires-python"), *pins]
+
+
+def tools_of(release):
+    # pytest 8 came in January 2024, and no longer calls nose's `setup` methods.
+    return [
+        "pytest<8" if release.uploaded < "2024" else "pytest<9",
+        "pytest-timeout",
+        *release.tools,
+    ]
 
 
 def outcomes(log, status):

@@ -1,6 +1,6 @@
 """A pytest plugin that runs a few tests of each file, and logs how each test function ends.
 
-It runs in a surveyed project's environment, so it uses only Python 3.7's standard library. Tests
+It runs in a surveyed project's environment, so it uses only Python 3.8's standard library. Tests
 are named without their parameters, whose ids change with the libraries' `repr`.
 """
 
@@ -32,6 +32,10 @@ def pytest_collection_modifyitems(items):
         names = sorted(functions, key=lambda name: hashlib.sha256(name.encode()).digest())
         for name in names[:FUNCTIONS_PER_FILE]:
             kept += functions[name][:CASES_PER_FUNCTION]
+    if os.path.exists(only := os.environ.get("QUICK_PART_ONLY", "")):
+        with open(only, encoding="utf-8") as file:
+            wanted = json.load(file)
+        kept = [item for item in kept if function_of(item) in wanted]
     if not os.environ.get("QUICK_PART_WHOLE"):
         items[:] = [item for item in items if item in kept]
 

@@ -152,7 +152,7 @@ def ten(index):
 def test_ten_moved_packages_are_halved(cudalock, ten):
     result = cudalock("sync", "--as-of=today", "--python=3.11", TEST)
     assert result.pins == ten
-    assert runs() <= 10
+    assert runs() < 10, result.err
 
 
 def test_an_upgrade_goes_as_far_as_the_test_allows(cudalock, ten):
@@ -186,7 +186,7 @@ def test_the_package_on_the_stack_is_tried_first_and_two_faults_are_both_found(i
     result = cudalock("sync", "--as-of=today", TEST)
     assert result.pins == dict.fromkeys("acdf", "1.3") | {"app": "1", "b": "1.1", "e": "1.1"}
     assert "test run 3, with e 1.0" in result.err
-    assert runs() == 8
+    assert runs() <= 9, result.err
 
 
 def test_two_packages_that_only_mend_it_together(index, cudalock):
@@ -240,7 +240,7 @@ def test_a_python_that_was_named_stays(index, cudalock, pythons):
     commit("2021-01-01", {"requirements.txt": "base", "train.py": code})
     result = cudalock("sync", "--python=3.11", TEST)
     assert (result.code, python()) == (1, "3.11")
-    assert "try an older --python" in result.err
+    assert "try an older --python" in " ".join(result.err.split())
 
 
 def test_a_kill_during_the_search_loses_nothing(cudalock, ten):

@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 import signal
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -31,6 +30,7 @@ from cudalock.validate.stages import code_of, is_of_host, traced
 
 _OUTPUT_TAIL = 2 << 20
 _MAX_FAILURES = 30
+_LINES_BEFORE = 5
 _MAX_SOURCE_BYTES = 2 << 20
 _OWN_ENVIRONMENT = re.compile(
     r"\b(cudalock|uv|poetry|pdm|pipenv|hatch|conda|(?:micro)?mamba) run\b"
@@ -80,7 +80,7 @@ class Failure:
     @property
     def mark(self) -> tuple[str, ...]:
         """What it keeps from one environment to another."""
-        return self.own_place, *self.check.mark
+        return self.own_place, self.check.package, *self.check.mark
 
     @property
     def may_be_chance(self) -> bool:
@@ -194,7 +194,7 @@ def _failure(raised: Raised, installed: Installed, python: Python) -> Failure:
     trace = {
         "files": [each.file for each in frames if _INSTALLED.match(each.file)],
         "module": module,
-        "mentions": [*_mentions(frames[-2:]), *re.findall(r"[A-Za-z_][\w.]+", str(raised))],
+        "mentions": [*re.findall(r"[A-Za-z_][\w.]+", str(raised)), *_mentions(frames[-1])],
     }
     check = CheckResult(module or "the command", str(raised), file=own.file if own else "")
     check = traced(installed, python, check, trace)
@@ -214,12 +214,17 @@ def _place(frame: Frame) -> str:
     return f"{Path(file).as_posix() if count else Path(file).name}:{frame.line}"
 
 
-def _mentions(frames: Sequence[Frame]) -> Iterator[str]:
-    """Yields the modules that those lines use, by the names that their files import."""
-    for frame in reversed(frames):
-        words = set(re.findall(r"\w+", frame.code))
-        with suppress(OSError, SyntaxError, ValueError, RecursionError):
-            for node in ast.walk(ast.parse(read_start(Path(frame.file), _MAX_SOURCE_BYTES))):
-                if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
-                    used = (a for a in node.names if (a.asname or a.name).split(".")[0] in words)
-                    yield from (getattr(node, "module", alias.name) for alias in used)
+def _mentions(frame: Frame) -> list[str]:
+    """Returns the modules that its line and those just before it use, the nearest first."""
+    with suppress(OSError, SyntaxError, ValueError, RecursionError):
+        nodes = list(ast.walk(ast.parse(read_start(Path(frame.file), _MAX_SOURCE_BYTES))))
+        imported = {
+            (alias.asname or alias.name).split(".")[0]: getattr(node, "module", alias.name)
+            for node in nodes
+            if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0)
+            for alias in node.names
+        }
+        names = (node for node in nodes if isinstance(node, ast.Name) and node.id in imported)
+        near = [node for node in names if 0 <= frame.line - node.lineno <= _LINES_BEFORE]
+        return [imported[node.id] for node in sorted(near, key=lambda node: -node.lineno)]
+    return []

@@ -95,8 +95,9 @@ class Job:
     @property
     def is_python_free(self) -> bool:
         """Whether the Python was cudalock's choice, and not the user's, a base's or conda's."""
-        is_found = "python" in self.inputs.settings.said_by(Origin.FOUND)
-        is_named = ("python" in self.host.given and not is_found) or PYTHON_VERSION.is_file()
+        sources = self.inputs.settings.sources
+        said = (key for origin in sources if origin is not Origin.FOUND for key in sources[origin])
+        is_named = PYTHON_VERSION.is_file() or not {"python", "hosts"}.isdisjoint(said)
         return not (is_named or self.request.base or self.request.conda)
 
     @property

@@ -135,17 +135,18 @@ class Search:
         def holding(some: Sequence[Hold]) -> Tried | None:
             return self._tried({**now.holds, **{hold.name: hold for hold in some}})
 
-        def is_past(count: int) -> bool:
-            return bool((tried := holding(holds[:count])) and not tried.ran.has(failure))
+        def is_past(some: Sequence[Hold]) -> bool:
+            return bool((tried := holding(some)) and not tried.ran.has(failure))
 
-        low, high = 1, len(holds)  # All of them together are as good as the set that passes.
-        for count in sorted({1, len(named)} if named else ()):
-            if count < high and not is_past(count):
-                low = count + 1
-            else:
-                high = min(count, high)
-        count = bisect_left(range(high), True, low, high, key=is_past) if holds else 0
-        tried = holds and (holding(holds[count - 1 : count]) or holding(holds[:count]))
+        left, likely = holds, sum(hold.name in named for hold in holds)
+        cuts = iter([1, likely - 1][:likely])  # The likeliest, and the others that it names.
+        while left[1:]:
+            cut = min(next(cuts, len(left) // 2), len(left) - 1)
+            left = left[:cut] if is_past(left[:cut]) else left[cut:]
+        if left and not is_past(left):  # It takes several, so the last of those is held first.
+            count = bisect_left(range(len(holds)), True, 1, key=lambda n: is_past(holds[:n]))
+            left = holds[count - 1 : count] if holding(holds[count - 1 : count]) else holds[:count]
+        tried = holding(left) if left else None
         self._now = tried or now
         return bool(tried)
 
@@ -173,7 +174,9 @@ class Search:
         """Raises `_Chance` unless a failure that could be one comes twice more in a row."""
         if all(failure.may_be_chance for failure in failed.ran.failures):
             for _ in range(2):
-                if not self._runs.again(failed.solved.lock).failures:
+                if not self._runs.again(
+                    failed.solved.lock, ["the failing releases again"]
+                ).failures:
                     raise _Chance
 
     def _settle_python(self) -> bool:

@@ -59,6 +59,6 @@ def suspects(
         groups = (sorted(filter(moved.__contains__, k), key=gap, reverse=True) for k in kinds)
         return list(dict.fromkeys(name for group in groups for name in group))
 
-    named = ranked([check.provider], check.trail[::-1], check.mentions)
+    named = ranked([check.provider], check.trail[::-1], *([name] for name in check.mentions))
     used = [name for each in (*check.trail[-1:], *check.mentions) for name in graph.get(each, ())]
     return named, [name for name in ranked(used, sorted(moved)) if name not in named]
