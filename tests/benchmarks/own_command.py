@@ -52,8 +52,9 @@ def tried(trial):
     """Returns nothing for a project of which no test passes on its own day."""
     project, release, log = trial.project, trial.release, trial.scratch / "outcomes"
     shutil.copy(quick_part.__file__, trial.scratch)
-    trial.run(CUDALOCK, "add", *HOST, *survey.tools_of(release))
-    trial.run(CUDALOCK, "sync", good=(0, 3))
+    with (project / "pyproject.toml").open("a") as file:
+        print(f"\n[tool.cudalock]\nrequirements = {survey.tools_of(release)}", file=file)
+    trial.run(CUDALOCK, "sync", *HOST, good=(0, 3))
     log.touch()
     every = f"{command(trial, log)} --continue-on-collection-errors {shlex.join(release.tests)}"
     status, _ = trial.run(CUDALOCK, "run", "sh", "-c", every, good=(), seconds=survey.TESTS_SECONDS)

@@ -9,7 +9,7 @@ import pytest
 
 from cudalock.files import parse_toml
 from cudalock.model.metadata import Metadata
-from cudalock.net.progress import Waits
+from cudalock.net.progress import Tally, Waits
 from cudalock.sources.index import pages
 from support.fakes import torch_wheel
 from support.packages import dynamic_sdist, metadata_text
@@ -114,3 +114,15 @@ def test_a_long_wait_is_named_once_and_without_secrets(monkeypatch):
     with waits.on("reading c"):
         assert said.get(timeout=60) in ("reading c", "reading b")
     waits.close()
+
+
+def test_a_long_download_is_told_in_bytes_and_at_most_twenty_times(monkeypatch):
+    monkeypatch.setattr("cudalock.net.progress.SILENCE", 0)
+    tally = Tally((said := []).append)
+    for name in "ab":
+        tally.expect(name, 500_000_000)
+    for step in range(1, 501):
+        tally.advance("a", step * 1_000_000)
+    tally.advance("b")
+    assert (said[0], said[-1]) == ("downloaded 51.0 MB of 1.0 GB", "downloaded 1.0 GB of 1.0 GB")
+    assert len(said) <= 20

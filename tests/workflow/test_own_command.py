@@ -272,13 +272,32 @@ def test_locked_runs_it_once(cudalock, project):
     assert "AssertionError" in result.out
 
 
-@pytest.mark.parametrize("command", ["", ".venv/bin/python x.py", "uv run pytest", "pytest -q"])
-def test_a_command_that_would_test_another_environment_is_refused(
-    cudalock, project, command, monkeypatch
-):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+@pytest.mark.parametrize("command", ["", ".venv/bin/python x.py", "uv run pytest"])
+def test_a_command_that_would_test_another_environment_is_refused(cudalock, project, command):
     result = cudalock("sync", f"--test={command}")
     assert (result.code, Path("pylock.toml").exists()) == (2, False)
+
+
+@pytest.mark.parametrize("path", ["/usr/bin:/bin", f"{Path(sys.executable).parent}:/usr/bin:/bin"])
+@pytest.mark.parametrize("command", ["pytest -q", "cd . && A=1 pytest", "python -m pytest"])
+def test_its_tool_is_added_and_never_taken_from_elsewhere(
+    index, cudalock, project, command, path, monkeypatch
+):
+    monkeypatch.setenv("PATH", path)
+    files = {
+        "pytest/__init__.py": "def main():\n    open('../runs', 'a').write('x')",
+        "pytest/__main__.py": "import pytest\npytest.main()",
+        "pytest-8.0.dist-info/entry_points.txt": "[console_scripts]\npytest = pytest:main",
+    }
+    index.add("pytest", "8.0", files=files)
+    assert (cudalock("sync", f"--test={command}").pins["pytest"], runs()) == ("8.0", 1)
+
+
+def test_an_unknown_program_is_not_installed_by_its_name(index, cudalock, project):
+    add(index, "trainn", "1")
+    result = cudalock("sync", "--test=trainn")
+    assert (result.code, "trainn" in locked()) == (1, False)
+    assert "the test did not start" in result.err
 
 
 def test_a_script_that_uses_the_real_environment_proves_no_upgrade(cudalock, ten):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, TYPE_CHECKING, TypeVar
 
 from cudalock.errors import NoAnswer
 from cudalock.files import file_lock
@@ -15,7 +15,11 @@ from cudalock.model.libtorch import Download
 from cudalock.net.archives import is_whole
 from cudalock.net.cache import Cache
 from cudalock.net.http import Http
+from cudalock.net.progress import Tally
 from cudalock.urls import filename, local_path
+
+if TYPE_CHECKING:
+    from requests import Response
 
 T = TypeVar("T")
 
@@ -41,7 +45,7 @@ class Downloads:
         self.http = http
         self._folder = cache / "downloads"
         self._cache = Cache(cache)
-        self._report = report
+        self._report, self._tally = report, Tally(report)
         self._offline = offline
 
     def hashed(self, name: str, url: str) -> Download:
@@ -93,7 +97,10 @@ class Downloads:
 
     def each(self, work: Callable[[Download], T], files: Iterable[Download]) -> list[T]:
         """Several at a time. The first failure abandons the rest, and all later downloads."""
-        pool = ThreadPoolExecutor(_AT_ONCE)
+        pool, files = ThreadPoolExecutor(_AT_ONCE), list(files)
+        for file in files:
+            if not (local_path(file.url) or (self._folder / file.digest).exists()):
+                self._tally.expect(file.url, file.size or 0)
         try:
             futures = [pool.submit(work, file) for file in files]
             done, _ = wait(futures, return_when=FIRST_EXCEPTION)
@@ -168,8 +175,15 @@ class Downloads:
             return digest.hexdigest()
 
         if not (path := local_path(url)):
-            return self.http.fetch(url, lambda r: consume(self.http.chunks(r)), headers=_PLAIN)
+            return self.http.fetch(url, lambda r: consume(self._counted(url, r)), headers=_PLAIN)
         if not path.is_file():
             raise NoAnswer(f"there is no file {path}")
         with path.open("rb") as source:
             return consume(iter(lambda: source.read(1 << 20), b""))
+
+    def _counted(self, url: str, response: "Response") -> Iterator[bytes]:
+        length, done = response.headers.get("Content-Length", ""), 0
+        self._tally.expect(url, int(length) if length.isdecimal() else 0)
+        for chunk in self.http.chunks(response):
+            self._tally.advance(url, done := done + len(chunk))
+            yield chunk

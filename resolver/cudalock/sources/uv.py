@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,7 @@ from cudalock.errors import NoAnswer
 from cudalock.files import UNWRITABLE_CACHE, cache_dir
 from cudalock.model.host import Python
 from cudalock.net.layers import IndexRole
+from cudalock.net.progress import Tally
 from cudalock.net.settings import IndexSettings
 from cudalock.tokens import HIDDEN
 from cudalock.urls import local_path, public, server
@@ -54,10 +56,12 @@ class Uv:
         *arguments: str | Path,
         show_progress: bool = False,
         meanwhile: Callable[[], object] = lambda: None,
+        report: Callable[[str], None] = lambda _: None,
     ) -> None:
         """Raises `UvFailed`, whose message starts with `task`.
 
-        `meanwhile` is called each time the timeout has passed, and stops uv by raising.
+        `meanwhile` is called each time the timeout has passed, and stops uv by raising. Where uv
+        does not show its own progress, `report` hears of the wheels that it has downloaded.
         """
         if arguments[0] == "pip" and all(each.is_flat for each in self._searched):
             arguments = (*arguments[:2], "--no-index", *arguments[2:])
@@ -79,11 +83,14 @@ class Uv:
             errors="replace",
         ) as process:
             try:
-                while True:
+                tally, every = Tally(report), min(self.settings.timeout, 1)
+                for turn in count(1):
                     try:
-                        printed = process.communicate(timeout=self.settings.timeout)[1]
+                        printed = process.communicate(timeout=every)[1]
                         break
-                    except subprocess.TimeoutExpired:
+                    except subprocess.TimeoutExpired as waiting:
+                        _count_downloads(waiting.stderr or b"", tally)
+                    if not turn % round(self.settings.timeout / every):
                         meanwhile()
             finally:
                 process.kill()
@@ -168,6 +175,16 @@ class Uv:
         )
         inherited = {name: os.environ[name] for name in own}
         return inherited | {name: value for name, value in values.items() if value}
+
+
+def _count_downloads(printed: bytes, tally: Tally) -> None:
+    sizes = re.findall(
+        r"Downloading (\S+) \(([\d.]+)([KMG])iB\)", text := printed.decode("latin-1")
+    )
+    for name, number, unit in sizes:
+        tally.expect(name, int(float(number) * 1024 ** (1 + "KMG".index(unit))))
+    for name in re.findall(r"Downloaded (\S+)\n", text):
+        tally.advance(name)
 
 
 def python_in(prefix: Path) -> Path:

@@ -3,7 +3,6 @@
 import ast
 import os
 import re
-import shlex
 import shutil
 import signal
 from contextlib import suppress
@@ -37,7 +36,9 @@ _OWN_ENVIRONMENT = re.compile(
 )
 _INSTALLED = re.compile(r".*(?:site|dist)-packages[/\\]")
 _NO_MEMORY = re.compile(r"MemoryError|(?i:out of memory|can(?:no|')t allocate memory)")
-_NO_TOOL = re.compile(r"python[\d.]*: No module named \S+$")
+_NO_TOOL = re.compile(r"python[\d.]*: No module named ([\w.]+)$|: (\w+): (?:command )?not found$")
+_PROGRAM = re.compile(r"(?:^|[;&|(])\s*(?:\w+=\S*\s+)*(\w+)(?![^\s;&|)])")
+_PYTHON_SCRIPT = re.compile(rb"#! ?/\S*python|#!.*\n(.*\n){0,9}?.*(pyenv.* exec|'''exec' .*python)")
 _NOT_RUN = (126, 127)  # POSIX's statuses for a command that the shell cannot find or execute.
 _BY_NATURE = ("AttributeError", "ImportError", "ModuleNotFoundError", "TypeError")
 
@@ -64,6 +65,8 @@ class Failure:
     """The file and line that raised it, from the project's folder or site-packages."""
     own_place: str = ""
     """The last such place in the user's own code."""
+    is_of_tool: bool = False
+    """Whether the program or module that the command starts is not there."""
 
     @property
     def said(self) -> str:
@@ -96,7 +99,7 @@ class Failure:
             self.said
         ):
             return Obstacle.FILE
-        if _NO_TOOL.search(self.said):
+        if self.is_of_tool:
             return Obstacle.PROGRAM
         return Obstacle.HOST if is_of_host(self.code, self.said) else None
 
@@ -139,7 +142,9 @@ def run_test(
 ) -> Ran:
     """Runs it by the shell, in the current folder. Raises `BadInput` or `NoAnswer`."""
     variables = inside(prefix.absolute(), os.environ)
-    _check_program(command, prefix, variables["PATH"])
+    if tool := _from_elsewhere(command, prefix, variables["PATH"]):
+        said = f"{tool} is not in the environment"
+        return Ran(Ending(_NOT_RUN[1], said), (_lacking(tool, said),))
     if bytecode:
         variables["PYTHONPYCACHEPREFIX"] = str(bytecode.folder)
         variables.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -153,6 +158,8 @@ def run_test(
     errors = [each for each in printed if each.frames][-_MAX_FAILURES:]
     found = {(f := _failure(each, installed, python)).mark: f for each in reversed(errors)}
     plain = Failure(CheckResult("the command", ending.description))
+    if tool := "".join(next(iter(_NO_TOOL.findall(ending.description)), ())):
+        plain = _lacking(tool, ending.description)
     return Ran(ending, tuple(found.values()) or (plain,), unloaded)
 
 
@@ -169,20 +176,21 @@ def _elsewhere(what: str) -> BadInput:
     )
 
 
-def _check_program(command: str, prefix: Path, path: str) -> None:
-    """A tool such as pytest that is not in the lock would run under some other Python."""
-    with suppress(ValueError, StopIteration, OSError):
-        word = next(each for each in shlex.split(command) if "=" not in each)
-        program = Path(shutil.which(word, path=path) or "")
-        if prefix.absolute() in program.parents or "/" in word or not program.is_file():
-            return
-        if re.match(rb"#! ?/\S*python|#!.*\n(.*\n){0,9}?.*pyenv.* exec", read_start(program, 1000)):
-            raise BadInput(
-                f"{word} is not in the lock, and {program} would run under another Python",
-                hints=[
-                    f"`cudalock add` the package that has {word}, or give its --group or --extra"
-                ],
-            )
+def _from_elsewhere(command: str, prefix: Path, path: str) -> str:
+    """Returns a tool such as pytest that the environment lacks, and another Python would run."""
+    for word in _PROGRAM.findall(re.sub(r"""'[^']*'|"[^"]*\"""", "", command)):
+        if (found := shutil.which(word, path=path)) and prefix.absolute() not in Path(
+            found
+        ).parents:
+            with suppress(OSError):
+                if _PYTHON_SCRIPT.match(read_start(Path(found), 1000)):
+                    return str(word)
+    return ""
+
+
+def _lacking(tool: str, said: str) -> Failure:
+    """Returns the failure for want of a tool, which reads as the project's import of its module."""
+    return Failure(CheckResult(tool, said, file="the command", module=tool), is_of_tool=True)
 
 
 def _failure(raised: Raised, installed: Installed, python: Python) -> Failure:

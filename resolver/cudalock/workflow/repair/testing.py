@@ -47,7 +47,7 @@ def tested(lock: Lock, solved: Callable[[], Solved] | None, old: Lock | None, ru
     Raises `BadInput` or `NoAnswer`.
     """
     ran = runs.last(lock)
-    if not (ran.failures and solved) or ran.obstacle:
+    if not (ran.failures and solved) or ran.obstacle not in (None, Obstacle.PROGRAM):
         return Tested(ran, runs.count)
     first = solved()
     with first.job.naming_errors(), first.job.solving() as repository:

@@ -28,7 +28,7 @@ _OBSTACLES = {
     Obstacle.FILE: ("cannot use a file", "check that its data is in place"),
     Obstacle.PROGRAM: (
         "did not start",
-        "check the command, and that the lock has its tool: `cudalock add`, --group or --extra",
+        "check the command, and that the requirements, an --extra or a --group have its tool",
     ),
     Obstacle.HOST: ("needs something that this host lacks", "`cudalock doctor` may say more"),
 }
