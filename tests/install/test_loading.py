@@ -157,7 +157,7 @@ def test_a_library_that_links_the_driver_is_no_failure_without_a_gpu(publish, cu
     assert cudalock("resolve", "gpukit", *TARGET).code == 0
     result = cudalock("validate")
     assert result.code == 3
-    assert "link    passed   gpukit/libkernels.so" in result.out
+    assert "link    passed   1 library" in result.out
     assert "gpukit: it loads only where there is a driver" in result.out
 
 

@@ -36,7 +36,7 @@ def test_without_a_gpu_nothing_is_claimed(lock_torch, cudalock, tmp_path):
     assert (
         result.out
         == """With clean variables
-  link    passed   torch, torch/lib/libtorch_python.so, library origins
+  link    passed   torch, 1 library
   import  passed   torch
   driver  skipped  there is no GPU to run on
   kernel  skipped  there is no GPU to run on

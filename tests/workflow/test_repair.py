@@ -92,7 +92,7 @@ def test_the_provider_goes_back_to_its_newest_release_that_works(index, cudalock
     result = cudalock("resolve", "app", *CPU)
     assert result.pins == {"app": "1", "base": "3"}
     assert "base 3, not 7: app 1 failed the import stage at app beside base 7" in result.out
-    assert result.err.count("installing the wheels") == 3
+    assert result.err.count("installing the wheels") == 2
 
 
 def test_what_was_observed_lasts_as_long_as_the_same_releases(index, cudalock):

@@ -25,8 +25,10 @@ def project(index):
 def test_it_locks_installs_and_then_has_nothing_to_do(index, cudalock, project):
     first = cudalock("sync", "--cuda=cpu")
     assert first.pins == {"app": "1", "base": "4"}
-    assert "Passed on the CPU" in first.out
-    assert first.out.endswith("Installed 2 packages in .venv\n")
+    assert first.out.splitlines()[-2:] == [
+        "Installed 2 packages in .venv",
+        "Passed on the CPU: everything loads, and no GPU was asked for",
+    ]
     assert imports("import app")
 
     index.requests.clear()

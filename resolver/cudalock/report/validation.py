@@ -17,6 +17,7 @@ from cudalock.workflow.findings import Findings
 from cudalock.workflow.validate import Validated, left_out
 
 _MAX_CHECKS_NAMED = 6
+_ORIGINS = "library origins"
 _LIBRARY = re.compile(r"\.(so|dll|pyd|dylib)\b")
 
 
@@ -75,7 +76,10 @@ def _detail(stage: Stage) -> str:
     if stage.status == "passed" and stage.name == "link":
         paths = [name for name in names if _LIBRARY.search(name)]
         count = f"{len(paths)} {'libraries' if paths[1:] else 'library'}"
-        names = [*(name for name in names if name not in paths), *[count] * bool(paths)]
+        names = [
+            *(name for name in names if name not in (*paths, _ORIGINS)),
+            *[count] * bool(paths),
+        ]
     elif stage.status == "passed" and stage.name == "import":
         names = list(dict.fromkeys(name.partition(".")[0] for name in names))
     return stage.skipped or some(names, _MAX_CHECKS_NAMED)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import NamedTuple
 
 from packaging.version import Version
 
@@ -38,6 +39,18 @@ class Lead:
     """Whether the last step leads to what the failing code was tested with."""
     is_forward: bool = False
     """Whether it leads to newer releases, as where the failing code is newer than the package."""
+    is_read: bool = False
+    """Whether, by reading, no step but the last brings back the name that was missed."""
+
+
+class Nearest(NamedTuple):
+    """The nearest release whose source has a name."""
+
+    release: Release
+    lacking: Sequence[Release]
+    """Those on the way to it, from the one that failed."""
+    is_sure: bool
+    """False if the last of those may make the name as it runs."""
 
 
 class Leads:
@@ -97,10 +110,13 @@ class Leads:
         if not (lead.steps and found):
             yield lead
             return
-        good, bad = (each.version for each in found)
-        run = (bad.public, str(plain[0].version)) if good < bad else ("0", str(bad))
-        yield Lead([replace(lead.steps[0], versions=run)])
-        yield from [lead] if lead.is_forward == (good > bad) else ()
+        is_forward = found.release.version > found.lacking[-1].version
+        runs = (
+            ("0", str(each.version)) if is_forward else (each.version.public, str(plain[0].version))
+            for each in found.lacking[-1 if found.is_sure else 0 :]
+        )
+        yield Lead([replace(lead.steps[0], versions=run) for run in runs], True, is_read=True)
+        yield from [lead] if lead.is_forward == is_forward else ()
 
     def _move(self, failure: Cause, name: str, beside: str, *, is_named: bool = False) -> Lead:
         """`beside` is the package whose code would have been tested with it, if any.
@@ -172,8 +188,8 @@ def nearest_with(
     others: Iterable[Release],
     catalog: Catalog,
     reader: Reader,
-) -> tuple[Release, Release] | None:
-    """Returns the nearest release whose source has what a check missed, and the last that lacks it.
+) -> Nearest | None:
+    """Returns where to find what a check missed, going back and then forward.
 
     Reading a release takes a moment, and trying one may take a minute.
     """
@@ -195,7 +211,8 @@ def nearest_with(
         for end in dict.fromkeys(min(2**n, len(way)) for n in range(len(way).bit_length() + 1)):
             if way and has_it(way[end - 1]):
                 place = bisect_left(way, True, start, end - 1, key=has_it)
-                return way[place], way[place - 1] if place else current
+                miss = finder.apparent(use, (lacking := [current, *way[:place]])[-1])
+                return Nearest(way[place], lacking, not (place and miss and miss.opaque))
             start = end
     return None
 

@@ -65,7 +65,7 @@ class Search:
         self._end: tuple[End, Ran] | None = None
         self._unloaded = ran.unloaded
         self._read: set[tuple[str, Version | None]] = set()
-        self._read_holds: dict[str, Hold] = {}
+        self._settled: dict[str, Hold] = {}
 
     def result(self) -> Searched:
         found = self._found
@@ -112,7 +112,7 @@ class Search:
             self._spare -= 1
             return False
         self._now, self._spare = tried, _SPARE_RUNS
-        self._read_holds |= holds
+        self._settled |= {name: hold for name, hold in holds.items() if hold.is_settled}
         if not self._end:
             self._found.best = tried
         return True
@@ -206,21 +206,21 @@ class Search:
             return False
         self._sets, self._end = sets, passing.get(place, self._end)
         self._found.python = pythons[max(failures)], failures[max(failures)]
-        self._now, self._read, self._read_holds = self._now._replace(holds={}), set(), {}
+        self._now, self._read, self._settled = self._now._replace(holds={}), set(), {}
         ran = self._runs.of(sets.first.lock, [f"Python {pythons[place]}"])
         self._now = Tried(sets.first, {}, ran) if ran else self._now
         return bool(ran)
 
     def _refine(self) -> None:
         """Brings each hold as near to the first set as passes, which may be all the way."""
-        marks = [hold.failure.mark for hold in self._now.holds.values() if not hold.is_read]
+        marks = [hold.failure.mark for hold in self._now.holds.values() if not hold.is_settled]
         is_doubted = len(set(marks)) < len(marks)
-        for hold in [each for each in self._now.holds.values() if not each.is_read]:
+        for hold in [each for each in self._now.holds.values() if not each.is_settled]:
             self._refine_one(hold, is_doubted=is_doubted)
             is_doubted |= hold.name not in self._now.holds
 
     def _refine_one(self, hold: Hold, *, is_doubted: bool) -> None:
-        name, read = hold.name, self._read_holds.get(hold.name)
+        name, read = hold.name, self._settled.get(hold.name)
         assert hold.version
         start = (read and read.version) or self._sets.versions[name]
         steps = self._sets.between(name, start, hold.version)
@@ -243,13 +243,15 @@ class Search:
         try:
             if is_doubted and passes(0):
                 return
+            if hold.is_read and good > 1:
+                bad, good = (bad, good - 1) if passes(good - 1) else (good - 1, good)
             while good - bad > 1:
                 middle = bad + _middle(steps[bad : good + 1])
                 bad, good = (bad, middle) if passes(middle) else (middle, good)
             if not bad:
                 passes(0)
         finally:  # The lock is to say what was seen last.
-            if (own := self._now.holds.get(name)) and own != hold and not own.is_read:
+            if (own := self._now.holds.get(name)) and own != hold and not own.is_settled:
                 holds = {**self._now.holds, name: hold}
                 solved = self._sets.restated(self._now.solved, holds)
                 self._now = Tried(solved, holds, self._now.ran)

@@ -38,7 +38,9 @@ class Hold:
     broken: Version | None = None
     """The nearest release that is known to fail so."""
     is_read: bool = False
-    """Whether reading has shown that no release between will do."""
+    """Whether reading has found its release, so that a nearer one is unlikely to do."""
+    is_settled: bool = False
+    """Whether none can."""
 
     @property
     def cause(self) -> Cause:

@@ -24,13 +24,14 @@ def read_holds(sets: Sets, ran: Ran, versions: Mapping[str, Version]) -> Iterato
                 if found := current and nearest_with(
                     check, current, releases, sets.catalog, reader
                 ):
-                    good, bad = (Version(each.version.public) for each in found)
-                    yield Hold(name, good, failure, bad, is_read=True)
+                    pair = found.release, found.lacking[-1]
+                    good, bad = (Version(each.version.public) for each in pair)
+                    yield Hold(name, good, failure, bad, is_read=True, is_settled=found.is_sure)
             elif check.module:
                 own = versions.get(check.importer)
                 importer = sets.releases(check.importer).get(own) if own else None
                 if name := missing_package(check, importer, sets.catalog, reader):
-                    yield Hold(name, None, failure, is_read=True)
+                    yield Hold(name, None, failure, is_read=True, is_settled=True)
 
 
 def suspects(

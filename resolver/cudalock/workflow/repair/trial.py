@@ -233,6 +233,8 @@ class Bench:
         for end in [last] if lead.is_dated else galloping:
             if is_past(end):
                 try:
+                    if lead.is_read and not (end and is_better(end - 1)):
+                        return outcome(end)
                     return outcome(bisect_left(range(last + 1), True, start, end, key=is_better))
                 except _OutOfTries:
                     self.gave_up = True
