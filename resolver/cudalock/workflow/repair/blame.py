@@ -202,6 +202,9 @@ def nearest_with(
         miss = finder.apparent(use, release)
         return not (miss and miss.lack is Lack.NAME)
 
+    def opacity(release: Release) -> frozenset[str]:
+        return miss.opaque if (miss := finder.apparent(use, release)) else frozenset()
+
     if not (check.module and is_readable(current)) or has_it(current):
         return None
     rising = sorted(filter(is_readable, others), key=lambda each: each.version)
@@ -211,8 +214,10 @@ def nearest_with(
         for end in dict.fromkeys(min(2**n, len(way)) for n in range(len(way).bit_length() + 1)):
             if way and has_it(way[end - 1]):
                 place = bisect_left(way, True, start, end - 1, key=has_it)
-                miss = finder.apparent(use, (lacking := [current, *way[:place]])[-1])
-                return Nearest(way[place], lacking, not (place and miss and miss.opaque))
+                lacking = [current, *way[:place]]
+                if opacity(current) - opacity(lacking[-1]) and place:
+                    return None  # Some of those between make their names as they run.
+                return Nearest(way[place], lacking, not (place and opacity(lacking[-1])))
             start = end
     return None
 
