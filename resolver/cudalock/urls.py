@@ -179,7 +179,8 @@ class GitUrl(NamedTuple):
         if not match or is_outside or re.search(r"://[^/@\[]*:\d*[^/@\d][^/@]*/", match[1]):
             example = "for example: git+https://example.org/name.git@v1.0"
             raise BadInput(f"{without_credentials(url)} is not a git URL", hints=[example])
-        return cls(match[1], match[2] or "", folder)
+        # https://github.blog/2021-09-01-improving-git-protocol-security-github/ ended `git://`.
+        return cls(re.sub(r"^git(?=://github\.com/)", "https", match[1]), match[2] or "", folder)
 
     def __str__(self) -> str:
         revision = f"@{self.revision}" if self.revision else ""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from cudalock.urls import GitUrl
 from support.fakes import publish_torch_family
 from support.packages import sdist, wheel
 from support.projects import write_project
@@ -256,3 +257,9 @@ def test_a_fix_finds_a_line_whose_label_was_dropped(cudalock, variants):
     result = resolved(cudalock, ["torch==2.0.1+cu117  # paper"], *BLACKWELL, "--apply-fix=1")
     assert result.pins["torch"] == "2.8.0"
     assert FILE.read_text() == "torch==2.8.0  # paper\n"
+
+
+@pytest.mark.parametrize(("server", "scheme"), [("github.com", "https"), ("example.org", "git")])
+def test_the_protocol_that_github_turned_off_is_read_as_https(server, scheme):
+    place = GitUrl.parse(f"git+git://{server}/lab/kit.git@v1")
+    assert place == (f"{scheme}://{server}/lab/kit.git", "v1", "")
