@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from cudalock.facts.modules import cure_for_build
 from support.packages import dynamic_sdist, metadata_text, sdist, wheel
 
 HOOK = "def hook():\n    sys.meta_path.append(Finder(['{}']))"
@@ -381,6 +382,20 @@ def test_a_build_gets_what_it_takes_for_granted(index, cudalock, line):
     hook = f"def get_requires_for_build_wheel(*_, **__):\n    {line}\n    return []"
     index.publish(dynamic_sdist("old", build_requires=["setuptools"], prelude=hook))
     assert cudalock("sync", "old").pins == {"old": "1.0"}
+
+
+@pytest.mark.parametrize(
+    ("printed", "cure"),
+    [
+        (
+            "/env/bin/python: No module named pip\nCalledProcessError",
+            "pip",
+        ),
+        ("Backend operation failed: HookMissing('build_editable')", "setuptools>=64"),
+    ],
+)
+def test_a_build_that_runs_pip_or_has_too_old_a_setuptools(printed, cure):
+    assert cure_for_build(printed) == cure
 
 
 def test_a_build_gets_no_package_for_its_name_alone(index, cudalock):

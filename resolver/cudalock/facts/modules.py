@@ -36,11 +36,15 @@ def cure_for_build(printed: str) -> str:
     # the requirement last: `fetch_build_egg` in setuptools/installer.py.
     if fetched := re.findall(r"Command .+'pip', .*'wheel', .*'(\w[^':@]*)'\]' returned", printed):
         return str(fetched[-1])
+    # The lock's own setuptools may be from before editable builds, which came with 64.0.0:
+    # https://setuptools.pypa.io/en/latest/userguide/development_mode.html
+    if "HookMissing('build_editable')" in printed:
+        return "setuptools>=64"
     for kind in kinds():
         if kind.id == "no-pkg-resources" and kind.pattern.search(printed):
             return kind.suspects[0].needed
     packages = {row["module"]: row["package"] for row in read_rows("modules.csv")}
-    return packages.get("".join(re.findall(r"No module named '(\w+)", printed)[-1:]), "")
+    return packages.get("".join(re.findall(r"No module named '?(\w+)", printed)[-1:]), "")
 
 
 class HiddenImport(NamedTuple):
