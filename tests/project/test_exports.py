@@ -40,6 +40,16 @@ def test_a_python_that_is_too_old_to_install_gives_way_to_the_oldest(cudalock, c
     assert not result.conda["python"].startswith("3.6")
 
 
+def test_a_person_s_python_3_gives_way_too_and_python_2_does_not(cudalock, channel):
+    for version in ("2.7.18", "3.6.10"):
+        channel.add("python", version)
+    result = resolved(cudalock, ["python=3.6", "numpy"])
+    assert "read conda:python=3.6 as conda:python=3." in result.err
+    assert (result.code, "numpy" in result.conda) == (0, True)
+    assert "3.7 or newer" in resolved(cudalock, ["python=2.7", "numpy"]).err
+    assert "no older Python" not in resolved(cudalock, ["python>=3.6", "numpy"]).err
+
+
 def test_only_what_is_gone_is_given_up(cudalock, index):
     specs = [f"python={SERIES}.0=hb_0", "numpy=1.26=py_win_0", WHOLE[2], "vs2015_runtime=14=h5_2"]
     result = resolved(cudalock, specs)

@@ -61,6 +61,7 @@ class Export:
 
     def clean(self, request: Request) -> None:
         """Gives up each package, version and build that the channels lack for the target."""
+        self._raise_python(request)
         if not (lines := list(self._lines())):
             return
         problem, rewrites = self._problem(request), self._rewrites
@@ -70,13 +71,6 @@ class Export:
         for item, spec in lines:
             found = channels.records(problem.urls, problem.subdir, spec.package)
             found = [each for each in found if foreign.isdisjoint(map(spec_name, each.depends))]
-            usable = filter(None, map(python_of, found)) if spec.package == "python" else ()
-            oldest = min(usable, key=lambda python: python.minor, default=None)
-            if oldest and series_of(_version(spec)) < (3, oldest.minor):
-                item.stated, self._is_foreign = _version(spec), True
-                new = spec.repinned(f"={oldest.series}")
-                rewrites.read_as(item, new, "no older Python can be installed")
-                continue
             if problem.matching(spec, found):
                 continue
             self._is_foreign = True
@@ -90,6 +84,21 @@ class Export:
                 is_kept = spec.package == "python" or problem.matching(series, found)
                 new = series if is_kept else spec.repinned("")
                 rewrites.loosen(item, new, "loosened the versions of", lack)
+
+    def _raise_python(self, request: Request) -> None:
+        """Reads a Python that is too old as the oldest that will do. A person's 2.7 is meant."""
+        for item in self._rewrites.items:
+            spec = item.requirement
+            if not (isinstance(spec, CondaRequirement) and spec.package == "python"):
+                continue
+            problem, version = self._problem(request), _version(spec)
+            found = self._repository.channels.records(problem.urls, problem.subdir, "python")
+            oldest = min((each.minor for each in map(python_of, found) if each), default=0)
+            lowest = (0, 0) if item.listed.writer is Writer.TOOL else (3, 1)
+            if re.fullmatch(r"[\d.]+", version) and lowest <= series_of(version) < (3, oldest):
+                item.stated, self._is_foreign = version, True
+                new = spec.repinned(f"=3.{oldest}")
+                self._rewrites.read_as(item, new, "no older Python can be installed")
 
     def _unknown(self, item: Item, spec: CondaRequirement, lack: str) -> None:
         """What the project is known to need stays, to be reported as missing."""
