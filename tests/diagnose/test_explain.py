@@ -4,6 +4,8 @@ index, under real versions, so that the shipped facts apply."""
 import math
 import shlex
 from pathlib import Path
+from time import monotonic
+from types import SimpleNamespace
 
 import pytest
 
@@ -222,6 +224,21 @@ def test_running_out_of_time_is_said_and_changes_no_verdict(cudalock, monkeypatc
     result = cudalock("explain", "torch==2.11.0", *host(), "--json")
     assert (result.code, result.codes(), result.json["fixes"]) == (1, ["driver-too-old"], [])
     assert "there may be more causes: the search ran out of time" in result.json["hints"]
+
+
+def test_the_search_goes_on_past_its_limit_until_it_has_one_fix(cudalock, monkeypatch):
+    assert len(messages(cudalock("explain", "torch==2.11.0", *host(), "--json"))) > 1
+    monkeypatch.setattr(refusal, "time", SimpleNamespace(monotonic=lambda: monotonic() - 100))
+    result = cudalock("explain", "torch==2.11.0", *host(), "--json")
+    assert len(messages(result)) == 1
+    assert "there may be other fixes: the search ran out of time" in result.json["hints"]
+
+
+def test_the_oldest_python_is_offered_only_where_no_other_will_do(index, cudalock):
+    for version, tag in ("1.0", "cp37-cp37m"), ("2.0", "cp37-cp37m"), ("2.0", "cp38-cp38"):
+        index.publish(wheel("kit", version, tag=f"{tag}-manylinux1_x86_64"))
+    assert messages(cudalock("explain", "kit==1.0", *host(), "--json")) == ["Use Python 3.7"]
+    assert messages(cudalock("explain", "kit==2.0", *host(), "--json")) == ["Use Python 3.8"]
 
 
 def test_text_from_a_package_is_never_markup(index, cudalock, monkeypatch):

@@ -106,3 +106,16 @@ def test_the_importers_of_a_moved_client_are_read(index, cudalock, name, is_read
     publish(index, "app", "1", "2023-04-01", f"from {name} import old", [name])
     write_files({"requirements.txt": "app"})
     assert cudalock("resolve", DAY).pins[name] == ("4.7.1" if is_read else "5.1.0")
+
+
+@pytest.mark.parametrize(("call", "first"), [("Session", "Python 3.7"), ("ones", "tensorflow 2.2")])
+def test_a_fix_that_crosses_a_change_which_the_code_meets_comes_last(index, cudalock, call, first):
+    for version, tag, day in ("1.15.0", "cp37-cp37m", 2019), ("2.2.0", "cp38-cp38", 2020):
+        file = wheel("tensorflow", version, tag=f"{tag}-manylinux1_x86_64")
+        index.publish(file, uploaded=f"{day}-05-01T12:00:00Z")
+    code = f"import tensorflow as tf\ndef main(): tf.{call}()"
+    write_files({"requirements.txt": "tensorflow==1.15.0\n", "train.py": code})
+    flags = ("--cuda=cpu", "--python=3.8", "--platform=linux-x86_64", "--json")
+    fixes = [fix["message"] for fix in cudalock("resolve", DAY, *flags).json["fixes"]]
+    assert fixes[0].startswith(f"Use {first}")
+    assert ("tensorflow.compat.v1" in fixes[1]) == (call == "Session")

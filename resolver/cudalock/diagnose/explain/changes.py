@@ -13,6 +13,7 @@ from packaging.specifiers import SpecifierSet
 from cudalock.diagnose.explain.hosts import last_branch, other_drivers, other_systems
 from cudalock.diagnose.explain.variations import Asked, Fact, Solver, Variations
 from cudalock.facts.distros import how_to_install
+from cudalock.facts.freezes import Kind, detail_of
 from cudalock.facts.symptoms import driver_cure
 from cudalock.facts.wrappers import NewestOf
 from cudalock.host import rules
@@ -21,7 +22,7 @@ from cudalock.host.hostfile import parse_facts
 from cudalock.host.target import overlay
 from cudalock.model import advice
 from cudalock.model.causes import Advice, Cause, Code, Fix
-from cudalock.model.conda import CondaRequirement, is_pinned
+from cudalock.model.conda import CondaRequirement, as_pep440, is_pinned
 from cudalock.model.ecosystems import LIBTORCH, TORCH
 from cudalock.model.host import Host, Python
 from cudalock.model.problems.host import OnlyPtx
@@ -31,6 +32,7 @@ from cudalock.model.settings import Changeable, Changed
 from cudalock.solve.offers.gpu import cuda_choice
 from cudalock.solve.pins import AnyPin, CondaPin, Resolution
 from cudalock.solve.resolve import Unresolvable
+from cudalock.solve.result.behaviour import Move, behaviour_warnings
 
 CPU: Final = "cpu"
 _DOUBTS = (Code.TORCH_ABI, Code.CXX_ABI, Code.NUMPY_ABI)
@@ -67,7 +69,7 @@ class Proposal:
     doubted: frozenset[str]
     """The packages that it resolves with, and that may still not work."""
     may_not_import: bool
-    """Whether its lock has an import warning."""
+    """Whether its lock has an import warning, or a pin moves past a change that the code meets."""
 
 
 def settle(
@@ -295,6 +297,16 @@ class _Draft:
             if not _is_met(self._original(asked), pins[asked.name])
         }
 
+    def _crossings(self, resolution: Resolution) -> dict[str, Move]:
+        """Returns the move of each exact pin, under its package's present name."""
+        return {
+            detail_of(asked.name, Kind.RENAMED) or asked.name: (asked.name, old, new)
+            for asked, pin in self._moved(resolution).items()
+            for clause in self._original(asked).specifier
+            if clause.operator == "==" and (new := as_pep440(str(pin.version)))
+            if (old := as_pep440(clause.version.removesuffix(".*")))
+        }
+
     def _exactly(self, moved: dict[Asked, AnyPin]) -> dict[Asked, Requirement]:
         found = {}
         for asked, pin in moved.items():
@@ -320,7 +332,8 @@ class _Draft:
             return None
         doubts = [warning for warning in resolution.warnings if warning.code in _DOUBTS]
         of_host = (w for w in resolution.warnings if w.code in Fact.DRIVER.value and not w.package)
-        unmet = mismatches(resolution)
+        crossed = behaviour_warnings(self._request, self._crossings(resolution).get)
+        unmet = [*mismatches(resolution), *crossed]
         fix = Fix(advice.Steps(tuple(steps), next(chain(doubts, of_host, unmet), None)))
         stayed = [a for a in self._loose if self._requirements[a] == self._original(a)]
         if not self._is_action:

@@ -176,6 +176,8 @@ class _FixSearch:
         except Undecided:
             self._undecided += 1
             return
+        if isinstance(outcome, Proposal):
+            self._solver.end_overtime()
         if isinstance(outcome, Unresolvable):
             self._grow(changes, self._problem.suspects(outcome))
         elif not outcome:

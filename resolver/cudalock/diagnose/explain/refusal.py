@@ -26,7 +26,7 @@ from cudalock.solve.resolve import Unresolvable, resolve
 from cudalock.sources.repository import Repository
 
 TIME_LIMIT = 90
-"""The seconds for all that follows a refusal. The conflicts may take half."""
+"""The seconds for all that follows a refusal. The conflicts may take half, and a first fix more."""
 CONDA_TIME_LIMIT = 45
 """Each variation runs conda's solver several times, so a long file would use all of any limit."""
 _OF_THE_GPU = (Code.DRIVER_TOO_OLD, Code.GPU_UNSUPPORTED, Code.CPU_BUILD)
@@ -44,7 +44,8 @@ def resolve_or_explain(
     `new` has the texts of the requirements that the user has just asked for.
     """
     # A lock's pins refuse nothing, and a fix has to hold without them.
-    afresh = Variations(replace(request, earlier=Earlier(commits=request.earlier.commits)), host)
+    earlier = Earlier(commits=request.earlier.commits, exported=request.earlier.exported)
+    afresh = Variations(replace(request, earlier=earlier), host)
     try:
         found = resolve(request, host, repository)
     except Unresolvable as refusal:
@@ -64,7 +65,8 @@ def explained(
     if len({kind.platform for kind in problem.host.kinds}) > 1:
         return Incompatible(str(refusal), refusal.causes, fixes=parts, hints=hints)
     conflicts = Conflicts(problem, refusal, reducer)
-    fixer = Solver(repository, deadline)
+    # With an empty cache, one solve of an old project's pins may read wheels for a minute.
+    fixer = Solver(repository, deadline, overtime=2 * TIME_LIMIT)
     fixes = find_fixes(problem, refusal, conflicts.found, fixer, new)
     causes = [*_hidden(refusal, conflicts.found), *_causes(problem, conflicts.found)]
     # A fault of the host alone is part of no smallest conflict if the request has its own.

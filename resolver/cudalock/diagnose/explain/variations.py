@@ -14,7 +14,7 @@ from cudalock.host.platforms import MACOS, MACOS_RELEASES, PYTHONS, Interpreter,
 from cudalock.model.causes import Allowances, Code, Fix
 from cudalock.model.conda import is_pinned
 from cudalock.model.ecosystems import key_name
-from cudalock.model.host import Gpu, Host
+from cudalock.model.host import Gpu, Host, Python
 from cudalock.model.metadata import Metadata
 from cudalock.model.problems.host import TooOld
 from cudalock.model.problems.releases import PythonMisfit
@@ -27,6 +27,8 @@ from cudalock.sources.repository import Repository
 # Beyond any wheel's tag. An unknown glibc would not do, since that is taken for an old one.
 _ANY_GLIBC = Version("2.60")
 _ANY_GPU = Gpu("", None)
+_OLDEST_PYTHON = Python(7)
+"""uv has no download of it, so it is only for what no other Python runs, such as TensorFlow 1."""
 
 
 @dataclass(frozen=True)
@@ -189,27 +191,39 @@ class Variations:
         return list(filter(is_suspect, self.members()))
 
     def on_other_pythons(self) -> Iterator["Variations"]:
-        """Yields the same request on each other Python, the nearest first."""
-        own, request = self.host.python, self.request.varied(no_compile=True)
-        for python in sorted(PYTHONS, key=own.distance):
-            if python.tag != own.tag:
-                yield Variations(request, replace(self.host, python=python))
+        """Returns the same request on each other Python, the nearest first."""
+        own = self.host.python
+        return (self.on(each) for each in sorted(PYTHONS, key=own.distance) if each.tag != own.tag)
+
+    def on(self, python: Python) -> "Variations":
+        return Variations(self.request.varied(no_compile=True), replace(self.host, python=python))
 
 
 class Solver:
     """Solves variations of a problem, until a deadline. Every method raises `Undecided`."""
 
     def __init__(
-        self, repository: Repository, deadline: float, *, is_a_guess: bool = False
+        self,
+        repository: Repository,
+        deadline: float,
+        *,
+        is_a_guess: bool = False,
+        overtime: float = 0,
     ) -> None:
-        """With `is_a_guess`, the problems may name packages that do not exist."""
+        """With `is_a_guess`, the problems may name packages that do not exist.
+
+        It works for `overtime` seconds past the deadline, until `end_overtime`.
+        """
         self._repository = repository
         self._is_a_guess = is_a_guess
-        self._deadline = deadline
+        self._usual_deadline, self._deadline = deadline, deadline + overtime
         self._refusals: dict[Variations, Unresolvable | None] = {}
         self._resolutions: dict[Variations, Resolution | None] = {}
         self.trouble = ""
         """Why the first solve to have no answer had none."""
+
+    def end_overtime(self) -> None:
+        self._deadline = self._usual_deadline
 
     def refusal(self, problem: Variations) -> Unresolvable | None:
         if problem not in self._refusals:
@@ -231,7 +245,11 @@ class Solver:
         # One solve with every Python's builds on offer usually saves one for each.
         mixed = Variations(problem.request.varied(any_python=True), problem.host)
         others = (other for other in problem.on_other_pythons() if not self.refusal(other))
-        return self.refusal(mixed) or next(others, first)
+        outcome = self.refusal(mixed) or next(others, first)
+        if isinstance(outcome, Unresolvable) and any(c.is_a(PythonMisfit) for c in outcome.causes):
+            oldest = problem.on(_OLDEST_PYTHON)
+            return outcome if self.refusal(oldest) else oldest
+        return outcome
 
     def resolution(self, problem: Variations) -> Resolution | None:
         if problem not in self._resolutions:
