@@ -56,4 +56,18 @@ class NotCached(NoAnswer):
 
 
 class BuildFailed(NoAnswer):
-    """The package's own build code failed here, so its dependencies are unknown."""
+    """A package's own build code failed here, which may not happen elsewhere."""
+
+    causes: tuple[Cause, ...] = ()
+    fixes: tuple[Fix, ...] = ()
+
+    def __init__(
+        self, message: str, *, hints: Sequence[str] = (), file: str = "", output: str = ""
+    ) -> None:
+        """`output` is what the build of that `file` printed, if that is still to be explained."""
+        super().__init__(message, hints=hints)
+        self.file, self.output = file, output
+
+
+class CannotBuild(Incompatible, BuildFailed):
+    """A build has failed for want of something that this machine lacks."""

@@ -27,6 +27,7 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
     with zipfile.ZipFile(shutil.copy(NAME, folder), "a") as archive:
         seen = {"torch": os.listdir(os.path.dirname(torch.__path__[0])), **os.environ}
         archive.writestr("seen.json", json.dumps(seen))
+        archive.writestr("ext/_C.so", os.environ.get("CODE", "code"))
     return NAME
 build_editable = build_wheel
 """
@@ -119,9 +120,38 @@ def test_a_build_is_kept_for_each_torch_and_each_set_of_gpus(builds, toolkit, cu
     assert count_after("torch==2.6.0", *TARGET) == 2
     assert count_after("torch==2.5.1", *TARGET) == 2
     assert count_after("torch==2.5.1", *TARGET[:4]) == 3
-    for cached in (tmp_path / "cache/built").glob("*/*.whl"):
+    for cached in (tmp_path / "cache/built").rglob("*.whl"):
         cached.write_bytes(cached.read_bytes()[:-40])
     assert count_after("torch==2.6.0", *TARGET) == 4
+
+
+@pytest.mark.parametrize(("code", "count"), [("kernels", 1), ("_ARRAY_API", 2)])
+def test_only_a_build_that_uses_numpy_is_repeated_for_it(
+    builds, index, cudalock, monkeypatch, code, count
+):
+    monkeypatch.setenv("CODE", code)
+    index.add("numpy", "2.0")
+    index.add("plots", requires=["numpy"])
+    for more in ((), ("plots",), ("plots", "tool")):
+        cudalock("resolve", "ext", "--cuda=cpu", *more)
+        assert cudalock("install").code == 0
+    assert builds() == count
+
+
+@pytest.mark.parametrize("flags", [("-e", "./ext"), ("./ext",)])
+def test_a_folder_is_built_again_only_once_it_has_changed(builds, cudalock, flags):
+    for name, content in extension_files().items():
+        Path("ext", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("ext", name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    def count_after(*more):
+        cudalock("resolve", *flags, "--cuda=cpu", *more)
+        assert cudalock("install").code == 0
+        return builds()
+
+    assert (count_after(), count_after("tool")) == (1, 1)
+    Path("ext/csrc/kernel.cu").write_text("// changed")
+    assert count_after() == 2
 
 
 @pytest.mark.parametrize(("nvcc", "gpu"), [(None, "A100"), ("11.8", "A100"), ("12.4", "B200")])
@@ -166,7 +196,8 @@ def test_a_failed_build_shows_the_compilers_error_and_loses_nothing(
     monkeypatch.setenv("BREAK", "1")
     result = cudalock("install", "--ignore-host")
     assert result.code == 4
-    assert "did not compile against torch 2.6.0:\nkernel.cu(3): error: identifier" in result.err
+    assert "did not compile against torch 2.6.0" in result.err
+    assert "found: kernel.cu(3): error: identifier" in result.err
     assert subprocess.run([".venv/bin/python", "-c", "import einops"]).returncode == 0
 
 

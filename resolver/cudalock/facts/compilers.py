@@ -78,6 +78,8 @@ def how_to_install(tool: Tool, distro: str | None, python: str) -> str:
             "and set CUDA_HOME=~/cuda"
         )
     row = _tables()["install"].get(tool.name, {})
+    if "anywhere" in row:
+        return str(row["anywhere"])
     packages = {key: text.format(python=python) for key, text in row.items() if key != "source"}
     if (manager := package_manager(distro)) is None:
         return ", ".join(f"{each}: {package}" for each, package in packages.items())

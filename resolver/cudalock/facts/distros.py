@@ -3,6 +3,7 @@
 import difflib
 import re
 import shlex
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
@@ -111,17 +112,34 @@ def package_manager(distro: str | None) -> str | None:
     return next((manager for manager, ids in _MANAGERS.items() if name in ids), None)
 
 
-def how_to_install(soname: str, distro: str | None) -> str:
-    """The command that installs a library on a distro, or that finds its package; or nothing."""
-    rows = [row for row in read_rows("distro-libraries.csv") if fnmatchcase(soname, row["soname"])]
-    packages = {row["manager"]: row["package"] for row in rows}
+def how_to_install(sonames: Sequence[str], distro: str | None) -> str:
+    """The commands that install libraries on a distro, or that find their packages; or nothing."""
     if (manager := package_manager(distro)) is None:
-        return ", ".join(f"{each}: {packages[each]}" for each in _MANAGERS if each in packages)
-    package = packages.get(manager)
-    if manager in _SEARCHES and not package:
-        return f"{_SEARCHES[manager]} {shlex.quote(soname)}"
-    # RPM packages can be asked for by a soname that they provide.
-    return install_command(distro, package or shlex.quote(f"{soname}()(64bit)"))
+        known = {each: _joined(_package(name, each) for name in sonames) for each in _MANAGERS}
+        return ", ".join(f"{each}: {packages}" for each, packages in known.items() if packages)
+    packages = {name: _package(name, manager) for name in sonames}
+    unknown = [name for name in sonames if not packages[name]]
+    if manager in _SEARCHES:
+        searches = [f"{_SEARCHES[manager]} {shlex.quote(name)}" for name in unknown]
+    else:  # RPM packages can be asked for by a soname that they provide.
+        searches, packages = [], packages | {n: shlex.quote(f"{n}()(64bit)") for n in unknown}
+    listed = _joined(packages.values())
+    return "; ".join([*[install_command(distro, listed)] * bool(listed), *searches])
+
+
+def how_to_find(header: str, distro: str | None) -> str:
+    """The command that names the package with a C header, on Debian unless another is known."""
+    search = _SEARCHES.get(package_manager(distro) or "apt")
+    return f"{search} {shlex.quote(header)}" if search else ""
+
+
+def _package(soname: str, manager: str) -> str:
+    rows = (row for row in read_rows("distro-libraries.csv") if row["manager"] == manager)
+    return next((row["package"] for row in rows if fnmatchcase(soname, row["soname"])), "")
+
+
+def _joined(packages: Iterable[str]) -> str:
+    return " ".join(dict.fromkeys(filter(None, packages)))
 
 
 def install_command(distro: str | None, package: str) -> str:

@@ -21,6 +21,8 @@ class Flavour:
     chosen: tuple[str, ...]
     """Patterns for the extras with which a user picks a flavour."""
     source: str
+    is_headless: bool
+    """Whether it is for a host with no desktop, and stands in only where it alone is asked for."""
 
     @property
     def is_twin(self) -> bool:
@@ -44,6 +46,12 @@ def flavours() -> tuple[Flavour, ...]:
             row.get("brings", row["gpu"]),
             tuple(row.get("chosen", ())),
             f"recorded: {row['source']}",
+            row.get("headless", False),
         )
         for row in rows("flavour")
     )
+
+
+def headless_twin(package: str) -> str:
+    """Returns the same package without its need of a desktop's libraries, or an empty string."""
+    return next((f.gpu.name for f in flavours() if f.is_headless and f.package == package), "")

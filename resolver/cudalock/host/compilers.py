@@ -8,11 +8,11 @@ import sysconfig
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from cudalock.model.compilers import ABSENT, CC, CXX, NVCC
+from cudalock.model.compilers import ABSENT, CC, CXX, NVCC, RUST
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.host import Python
 
-_PROGRAMS = {CC: ("CC", "gcc", "clang"), CXX: ("CXX", "c++", "g++")}
+_PROGRAMS = {CC: ("CC", "gcc", "clang"), CXX: ("CXX", "c++", "g++"), RUST: ("RUSTC", "rustc")}
 _USUAL_TOOLKIT = Path("/usr/local/cuda")
 _TIME_LIMIT = 20
 

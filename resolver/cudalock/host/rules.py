@@ -4,7 +4,7 @@ Unknown is not incompatible: a fact that is missing on either side refuses nothi
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from packaging.version import Version
@@ -20,7 +20,7 @@ from cudalock.facts.toolkits import (
     toolkits,
 )
 from cudalock.model.causes import Cause, Code, Problem, Verdict
-from cudalock.model.compilers import ABSENT, HEADERS, Tool
+from cudalock.model.compilers import ABSENT, HEADERS, NVCC, RUST, Tool
 from cudalock.model.cuda import Arch, Capability, CudaVersion, Kernels
 from cudalock.model.host import Gpu, Host
 from cudalock.model.needs import Needs
@@ -101,13 +101,22 @@ def has_jetson(host: Host) -> bool:
 def where_to_get(soname: str, host: Host) -> str:
     """Returns the wheel of NVIDIA's that has a soname, or the distro's command, or nothing."""
     wheels = " or ".join(provider.package for provider in nvidia.providers_of(soname).values())
-    return f"{wheels} has it" if wheels else how_to_install(soname, host.distro)
+    return f"{wheels} has it" if wheels else how_to_install([soname], host.distro)
 
 
 def missing_library(soname: str, host: Host, *, is_sure: bool = True) -> Problem:
     """Returns the problem of a soname that no locked package has, and that the host may lack."""
     cure = where_to_get(soname, host)
     return problems.MissingLibrary(soname, cure, bool(host.libraries), is_sure)
+
+
+def needed_of_host(sonames: Sequence[str], host: Host) -> Iterator[Problem]:
+    """Yields a problem for each of NVIDIA's libraries, and one for those of the distro."""
+    own = [soname for soname in sonames if not nvidia.providers_of(soname)]
+    yield from (missing_library(soname, host) for soname in sonames if soname not in own)
+    if own:
+        cure = how_to_install(own, host.distro)
+        yield problems.MissingLibrary(", ".join(own), cure, bool(host.libraries), True)
 
 
 def shadowed_links(package: str, version: Version, host: Host) -> Iterator[Cause]:
@@ -138,13 +147,13 @@ def old_vc_runtime(toolset: Version | None, host: Host) -> Problem | None:
 def missing_tool(
     tool: Tool, host: Host, *, to_build: bool = False, is_sure: bool = True
 ) -> Cause | None:
-    """Returns a cause if the host lacks the tool, or may lack nvcc, as most hosts do."""
+    """Returns a cause if the host lacks the tool, or may lack nvcc or Rust, as most hosts do."""
     name = f"python{host.python.tag}-headers" if tool.name == HEADERS else tool.name
     facts = (fact.partition("=") for fact in host.compilers or ())
     found = [value for key, _, value in facts if key == name]
     good = f"{tool.cuda.major}." if tool.cuda else "yes"
     bad = next((value for value in found if not value.startswith(good)), None)
-    if not (bad or (tool.cuda and not found)):
+    if not (bad or (tool.name in (NVCC, RUST) and not found)):
         return None
     problem = problems.MissingTool(
         tool.name,

@@ -84,7 +84,7 @@ def dockerfile(lock: Lock) -> str:
     base, name = _base(lock), lock.path.name
     packages = lock.pylock.packages
     sonames = sorted({soname for each in lock.needs for soname in each.needs.libraries})
-    commands = (how_to_install(soname, str(base)).split() for soname in sonames)
+    commands = (how_to_install([soname], str(base)).split() for soname in sonames)
     tools = {words[-1] for words in commands if words[:2] == ["apt", "install"]}
     tools |= {"git"} if any(each.vcs for each in packages) else set()
     to_run = [tool for each in lock.needs for tool in each.needs.compilers]

@@ -3,11 +3,12 @@
 import re
 from functools import cached_property
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from cudalock.binary.demangle import demangle, shortened
 from cudalock.facts import nvidia, torch
-from cudalock.facts.distros import oldest_with
+from cudalock.facts.distros import how_to_find, oldest_with
 from cudalock.facts.toolkits import first_to_compile, toolkit_for, toolkits
 from cudalock.host import rules
 from cudalock.model import names, symbols
@@ -23,6 +24,11 @@ _PACKAGE = re.compile(r"(?:site|dist)-packages[/\\](\w+)")
 _TORCH = re.compile(
     r"(?i)torch(?: version|\.__version__) ?[:=] ?(\d\.\d\d?\.\d\d?(?:\+cpu|\+cu\d+)?)\b(?!\+)"
 )
+_SDIST = re.compile(
+    r"(?:build `|[ /])(\w[\w.-]{0,80}?)(?:==|-)(\d{1,9}(?:\.\d{1,9})*(?:\.post\d{1,9})?)"
+    r"(?:`|\.tar\.gz)"
+)
+_BUILDING = re.compile(r"(?:Building wheel for |Failed to (?:download and )?build `)([\w.-]+)")
 _SDK = re.compile(r"sdk[/\\](\d[\w.-]{1,30})[/\\]")
 
 
@@ -32,7 +38,7 @@ class Clues:
     def __init__(self, match: re.Match[str], log: str, host: Host) -> None:
         self._groups = {name: text for name, text in match.groupdict().items() if text}
         self._before = log[max(0, match.start() - _LOOK_BACK) : match.start()]
-        self._log = log
+        self._log, self._start = log, match.start()
         self._host = host
 
     def __getitem__(self, name: str) -> str:
@@ -101,6 +107,27 @@ class Clues:
     def _symbol_version(self) -> str:
         glibc = self._groups.get("glibc")
         return f"GLIBC_{glibc}" if glibc else self._groups.get("cxx", "")
+
+    # Builds
+
+    @cached_property
+    def unbuilt(self) -> tuple[str, Version] | None:
+        """The release whose build failed, as uv names it, or as pip fetched its sdist."""
+        earlier = self._log[: self._start]
+        sdists = [(canonicalize_name(name), Version(v)) for name, v in _SDIST.findall(earlier)]
+        names = _BUILDING.findall(earlier)
+        own = (
+            each for each in sdists[::-1] if not names or each[0] == canonicalize_name(names[-1])
+        )
+        return next(own, None)
+
+    @property
+    def unbuilt_or_package(self) -> str:
+        return " ".join(map(str, self.unbuilt or ["the package"]))
+
+    @property
+    def header_search(self) -> str:
+        return how_to_find(self["header"], self._host.distro)
 
     # The driver and the GPU
 

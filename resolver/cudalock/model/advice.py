@@ -58,6 +58,28 @@ class InstallLibrary(Advice):
     command: str
 
 
+class InstallTool(Advice):
+    name: str
+    command: str
+
+
+# A release that has to be built
+
+
+class PythonWithWheel(Advice):
+    python: str
+    release: str
+
+
+class ReleaseWithWheel(Advice):
+    requirement: str
+    python: str
+
+
+class ReadBuildLog(Advice):
+    log: Path
+
+
 # Other requests
 
 
@@ -72,6 +94,11 @@ class UseConda(Advice):
 class DoWithoutWheel(Advice):
     name: str
     requirements: tuple[str, ...]
+
+
+class UseHeadless(Advice):
+    package: str
+    twin: str
 
 
 class LockForGroup(Advice):

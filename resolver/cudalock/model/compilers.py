@@ -8,10 +8,11 @@ from typing import Any, Self
 from cudalock.model.cuda import Capability, CudaVersion
 
 CC, CXX, HEADERS, NVCC, PTXAS = "cc", "c++", "python-headers", "nvcc", "ptxas"
+RUST = "rustc"
 CUDA_SOURCES = "cuda-sources"
 """Among what a source distribution is built with, as torch may be."""
 ABSENT = "no"
-_FACT = r"(cc|c\+\+|python3\.\d+t?-headers)=(yes|no)|nvcc=(no|\d\d?\.\d\d?)"
+_FACT = r"(cc|c\+\+|rustc|python3\.\d+t?-headers)=(yes|no)|nvcc=(no|\d\d?\.\d\d?)"
 
 
 def perhaps(tool: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from cudalock.facts.flavours import headless_twin
 from cudalock.model.compilers import Build
 from cudalock.model.request import Observation
 from cudalock.report.problems import held_back_line
@@ -23,8 +24,10 @@ def stack_lines(resolution: Resolution) -> list[str]:
     special = (pin.name for pin in resolution.pins if pin.publisher)
     names = dict.fromkeys([*resolution.headline, *special, *others])
     lines = [f"  {resolution.by_name[name]}" for name in names]
-    if resolution.stand_ins or resolution.implied:
-        lines += ["For the GPU", *(f"  {each}" for each in resolution.stand_ins)]
+    headless = [each for each in resolution.stand_ins if headless_twin(each.name)]
+    lines += ["Without a desktop", *(f"  {each}" for each in headless)] if headless else []
+    if (twins := [t for t in resolution.stand_ins if t not in headless]) or resolution.implied:
+        lines += ["For the GPU", *(f"  {each}" for each in twins)]
         lines += (f"  {each} is added" for each in resolution.implied)
     if resolution.undeclared:
         added = resolution.undeclared

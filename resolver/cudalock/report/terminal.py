@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, TextIO
 
-from cudalock.errors import CudalockError, Incompatible
+from cudalock.errors import BuildFailed, CudalockError, Incompatible
 from cudalock.report.findings import warning_text, wrapped
 from cudalock.report.verdict import Json, choice_lines, printable, refusal_lines, safe, verdict_json
 from cudalock.workflow.findings import Findings
@@ -105,10 +105,10 @@ class Terminal(Listener):
                 self.labelled("error", message, "bold red")
 
     def fail(self, error: CudalockError) -> None:
-        findings = Findings.of(error) if isinstance(error, Incompatible) else None
+        findings = Findings.of(error) if isinstance(error, Incompatible | BuildFailed) else None
         message, *hints = map(printable, (str(error), *error.hints))
         if self.as_json:
-            verdict = verdict_json(False, findings) if findings else verdict_json(None)
+            verdict = verdict_json(False if isinstance(error, Incompatible) else None, findings)
             self.json(verdict | {"error": message, "hints": hints})
         self.announce(str(error))
         for line in refusal_lines(findings, can_apply=self._can_apply) if findings else ():

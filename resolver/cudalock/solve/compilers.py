@@ -1,6 +1,6 @@
 """The tools that a solution compiles with, and the wheels that provide some of them."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 
 from cudalock.facts import compilers as facts
@@ -15,6 +15,7 @@ from cudalock.model.compilers import (
     HEADERS,
     NVCC,
     PTXAS,
+    RUST,
     Build,
     Tool,
     perhaps,
@@ -27,7 +28,13 @@ from cudalock.solve.catalog import Catalog
 from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
 
-_IN_CONDA = {CC: "bin/*gcc", CXX: "bin/*g++", NVCC: "bin/nvcc", HEADERS: "include/*/Python.h"}
+_IN_CONDA = {
+    CC: "bin/*gcc",
+    CXX: "bin/*g++",
+    NVCC: "bin/nvcc",
+    HEADERS: "include/*/Python.h",
+    RUST: "bin/rustc",
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,11 @@ class Tooling:
         torch = self._releases.get(TORCH)
         stamp = catalog.builds.stamp(torch) if torch and catalog.gpu.use_gpu else None
         self._cuda = stamp.cuda if stamp else None
-        builds = dict(self._builds()) if torch else {}
+        sources = (release for release in self._own if not release.is_wheel)
+        tools = {release.name: catalog.metadata(release).built_with for release in sources}
+        if project := catalog.request.project:
+            tools[project.name] = project.built_with
+        builds = dict(self._builds(tools)) if torch else {}
         self.builds = list(builds)
         wants = [
             _Want(build.package, tool, "read: its source", is_to_build=True, is_sure=is_sure)
@@ -63,6 +74,11 @@ class Tooling:
             for tool in build.tools
             if (is_sure := tool.name not in build.optional) or tool.name in possible
         ]
+        wants += (
+            _Want(name, Tool(RUST), "read: its source", is_to_build=True, is_sure=RUST in own)
+            for name, own in sorted(tools.items())
+            if own & {RUST, perhaps(RUST)}
+        )
         if self._host.is_linux and catalog.gpu.use_gpu:
             wants += (want for release in self._own for want in self._to_run(release))
         in_conda = catalog.conda_has
@@ -114,12 +130,8 @@ class Tooling:
         provider = self._provider(want)
         return provider if provider and provider.brings in self._releases else None
 
-    def _builds(self) -> Iterator[tuple[Build, set[str]]]:
+    def _builds(self, tools: Mapping[str, Set[str]]) -> Iterator[tuple[Build, set[str]]]:
         """Yields each build, with the tools that it may need unasked."""
-        sources = (release for release in self._own if not release.is_wheel)
-        tools = {release.name: self._catalog.metadata(release).built_with for release in sources}
-        if project := self._catalog.request.project:
-            tools[project.name] = project.built_with
         for name, own in sorted(tools.items()):
             if TORCH in own:
                 cuda = self._cuda if CUDA_SOURCES in own else None

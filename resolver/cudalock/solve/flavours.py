@@ -71,7 +71,13 @@ class _MajorSearch:
         for_gpu = not choice.is_cpu if choice else host.is_gpu_target
         # To name a file, or to ask for the sdist, is to pick a flavour.
         own = {*request.files.no_binary, *(key_name(r.name) for r in request.requirements if r.url)}
-        self._known = [each for each in flavours() if each.package not in own]
+        asked = {key_name(each.name) for each in request.requirements}
+        self._known = [
+            each
+            for each in flavours()
+            if each.package not in own
+            if not each.is_headless or asked & {each.package, each.gpu.name} == {each.gpu.name}
+        ]
         self._unasked = [each for each in self._known if each.cuda and for_gpu]
         self.untried = self._majors()
         self._is_first = True

@@ -9,6 +9,7 @@ from cudalock.host import rules
 from cudalock.model import sonames
 from cudalock.model.causes import Cause, Finding
 from cudalock.model.ecosystems import TORCH
+from cudalock.model.problems.host import MissingLibrary
 from cudalock.model.problems.pairs import LacksSoname
 from cudalock.model.problems.releases import NoBackEnd
 from cudalock.solve.catalog import Catalog
@@ -83,29 +84,36 @@ class Supplies:
         for name, offer in solution.releases.items():
             yield from rules.shadowed_links(name, offer.version, self._host)
         for release, footprint in self.read(solution):
-            for soname, part in self.unprovided(footprint, solution).items():
-                if soname not in known:
-                    yield self.lack(release, soname, footprint.source([part.path] if part else []))
+            absent = {
+                s: p for s, p in self.unprovided(footprint, solution).items() if s not in known
+            }
+            source = footprint.source(dict.fromkeys(part.path for part in absent.values() if part))
+            yield from (release.has(p, source) for p in rules.needed_of_host([*absent], self._host))
             for rule in (each for each in added_to(solution).values() if each.release is release):
                 if finding := rule.finding(solution.releases[rule.provider.package]):
                     yield finding.cause
-            if known and not footprint.required:
+            if not footprint.required:
                 yield from self._stranded(release, footprint, solution)
 
     def _stranded(self, release: Offer, footprint: Footprint, solution: Solution) -> list[Cause]:
-        """Returns a warning if none of a package's back ends has what it needs."""
+        """Returns a warning if each of a package's back ends needs what the host may lack."""
         known = self._host.libraries or ()
-        found = []
+        lacks: dict[str, Part] = {}
         for part in footprint.back_ends:
             # Beside torch, a lack of NVIDIA's libraries is told as a second CUDA major.
-            beside = TORCH in solution.releases
-            wanted = (s for s in part.foreign if not (beside and nvidia.providers_of(s)))
+            is_told = TORCH in solution.releases or not known
+            wanted = (s for s in part.foreign if not (is_told and nvidia.providers_of(s)))
             absent = (s for s in wanted if s not in known and not self.is_in(s, solution))
             if not (soname := next(absent, None)):
                 return []
-            problem = NoBackEnd(rules.missing_library(soname, self._host))
-            found = [release.has(problem, footprint.source([part.path]))]
-        return found
+            lacks[soname] = part
+        if not lacks:
+            return []
+        *_, (last, part) = lacks.items()
+        alike = sorted(each for each in lacks if each.split(".")[0] == last.split(".")[0])
+        cure = rules.where_to_get(last, self._host)
+        problem = MissingLibrary(" or ".join(alike), cure, bool(known), True)
+        return [release.has(NoBackEnd(problem), footprint.source([part.path]))]
 
     def read(self, solution: Solution) -> list[tuple[Release, Footprint]]:
         footprints = self._evidence.footprints

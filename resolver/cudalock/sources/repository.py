@@ -201,7 +201,7 @@ class Repository:
             return fields(self._sdist_metadata(file, python, BuildDate.of(file, day_end)))
 
         def load() -> Metadata:
-            kind = "metadata" if file.is_wheel else f"sdist-metadata-2-{python.series}"
+            kind = "metadata" if file.is_wheel else f"sdist-metadata-3-{python.series}"
             return Metadata.of(self.remember(kind, file, read))
 
         metadata: Metadata = self._once.get(("parsed", file.url), load)
@@ -308,14 +308,14 @@ class Repository:
                 return headers(member.read(MAX_METADATA_BYTES + 1))
 
     def _with_tools(self, stated: Metadata, file: DistFile) -> Metadata:
-        """Add what only a source's files show: whether it is compiled against torch."""
+        """Add what only a source's files show: what it is compiled with."""
 
         def read() -> list[str]:
             with tempfile.TemporaryDirectory(prefix="cudalock-sdist-") as scratch:
                 return sorted(built_with(self.unpacked(file, Path(scratch))))
 
-        tools = frozenset(self.remember("build-tools", file, read))
-        requires = (*stated.requires, *[TORCH] * bool(tools))
+        tools = frozenset(self.remember("build-tools-2", file, read))
+        requires = (*stated.requires, *{TORCH} & tools)
         return replace(stated, requires=requires, built_with=tools)
 
     def _sdist_metadata(self, file: DistFile, python: Python, date: BuildDate | None) -> str:
@@ -324,15 +324,15 @@ class Repository:
         with tempfile.TemporaryDirectory(prefix="cudalock-sdist-") as scratch:
             project = self.unpacked(file, Path(scratch))
             tools = built_with(project)
-            # To ask the backend of a torch extension would take a torch, and often nvcc.
+            # To ask the backend of a torch extension would take a torch, and maturin's Rust.
             text = sdists.static_metadata(project) or (tools and sdists.published_metadata(project))
             if not text:
                 self.report(f"building {file.name} to learn its dependencies")
-                uv, torch = Uv(self.settings), bool(tools) and (self.own_torch or True)
+                uv, torch = Uv(self.settings), TORCH in tools and (self.own_torch or True)
                 build = partial(backends.built_metadata, project, file.name, python, uv, torch)
                 text = dated_first(date, build)
         added = [f"{BUILT_WITH}: {tool}" for tool in sorted(tools)]
-        added += [f"Requires-Dist: {TORCH}"] if tools else []
+        added += [f"Requires-Dist: {TORCH}"] if TORCH in tools else []
         return "\n".join([text.rstrip("\r\n"), *added, ""])
 
     def unpacked(self, file: DistFile, scratch: Path) -> Path:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from cudalock.errors import Incompatible
+from cudalock.errors import BuildFailed, Incompatible
 from cudalock.host.fleet import culprit
 from cudalock.model.causes import Cause, Fix
 from cudalock.model.host import Host
@@ -40,7 +40,9 @@ class Findings:
     hints: Sequence[str] = ()
 
     @classmethod
-    def of(cls, error: Incompatible) -> Self:
+    def of(cls, error: Incompatible | BuildFailed) -> Self:
+        if not isinstance(error, Incompatible):
+            return cls(causes=error.causes, fixes=error.fixes, hints=error.hints)
         subject = error.subject if isinstance(error, Refusal) else Subject()
         return cls(subject, error.causes, error.warnings, error.fixes, error.hints)
 

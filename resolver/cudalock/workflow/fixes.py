@@ -211,7 +211,8 @@ def _move(old: str, new: str, typed: list[str], entries: Entries, inputs: Inputs
         return is_read and is_alike and listed.specifier == was.specifier
 
     def moved(entry: Entry, _: Requirement) -> str:
-        return new and repinned(entry, parse_requirement(new))
+        is_kept = new and name_of(parse_requirement(new)) == name_of(was)
+        return repinned(entry, parse_requirement(new)) if is_kept else new
 
     if entries.change(name_of(was), is_meant, moved) or own:
         return True

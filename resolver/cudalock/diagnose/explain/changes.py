@@ -261,8 +261,9 @@ class _Draft:
             sonames = sorted({c.wanted for c in causes if c.code is Code.MISSING_LIBRARY})
             libraries = (*host.libraries, *sonames)
             self._host = mapped(host, lambda each: replace(each, libraries=libraries))
-            for soname in sonames:
-                self._note(advice.InstallLibrary(soname, how_to_install(soname, host.distro)))
+            if sonames:
+                command = how_to_install(sonames, host.distro)
+                self._note(advice.InstallLibrary(", ".join(sonames), command))
             self._is_action = True
 
     def pinned(self) -> Proposal | None:

@@ -8,11 +8,13 @@ from cudalock.diagnose.explain.conflicts import Conflict, Conflicts
 from cudalock.diagnose.explain.fix_search import find_fixes
 from cudalock.diagnose.explain.fixes import vendors
 from cudalock.diagnose.explain.fixes.from_conda import culprits, from_conda
+from cudalock.diagnose.explain.fixes.headless import headless_fixes
 from cudalock.diagnose.explain.fixes.overlaps import overlap_fixes
 from cudalock.diagnose.explain.fixes.pinned_imports import import_fixes
 from cudalock.diagnose.explain.fixes.split import splits
+from cudalock.diagnose.explain.fixes.unbuilt import wheel_fixes
 from cudalock.diagnose.explain.variations import Asked, Fact, Member, Solver, Variations
-from cudalock.errors import Incompatible
+from cudalock.errors import BuildFailed, Incompatible
 from cudalock.extras import HOW_TO_ADD_CONDA, has_conda
 from cudalock.facts.torch import family
 from cudalock.host import rules
@@ -51,7 +53,13 @@ def resolve_or_explain(
     except Unresolvable as refusal:
         on_refusal(refusal)
         raise explained(afresh, refusal, repository, new) from None
+    except BuildFailed as error:
+        from cudalock.install.wheels.failed_builds import of_sdist
+
+        raise of_sdist(error, host, repository) from None
     fixes = import_fixes(afresh, found, repository, new) + overlap_fixes(afresh, found, repository)
+    fixes += headless_fixes(afresh, found.warnings, repository)
+    fixes += wheel_fixes(afresh, found.warnings, repository)
     return replace(found, fixes=(*fixes, *vendors.for_a_lock(afresh, found, repository.settings)))
 
 
@@ -78,6 +86,7 @@ def explained(
     ]
     if not conflicts.is_complete:
         hints.append(f"there may be more causes: {reducer.trouble or 'the search was cut short'}")
+    fixes[:0] = headless_fixes(problem, causes, repository)
     trouble = fixer.trouble
     if projects := culprits(problem, causes):
         offers, more_trouble = conda_fixes(problem, projects, repository, deadline)

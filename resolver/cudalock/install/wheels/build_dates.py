@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from packaging.pylock import Package
+from packaging.utils import canonicalize_name
 
 from cudalock.install.wheels.offline_bundle import source_of
 from cudalock.lock.lockfile import Lock
@@ -16,7 +17,7 @@ def build_date(package: Package, lock: Lock) -> BuildDate | None:
     if package.sdist and package.sdist.upload_time:
         source = replace(source, upload_time=package.sdist.upload_time.isoformat())
     date = BuildDate.of(source, lock.day.end if lock.day else None)
-    return date and replace(date, spares_numpy=bool(numpy_bounds(lock) or lock.conda or lock.base))
+    return date and replace(date, spares_numpy=True)
 
 
 def numpy_bounds(lock: Lock) -> list[str]:
@@ -27,3 +28,15 @@ def numpy_bounds(lock: Lock) -> list[str]:
     """
     packages = lock.pylock.packages
     return [f"numpy<={each.version}" for each in packages if each.name == "numpy" and each.version]
+
+
+def spare_bounds(package: Package, lock: Lock) -> list[str]:
+    """Returns those of the bounds that are no reason to build a package again.
+
+    One that does not depend on NumPy seldom uses it, and a build with NumPy 2 loads in any other.
+    """
+    graph = {p.name: [str(d["name"]) for d in p.dependencies or ()] for p in lock.pylock.packages}
+    names: list[str] = [package.name]
+    for name in names:
+        names += (each for each in graph.get(canonicalize_name(name), ()) if each not in names)
+    return [] if "numpy" in names else [b for b in numpy_bounds(lock) if "<=1." not in b]

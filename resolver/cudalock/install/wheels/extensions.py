@@ -3,21 +3,17 @@
 import hashlib
 import json
 import os
-import shutil
 import tempfile
-import zipfile
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
-from zlib import error as ZlibError
 
 from packaging.pylock import Package
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from cudalock.errors import BuildFailed, Incompatible
+from cudalock.errors import BuildFailed
 from cudalock.facts.compilers import build_variables
 from cudalock.files import cache_dir, file_lock
 from cudalock.host.compilers import nvcc_version
@@ -25,11 +21,11 @@ from cudalock.install.base import checked_base, site_of
 from cudalock.install.prefix.activation import activated
 from cudalock.install.prefix.installed import Installed
 from cudalock.install.wheels.build_dates import build_date
+from cudalock.install.wheels.failed_builds import of_package
+from cudalock.install.wheels.kept_builds import KeptBuild
 from cudalock.install.wheels.offline_bundle import carried_tool_pins, link_folders, source_of
 from cudalock.install.wheels.toolkit import lacking_tools, matching_toolkit, toolkits_in
 from cudalock.lock.lockfile import Lock, package_file
-from cudalock.logs.recognise import recognise
-from cudalock.model.causes import Cause, Code
 from cudalock.model.compilers import Build
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
@@ -38,8 +34,6 @@ from cudalock.sources.build.backends import Backend, BackendFailed
 from cudalock.sources.build.tool_dates import BuildDate, dated_first
 from cudalock.sources.repository import Repository
 from cudalock.sources.uv import Uv, python_in
-
-_OUTPUT_TAIL = 1 << 20
 
 
 class Builder:
@@ -66,14 +60,11 @@ class Builder:
         toolkit = matching_toolkit(build, own, inherited) if build.cuda else None
         variables = inherited | choices | self._paths(toolkit, inherited)
         folder = cache_dir() / "built" / self._key(package, choices, toolkit)
+        kept = KeptBuild(folder, package, self._lock, self._prefix, self._identity("numpy"))
         folder.mkdir(parents=True, exist_ok=True)
         with file_lock(folder / "lock"):
-            # A folder may have changed since.
-            wheel = (
-                None if package.directory else next(filter(_is_whole, folder.glob("*.whl")), None)
-            )
-            compile_it = partial(self._build, build, variables, folder)
-            wheel = wheel or dated_first(build_date(package, self._lock), compile_it)
+            compile_it = partial(self._build, build, variables, kept)
+            wheel = kept.wheel() or dated_first(build_date(package, self._lock), compile_it)
             command = ("pip", "install", "--no-deps", "--python", python_in(self._prefix), wheel)
             self._uv.run(f"installing {wheel.name}", *command)
         if build.cuda and not toolkit:
@@ -110,31 +101,29 @@ class Builder:
     def _site(self) -> Path:
         return Path(self._installed.locate(TORCH, ""))
 
+    def _identity(self, name: str) -> str:
+        """Returns what sets this build of a package apart, wherever it comes from."""
+        if not (package := self._packages.get(name)):  # It is conda's or the base's, if it is here.
+            own = self._installed.distributions.get(name)
+            return json.dumps(own and [own.version, self._installed.hashes[name]], sort_keys=True)
+        if package.directory:
+            return f"{self._lock.place(package.directory.path)} {package.directory.editable}"
+        if package.vcs:
+            return f"{package.vcs.commit_id} {package.vcs.subdirectory}"
+        return str((file := package_file(package)) and file.sha256)
+
     def _key(self, package: Package, choices: dict[str, str], toolkit: Path | None) -> str:
         lock, here = self._lock, self._here
-        # NumPy's headers are compiled in as well.
-        wheels = (self._packages.get(name) for name in (TORCH, "numpy"))
         parts = [
-            [_identity(each, lock) for each in (package, *wheels) if each],
-            [each.file.digest for each in lock.conda],
+            [self._identity(package.name), self._identity(TORCH)],
+            [each.file.digest for each in lock.conda if TORCH in each.name],
             [lock.python.tag, lock.platform, here.glibc, here.glibcxx],
             [choices, toolkit and nvcc_version(toolkit)],
         ]
-        if base := self._base:
-            used = (name for name in (TORCH, "numpy") if name in base.distributions)
-            parts.append([[base.versions[name], base.digest(name)] for name in used])
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
-    def _lacking(self, build: Build, output: str) -> list[Cause]:
-        """The tools that this machine lacks, if a failed build's output asks for any."""
-        codes = {cause.code for cause in recognise(output[-_OUTPUT_TAIL:], self._here).causes}
-        if codes.isdisjoint({Code.MISSING_TOOLCHAIN, Code.CUDA_MISMATCH, Code.TOOLCHAIN_TOO_OLD}):
-            return []
-        conda = self._prefix if self._lock.conda else None
-        return list(lacking_tools(build, self._lock, self._here, conda).values())
-
     def _build(
-        self, build: Build, variables: dict[str, str], folder: Path, date: BuildDate | None
+        self, build: Build, variables: dict[str, str], kept: KeptBuild, date: BuildDate | None
     ) -> Path:
         package = self._packages[build.package]
         torch = self._installed.distributions[TORCH].version
@@ -161,13 +150,14 @@ class Builder:
             except BadMetadata as error:
                 raise BuildFailed(f"cannot build {package.name}: {error}") from error
             except BackendFailed as error:
-                (log := folder / "build.log").write_text(error.output, encoding="utf-8")
                 failed = f"{package.name} did not compile against torch {torch}"
-                hints = [f"`cudalock doctor --log {log}` reads the whole output"]
-                if causes := self._lacking(build, error.output):
-                    raise Incompatible(failed, causes, hints=hints) from error
-                raise BuildFailed(f"{failed}:\n{_errors(error)}", hints=hints) from error
-            return Path(shutil.move(wheel, folder / wheel.name))
+                failure = BuildFailed(failed, output=error.output)
+                conda = self._prefix if self._lock.conda else None
+                lacking = lacking_tools(build, self._lock, self._here, conda).values()
+                raise of_package(
+                    failure, package, self._lock, self._uv.settings, [*lacking]
+                ) from error
+            return kept.keep(wheel)
 
     def _add_tools(self, backend: Backend, texts: set[str]) -> None:
         """Installs those that the lock lacks."""
@@ -178,24 +168,3 @@ class Builder:
 
         lacking = [text for text in texts if not is_locked(Requirement(text))]
         backend.install(lacking)
-
-
-def _identity(package: Package, lock: Lock) -> object:
-    if package.directory:
-        return lock.place(package.directory.path)
-    if package.vcs:
-        return package.vcs.commit_id, package.vcs.subdirectory
-    file = package_file(package)
-    return file and file.sha256
-
-
-def _is_whole(wheel: Path) -> bool:
-    with suppress(zipfile.BadZipFile, ZlibError, EOFError), zipfile.ZipFile(wheel) as archive:
-        return archive.testzip() is None
-    return False
-
-
-def _errors(failure: BackendFailed) -> str:
-    """A compiler's first complaints say more than the traceback that ends the output."""
-    lines = dict.fromkeys(line for line in failure.output.splitlines() if "error:" in line)
-    return "\n".join(line[:300] for line in list(lines)[:5]) or str(failure)

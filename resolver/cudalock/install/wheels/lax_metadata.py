@@ -16,6 +16,7 @@ from packaging.pylock import Package
 
 from cudalock.errors import BuildFailed
 from cudalock.files import cache_dir
+from cudalock.install.wheels.failed_builds import of_package
 from cudalock.install.wheels.offline_bundle import link_folders, source_of
 from cudalock.lock.lockfile import DEFAULT_PATH, Lock
 from cudalock.model.metadata import BadMetadata
@@ -46,7 +47,10 @@ def lock_of_own_build(
         step = methodcaller("build", kind, scratch / "wheel")
         try:
             wheel = backend.make(repository.unpacked(source, scratch), kind, backend.install, step)
-        except (BackendFailed, BadMetadata) as error:
+        except BackendFailed as error:
+            failure = BuildFailed(f"cannot build {package.name}", output=error.output)
+            raise of_package(failure, package, lock, uv.settings) from error
+        except BadMetadata as error:
             raise BuildFailed(f"cannot build {package.name}:\n{error}") from error
         hashes = {"sha256": hashlib.sha256(wheel.read_bytes()).hexdigest()}
         table = {"name": package.name, "wheels": [{"path": str(wheel), "hashes": hashes}]}

@@ -18,7 +18,7 @@ from cudalock.errors import BuildFailed, CudalockError
 from cudalock.facts.modules import cure_for_build
 from cudalock.install.prefix.installed import Installed
 from cudalock.install.wheels import cache_damage
-from cudalock.install.wheels.build_dates import build_date, numpy_bounds
+from cudalock.install.wheels.build_dates import build_date, numpy_bounds, spare_bounds
 from cudalock.install.wheels.offline_bundle import carried_tool_pins, link_folders, with_local_files
 from cudalock.lock.lockfile import Lock, package_file
 from cudalock.model.listing import some
@@ -32,8 +32,24 @@ _REJECTED = "Failed to parse metadata from built wheel"
 
 
 def install_by_uv(lock: Lock, prefix: Path, uv: Uv, report: Callable[[str], None]) -> Installed:
-    """Installs the lock's wheels and sources, less cudalock's own builds. Raises `UvFailed`."""
+    """Installs the lock's wheels and sources, less cudalock's own builds.
+
+    Raises `UvFailed` or `BuildFailed`.
+    """
     report(f"installing the wheels of {lock.path}")
+    try:
+        return _from_any_host(lock, prefix, uv, report)
+    except UvFailed as error:
+        name = canonicalize_name(error.unbuilt)
+        if not (package := next((p for p in lock.pylock.packages if p.name == name), None)):
+            raise
+        from cudalock.install.wheels.failed_builds import of_package
+
+        failure = BuildFailed(f"cannot build {name}", output=error.output)
+        raise of_package(failure, package, lock, uv.settings) from error
+
+
+def _from_any_host(lock: Lock, prefix: Path, uv: Uv, report: Callable[[str], None]) -> Installed:
     try:
         return _install(lock, prefix, uv, report, {})
     except UvFailed as error:
@@ -139,7 +155,8 @@ def _put(
         # astral-sh/uv@1f4a0f62, crates/uv-distribution-types/src/build_info.rs.
         pins = carried_tool_pins(package, folders)
         bounds = [*numpy_bounds(lock), *(pins.read_text(encoding="utf-8").split() if pins else ())]
-        variables = {package.name: {"CUDALOCK_BUILD_TOOLS": " ".join([*dates, *bounds])}}
+        key = [*dates, *(b for b in bounds if b not in spare_bounds(package, lock))]
+        variables = {package.name: {"CUDALOCK_BUILD_TOOLS": " ".join(key)}}
         settings = {"extra-build-variables": variables, "build-constraint-dependencies": bounds}
         carried = [f"--constraints={pins.absolute().as_uri()}"] if pins else []
         put_building([package], settings, dates, carried)

@@ -161,6 +161,11 @@ class MissingTool(Problem, code=Code.MISSING_TOOLCHAIN):
     """The name and version of the host's own, if it has one."""
 
 
+class DidNotBuild(Problem, code=Code.NO_BUILD):
+    python: str
+    """The series that it has no wheel for, or nothing for a folder or a repository."""
+
+
 class LockForOtherPlatform(Problem, code=Code.NO_BUILD):
     platform: str
     own: Detail[str]

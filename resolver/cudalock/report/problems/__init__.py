@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from cudalock.model.causes import Advice, Cause, Problem, Qualified, Quoted
+from cudalock.model.problems.host import MissingLibrary
 from cudalock.model.problems.installed import Beside, OnlyWithVariables, Without
 from cudalock.model.problems.releases import CutOff, InOptionalCode, NoBackEnd, OnlyInPart, OnUse
 from cudalock.model.problems.requirements import FromConda
@@ -85,6 +86,8 @@ def _qualified(problem: Problem, inner: Words) -> str:
             return f"can run only part of {library}: the rest {inner.says}"
         case OnUse(library=library):
             return f"fails where it uses {library}: that {inner.says} (it needs {inner.needed})"
+        case NoBackEnd(MissingLibrary(is_host_known=False)):
+            return inner.says
         case NoBackEnd():
             return f"has no back end that loads; one {inner.says}"
         case InOptionalCode():

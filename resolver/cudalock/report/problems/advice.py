@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from cudalock.model import advice as a
 from cudalock.model.causes import Advice
 from cudalock.model.listing import some
+from cudalock.report.problems.host import TOOLS
 from cudalock.report.problems.words import aside
 
 _TEMPLATES: dict[type[Advice], str] = {
@@ -14,6 +15,10 @@ _TEMPLATES: dict[type[Advice], str] = {
     a.AskForCpu: "add --cuda cpu",
     a.InstallToolchain: "install {name} {version} or newer",
     a.AddRequirement: "add {requirement}",
+    a.UseHeadless: "use {twin}, which stands in for {package} and opens no windows",
+    a.PythonWithWheel: "use Python {python}, which has a wheel of {release}: --python {python}",
+    a.ReleaseWithWheel: "use {requirement}, the nearest with a wheel for Python {python}",
+    a.ReadBuildLog: "mend what the first error in {log} names, and run this again",
     a.LockAfresh: "lock these afresh, and install in a new --prefix",
     a.Reinstall: "put {package} back: `cudalock install`",
     a.InstallRange: "install '{requirement}'",
@@ -47,6 +52,8 @@ def instruction(advice: Advice) -> str:
             return f"{verb} driver {driver}{newer if driver and driver.branch < last else ''}"
         case a.InstallLibrary(soname, command):
             return f"install {soname} on the host{aside(command)}"
+        case a.InstallTool(name, command):
+            return f"install {TOOLS.get(name, name)} on the host{aside(command)}"
         case a.UseConda(items):
             return f"use {', '.join(items)}, in a conda environment"
         case a.DoWithoutWheel(name, requirements):

@@ -1,12 +1,12 @@
 """The English for a host that falls short."""
 
 from cudalock.model.causes import Code, Problem
-from cudalock.model.compilers import CC, CXX, HEADERS
+from cudalock.model.compilers import CC, CXX, HEADERS, RUST
 from cudalock.model.host import NO_VC_RUNTIME
 from cudalock.model.problems import host as p
 from cudalock.report.problems.words import Words, aside
 
-_TOOLS = {CC: "a C compiler", CXX: "a C++ compiler", HEADERS: "Python.h"}
+TOOLS = {CC: "a C compiler", CXX: "a C++ compiler", HEADERS: "Python.h", RUST: "Rust"}
 _VIRTUAL = {
     Code.GLIBC_TOO_OLD: "glibc",
     Code.DRIVER_TOO_OLD: "a driver for CUDA",
@@ -91,11 +91,14 @@ def of_system(problem: Problem) -> Words | None:
                 f"Visual C++ runtime {toolset}",
             )
         case p.MissingTool(tool, major, cure, is_to_build, is_sure, is_known, unsuitable):
-            what = f"nvcc {major}.x" if major else _TOOLS.get(tool, tool)
+            what = f"nvcc {major}.x" if major else TOOLS.get(tool, tool)
             when = "to be built" if is_to_build else "when it runs"
             lack = "lacks" if is_known else "may lack"
             says = f"{_needs(is_sure)} {what} {when}, which the host {lack}{aside(cure)}"
             return Words(says, unsuitable, what)
+        case p.DidNotBuild(python):
+            start = f"has no wheel for Python {python} here, and its source " * bool(python)
+            return Words(f"{start}did not build")
         case p.LockForOtherPlatform(platform, own):
             return Words(f"the lock is for {platform}", own, platform)
         case p.MixedPlatforms(hosts):

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from cudalock.facts import nvidia
 from cudalock.facts.nvidia import Provider
 from cudalock.host import rules
-from cudalock.model.causes import Code, Why
+from cudalock.model.causes import Cause, Code, Why
 from cudalock.model.ecosystems import TORCH
-from cudalock.solve.need import Key, Need, unusable
+from cudalock.model.sonames import is_for_gpus
+from cudalock.solve.need import NOTHING, Key, Need, unusable
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.solution import Solution
 from cudalock.solve.supplies import HasSoname, added_to
@@ -15,6 +16,10 @@ from cudalock.solve.universe import Universe
 
 
 class Libraries:
+    def __init__(self) -> None:
+        self._first: dict[str, list[Cause]] = {}
+        """For each package, what the first release to lack a library of the host's lacked."""
+
     def unmet(self, universe: Universe, solution: Solution) -> Iterator[Need]:
         supplies, catalog = universe.supplies, universe.catalog
         known = catalog.host.libraries or ()
@@ -35,6 +40,23 @@ class Libraries:
             if missing and not catalog.request.allow.covers(Code.MISSING_LIBRARY, release.name):
                 universe.evidence.first_faults.setdefault(release.name, missing[0])
                 yield unusable(release, *missing)
+                yield from self._dead_end(release, missing, solution, universe)
+
+    def _dead_end(
+        self, release: Offer, missing: list[Cause], solution: Solution, universe: Universe
+    ) -> Iterator[Need]:
+        """Yields a need that ends the search, unless one other release is still to be read.
+
+        One wheel may link a library by accident. If two do, so do the rest, and so does whatever
+        depends on them until it is years older. Another release may well be for another CUDA.
+        """
+        if all(is_for_gpus(cause.wanted) for cause in missing):
+            return
+        first, key = self._first.setdefault(release.name, missing), Key(release.name)
+        others = (c for c in universe.matches(key, solution.needs[key]) if c.release is not release)
+        if first is not missing or not next(others, None):
+            trial = next(reversed(universe.needs.trials), None)
+            yield Need(NOTHING, why=Why.FOUND, faults=tuple(first), preference=trial)
 
 
 def _provider(

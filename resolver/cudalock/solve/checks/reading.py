@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from cudalock.facts import nvidia
+from cudalock.facts.flavours import headless_twin
 from cudalock.facts.packages import GPU_NAME
 from cudalock.model.ecosystems import TORCH
 from cudalock.solve.catalog import Catalog
@@ -57,6 +58,7 @@ def relevant(solution: Solution, catalog: Catalog) -> list[Release]:
         mentioned, uploaded = declared.mentioned, release.file.uploaded
         return (
             (has_gpu and name in requested)
+            or (host.is_linux and bool(headless_twin(name)))
             or declared.mentions_gpu
             or bool((build := catalog.gpu.recorded(release)) and build.wants)
             or (has_torch and TORCH in mentioned)

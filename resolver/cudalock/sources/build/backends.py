@@ -172,4 +172,6 @@ def built_metadata(
             raise BuildFailed(
                 f"cannot learn the dependencies of {label}, because its build failed:\n{error}",
                 hints=["--no-build leaves out releases that have no wheel"],
+                file=label,
+                output=error.output,
             ) from error

@@ -1,4 +1,4 @@
-"""Telling, without running it, that a project is compiled against torch."""
+"""Telling, without running it, that a project is compiled against torch, or by Rust."""
 
 import ast
 from collections.abc import Iterator
@@ -8,13 +8,15 @@ from typing import NamedTuple
 from warnings import catch_warnings
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from cudalock.files import parse_toml
-from cudalock.model.compilers import CUDA_SOURCES, CXX, NVCC, perhaps
+from cudalock.model.compilers import CUDA_SOURCES, CXX, NVCC, RUST, perhaps
 from cudalock.model.ecosystems import TORCH
 from cudalock.pysource.setup_scripts import Chance, extensions_made
 
 _MAX_SCRIPT_BYTES = 1 << 20
+_FOR_RUST = {"maturin", "setuptools-rust"}
 # What holds when `install/wheels/extensions.py` builds against a CUDA torch.
 _FOR_CUDA = {
     "FORCE_CUDA": "1",
@@ -31,14 +33,17 @@ class OwnTorch(NamedTuple):
 
 
 def built_with(project: Path) -> frozenset[str]:
-    """Nothing, unless its build needs `TORCH`.
+    """`TORCH` if its build needs that, or else `RUST` or nothing.
 
-    Then also `CUDA_SOURCES` if it has any, and each of `CXX` and `NVCC` that it is sure to run, or
-    `perhaps` each that it might. basicsr has CUDA sources, and compiles nothing unless told to.
+    With torch, also `CUDA_SOURCES` if it has any, and each of `CXX` and `NVCC` that it is sure to
+    run, or `perhaps` each that it might. basicsr has CUDA sources, and compiles nothing unasked.
     """
     script = _script(project)
-    if not (_requires_torch(project) or _imports_torch(script)):
-        return frozenset()
+    required = _requirements(project) | _imports(script)
+    if TORCH not in required:
+        keywords = (node.arg for node in ast.walk(script) if isinstance(node, ast.keyword))
+        tool = perhaps(RUST) if "optional" in keywords else RUST
+        return frozenset([tool] if required & _FOR_RUST else [])
     # A user's folder may hold environments, in which other packages have CUDA code.
     folders = [p for p in project.iterdir() if p.is_dir() and not _is_apart(p)]
     has_cuda = any(project.glob("*.cu")) or any(any(each.rglob("*.cu")) for each in folders)
@@ -57,12 +62,11 @@ def _is_apart(folder: Path) -> bool:
     return folder.name.startswith(".") or any((folder / name).exists() for name in marks)
 
 
-def _requires_torch(project: Path) -> bool:
+def _requirements(project: Path) -> set[str]:
     with suppress(OSError, KeyError, TypeError, ValueError):
         table = parse_toml((project / "pyproject.toml").read_text(encoding="utf-8-sig"))
-        names = (Requirement(text).name.lower() for text in table["build-system"]["requires"])
-        return TORCH in names
-    return False
+        return {canonicalize_name(Requirement(t).name) for t in table["build-system"]["requires"]}
+    return set()
 
 
 def _script(project: Path) -> ast.Module:
@@ -75,10 +79,10 @@ def _script(project: Path) -> ast.Module:
     return ast.Module([], [])
 
 
-def _imports_torch(script: ast.Module) -> bool:
+def _imports(script: ast.Module) -> set[str]:
     with suppress(RecursionError):
-        return TORCH in _needed_imports(script)
-    return False
+        return set(map(canonicalize_name, _needed_imports(script)))
+    return set()
 
 
 def _needed_imports(node: ast.AST) -> Iterator[str]:
