@@ -9,6 +9,7 @@ from cudalock.urls import public_channel
 
 SILENCE = 2.0
 """In seconds."""
+_LEAST_STEP = 5_000_000
 _STEPS = 20
 """The most times that the progress of downloads of a known size is told."""
 
@@ -70,7 +71,7 @@ class Tally:
             if time.monotonic() - self._since < SILENCE:
                 return
             now, total = sum(self._done.values()), sum(self._sizes.values())
-            if now - self._told > total // _STEPS:
+            if now - self._told > max(total // _STEPS, _LEAST_STEP):
                 from rich.filesize import decimal
 
                 self._told, self._since = now, time.monotonic()

@@ -114,7 +114,7 @@ def _put(
         command = ("pip", "install", "--preview-features", "pylock", "--no-deps", *flags, *more)
         places = ("--python", python_in(prefix), "--requirements", path)
         task = f"installing {lock.path}"
-        uv.run(task, *command, *places, show_progress=show_progress, meanwhile=watch)
+        uv.run(task, *command, *places, show_progress=show_progress, meanwhile=watch, report=report)
 
     @contextmanager
     def installing(chosen: Sequence[Package]) -> Iterator[Callable[..., None]]:

@@ -1,6 +1,6 @@
 """Which packages a failure of the user's command points to."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from datetime import timedelta
 from itertools import pairwise
@@ -62,4 +62,16 @@ def suspects(
 
     named = ranked([check.provider], check.trail[::-1], *([name] for name in check.mentions))
     used = [name for each in (*check.trail[-1:], *check.mentions) for name in graph.get(each, ())]
-    return named, [name for name in ranked(used, sorted(moved)) if name not in named]
+    rest = [name for name in ranked(used, sorted(moved)) if name not in named]
+    tied = _tied(sets, moved) - {*sets.first.resolution.headline}
+    return named, [name for name in rest if name not in tied]
+
+
+def _tied(sets: Sets, moved: Set[str]) -> set[str]:
+    """Returns those that follow another of the moved, as pydantic-core does pydantic."""
+    found = set()
+    for pin in (each for each in sets.first.resolution.pins if each.name in moved):
+        if release := sets.releases(pin.name).get(sets.versions[pin.name]):
+            bounds = ((n, sets.catalog.bound(release, n, ())) for n in pin.dependencies)
+            found |= {n for n, bound in bounds if str(bound) == f"=={sets.versions.get(n)}"}
+    return found
