@@ -19,6 +19,7 @@ from typing import Any
 import platformdirs
 
 from cudalock.errors import BadInput
+from cudalock.paths import move, remove_tree
 
 MAX_TOML_BYTES = 16 << 20
 MAX_PASTE_BYTES = 4 << 20
@@ -69,7 +70,7 @@ def scratch_folder(prefix: str) -> Iterator[Path]:
 
 
 def _remove_scratch(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
+    remove_tree(folder)
     with suppress(OSError):  # filelock starts over if the file that it waited on is gone.
         folder.with_suffix(".lock").unlink()
 
@@ -174,7 +175,7 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
             with suppress(OSError):
                 shutil.copymode(target, temporaries[path])
         for path, temporary in temporaries.items():
-            temporary.replace(path.resolve())
+            move(temporary, path.resolve())
     except OSError as error:
         error.filename = str(path)  # A full disk names no file, and the rest the temporary one.
         raise

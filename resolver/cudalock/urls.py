@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from cudalock.errors import BadInput
+from cudalock.paths import IS_WINDOWS
 from cudalock.tokens import (
     HIDDEN,
     filled,
@@ -119,7 +120,9 @@ def local_path(url: str) -> Path | None:
         return None
     from urllib.request import url2pathname  # It loads HTTP, TLS and email.
 
-    return Path(url2pathname(urlsplit(url).path))
+    parts = urlsplit(url)
+    is_share = IS_WINDOWS and parts.netloc not in ("", "localhost")
+    return Path(url2pathname(f"//{parts.netloc}" * is_share + parts.path))
 
 
 def path_url(path: str) -> str:

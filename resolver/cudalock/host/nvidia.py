@@ -88,7 +88,8 @@ def _problem(nvml: dict[str, Any], cuda: dict[str, Any], root: Path, has_gpu: bo
         if error:
             return f"the GPU is listed, but CUDA does not start (CUDA error {error})"
         cure = "; NVIDIA_DRIVER_CAPABILITIES must include compute" if contained else ""
-        return f"the GPU is listed, but the driver's libcuda.so.1 cannot be loaded{cure}"
+        library = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+        return f"the GPU is listed, but the driver's {library} cannot be loaded{cure}"
     if contained:
         return "the machine has an NVIDIA GPU, but it was not passed to this container"
     if not _kernel_module_version(root):

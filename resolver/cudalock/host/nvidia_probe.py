@@ -12,6 +12,8 @@ from typing import Any
 
 import pynvml
 
+# Beside nvml.dll, where pynvml looks for that.
+_WINDOWS_DRIVER = os.path.join(os.environ.get("WINDIR", "C:/Windows"), "System32", "nvcuda.dll")
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
 _BUSY = (2, 46)  # CUDA_ERROR_OUT_OF_MEMORY and CUDA_ERROR_DEVICE_UNAVAILABLE, from cuda.h
 
@@ -42,7 +44,7 @@ def _text(query: Callable[..., str], *arguments: object) -> str:
 
 def ask_libcuda() -> dict[str, Any]:
     try:
-        cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        cuda = ctypes.CDLL(_WINDOWS_DRIVER if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return {}
     error = cuda.cuInit(0)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cudalock.errors import BadInput, Incompatible
 from cudalock.install.prefix.inspection import ask
-from cudalock.install.prefix.layout import distributions_in
+from cudalock.install.prefix.layout import distributions_in, site_folders
 from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import Cause
 from cudalock.model.host import Python
@@ -95,7 +95,7 @@ def link_to_base(prefix: Path, base: BaseEnvironment) -> None:
 
 
 def site_of(venv: Path) -> Path:
-    (site,) = (*venv.glob("lib/python*/site-packages"), *venv.glob("Lib/site-packages"))
+    (site,) = site_folders(venv)
     return site
 
 

@@ -35,6 +35,7 @@ from cudalock.model.ecosystems import CONDA, is_conda
 from cudalock.model.needs import Helped, Loading
 from cudalock.net.downloads import Downloads
 from cudalock.net.http import Http
+from cudalock.paths import unlimited
 from cudalock.sources.conda.condarc import read_condarc
 from cudalock.sources.uv import Uv, python_in
 
@@ -53,7 +54,9 @@ def is_current(lock: Lock, prefix: Path) -> bool:
     if any(each.directory and not each.directory.editable for each in lock.pylock.packages):
         return False
     manifest = folder.read_manifest(prefix)
-    return manifest is not None and all(os.path.lexists(f"{prefix}/{path}") for path in manifest)
+    root = unlimited(prefix)
+    paths = (f"{root}/{path}".replace("/", os.sep) for path in manifest or ())
+    return manifest is not None and all(map(os.path.lexists, paths))
 
 
 def create(
@@ -186,8 +189,8 @@ def _loading(lock: Lock) -> dict[str, dict[str, list[str]]]:
 def _interpreter(lock: Lock, old: Path) -> str:
     """Returns the old venv's Python or the running one if it will do, or else a request for uv."""
     allowed = lock.pylock.requires_python or SpecifierSet()
-    is_link = python_in(old).is_symlink()
-    theirs = folder.venv_python(old) if is_link else None, os.path.realpath(python_in(old))
+    interpreter = folder.venv_interpreter(old)
+    theirs = folder.venv_python(old) if interpreter else None, str(interpreter)
     for python, path in theirs, (bare_host().python, sys.executable):
         is_alike = python and python.tag == lock.python.tag
         if python and is_alike and f"{python.series}.{python.patch or 0}" in allowed:

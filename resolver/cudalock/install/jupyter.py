@@ -22,7 +22,10 @@ def register_kernel(prefix: Path) -> Path:
     python = python_in(prefix)
     try:
         asked = subprocess.run(
-            [python, "-I", "-c", _ASK], capture_output=True, timeout=_TIME_LIMIT, check=True
+            [python, "-I", "-Xutf8", "-c", _ASK],
+            capture_output=True,
+            timeout=_TIME_LIMIT,
+            check=True,
         )
     except subprocess.SubprocessError as error:
         hint = "add it with `cudalock add ipykernel`, and run this again"

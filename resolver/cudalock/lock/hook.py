@@ -6,7 +6,7 @@ Each line of the table beside this file has a subject, a verb, and its object:
 
     MODULE follow PATTERN   load what these libraries need, and no run path leads to
     MODULE open SONAME      load that library, after what it needs
-    MODULE show DLL         on Windows, put its folder where the loader looks
+    MODULE show DLL         on Windows, load it, and put its folder where the loader looks
     MODULE load PATH        load that file
     SONAME with PATTERN     load these files of its folder too, which it opens and cannot find
     NAME set PATH           lead a package to a compiler, unless the user has set another
@@ -124,10 +124,12 @@ class Search:
         patterns = (pattern for name, pattern in self.companions if name == soname)
         return [file for each in patterns for file in glob.glob(os.path.join(folder, each))]
 
-    def show(self, dll: str) -> None:
+    def show(self, dll: str) -> list[str]:
         """NVIDIA's DLLs need each other's, so for one of those every such folder is shown.
 
         Extension modules look in the added folders, and libraries that load others in PATH.
+        System32 and a toolkit that a package adds may come before either, so the DLL is returned
+        to be loaded by its path.
         """
         dlls = [path for path in self.owners if path.endswith(".dll")]
         nvidias = [p for p in dlls if self.owners[p].split(os.sep)[-2].startswith("nvidia_")]
@@ -138,6 +140,7 @@ class Search:
                 os.environ["PATH"] = folder + os.pathsep + os.environ.get("PATH", "")
                 if hasattr(os, "add_dll_directory"):
                     os.add_dll_directory(folder)
+        return wanted
 
 
 class Preloader:
@@ -174,7 +177,7 @@ class Preloader:
                 if verb != "load":
                     search = search or Search(self.left, self.folders, self.companions)
                     if verb == "show":
-                        search.show(text)
+                        libraries = search.show(text)
                     else:
                         libraries = (
                             search.follow(text) if verb == "follow" else search.open(text, [])

@@ -14,6 +14,7 @@ from cudalock.host.hostfile import to_table
 from cudalock.lock.lockfile import Lock
 from cudalock.model.host import Host
 from cudalock.model.request import Request
+from cudalock.paths import relative
 from cudalock.urls import local_path, public, public_variable
 
 
@@ -62,11 +63,12 @@ def _plain(value: Any) -> object:
 def portable(text: str, folder: Path) -> str:
     """With each `file:` URL as a path from a lock's folder, which holds in any checkout."""
 
-    def relative(url: re.Match[str]) -> str:
-        path = os.path.relpath(os.path.realpath(local_path(url[0]) or ""), folder.resolve())
-        return f"file:{'./' * (path[0] != '.')}{quote(Path(path).as_posix())}"
+    def from_folder(url: re.Match[str]) -> str:
+        path = relative(os.path.realpath(local_path(url[0]) or ""), folder.resolve())
+        text = quote(path.as_posix())
+        return url[0] if path.is_absolute() else f"file:{'./' * (text[0] != '.')}{text}"
 
-    return re.sub(r"(?<![+\w])file://[^\s#\[]*", relative, text)
+    return re.sub(r"(?<![+\w])file://[^\s#\[]*", from_folder, text)
 
 
 def located(text: str, folder: Path) -> str:

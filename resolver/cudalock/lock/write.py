@@ -1,6 +1,5 @@
 """Writing a resolution as a PEP 751 lock. The same inputs give the same bytes."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from cudalock.model.ecosystems import LIBTORCH, TORCH, is_conda, is_foreign
 from cudalock.model.host import Host, Python
 from cudalock.model.needs import Needs
 from cudalock.model.request import Observation, Request
+from cudalock.paths import relative
 from cudalock.solve.pins import Pin, Resolution
 from cudalock.urls import GitUrl, local_path, public_variable
 
@@ -73,7 +73,7 @@ def loader_for(path: Path, resolution: Resolution) -> Wheel | None:
 
 def _relative(url: str, folder: Path) -> str | None:
     path = local_path(url)
-    return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix() if path else None
+    return relative(path.resolve(), folder.resolve()).as_posix() if path else None
 
 
 def _directory(url: str, folder: Path, is_editable: bool) -> Any:

@@ -62,7 +62,7 @@ def is_torchs(soname: str) -> bool:
 
 def is_for_gpus(soname: str) -> bool:
     """Whether it is named like a library of torch's or NVIDIA's."""
-    return bool(_GPU.match(soname))
+    return bool(_GPU.match(soname)) or (is_dll(soname) and not is_everywhere(soname))
 
 
 def is_drivers(soname: str) -> bool:

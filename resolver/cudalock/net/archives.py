@@ -116,7 +116,7 @@ def tar_files(stream: Any) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
 
 
 class RemoteFile(io.RawIOBase):
-    """A file on a server, fetched on demand into a sparse temporary file.
+    """A file on a server, fetched on demand. Its pieces lie end to end in a temporary file.
 
     A server that ignores ranges sends everything in answer to the first request.
     """
@@ -125,7 +125,8 @@ class RemoteFile(io.RawIOBase):
         self._http = http
         self._url, self._sha256, size = file.url, file.sha256, file.size
         self._spool = spool
-        self._held: list[tuple[int, int]] = []
+        self._held: dict[tuple[int, int], int] = {}
+        """For each span that has been fetched, its place in the spool."""
         self._position, self._size = 0, size or 0
         if size is not None:
             self._fetch(f"{size - _BLOCK}-" if size > _BLOCK else None)
@@ -162,18 +163,19 @@ class RemoteFile(io.RawIOBase):
             )
             if response.status_code == 206 and not partial:
                 raise NoAnswer(f"{self._url} sent part of the file without saying which")
-            start, digest = self._spool.seek(int(partial[1]) if partial else 0), hashlib.sha256()
+            start, digest = int(partial[1]) if partial else 0, hashlib.sha256()
+            place = self._spool.seek(0, io.SEEK_END)
             for chunk in self._http.chunks(response):
                 self._spool.write(chunk)
                 digest.update(chunk)
-            end = self._spool.tell()
+            end = start + self._spool.tell() - place
             size = int(partial[2]) if partial else end
             # What is read here is cached under the promised hash, which a part cannot show.
             if self._size not in (0, size):
                 raise NoAnswer(f"{self._url} has {size} bytes, not the promised {self._size}")
             if end - start == size and self._sha256 not in (None, found := digest.hexdigest()):
                 raise NoAnswer(f"{self._url} has SHA-256 {found}, not the promised {self._sha256}")
-            self._held.append((start, end))
+            self._held[start, end] = place
             self._size = size
             return True
 
@@ -182,12 +184,15 @@ class RemoteFile(io.RawIOBase):
         return self._http.fetch(self._url, consume, headers=headers, expected=refusals)
 
     def read(self, size: int = -1, /) -> bytes:
-        end = self._size if size < 0 else self._position + size
+        end = self._size if size < 0 else min(self._position + size, self._size)
         self.ensure(self._position, end)
-        self._spool.seek(self._position)
-        data = self._spool.read(max(end - self._position, 0))
-        self._position += len(data)
-        return data
+        pieces = []
+        for (low, high), place in sorted(self._held.items()):
+            if low <= self._position < min(high, end):
+                self._spool.seek(place + self._position - low)
+                pieces.append(self._spool.read(min(high, end) - self._position))
+                self._position = min(high, end)
+        return b"".join(pieces)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
         position = offset + (0, self._position, self._size)[whence]

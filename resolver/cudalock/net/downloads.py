@@ -16,6 +16,7 @@ from cudalock.net.archives import is_whole
 from cudalock.net.cache import Cache
 from cudalock.net.http import Http
 from cudalock.net.progress import Tally
+from cudalock.paths import move
 from cudalock.urls import filename, local_path
 
 if TYPE_CHECKING:
@@ -140,7 +141,8 @@ class Downloads:
         if name and not self._offline:
             self._report(f"downloading {name}")
         with self._arrived(name, url, algorithm, wanted) as (found, path):
-            return found, path.replace(self._folder / found)
+            move(path, self._folder / found)
+            return found, self._folder / found
 
     @contextmanager
     def _arrived(

@@ -1,12 +1,12 @@
 """The members of a workspace, uv's or PDM's."""
 
 import glob
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from cudalock.paths import relative
 from cudalock.project.tools.tables import Table, pyprojects
 
 
@@ -18,7 +18,7 @@ def members(folder: Path) -> dict[str, Path]:
 
 def workspace_root(folder: Path) -> Path | None:
     """From the current folder. Raises `BadInput`."""
-    return next((Path(os.path.relpath(each)) for each in _folders(folder)), None)
+    return next(map(relative, _folders(folder)), None)
 
 
 def _folders(folder: Path) -> list[Path]:

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 from cudalock.errors import BadInput, NoAnswer, NotCached
 from cudalock.files import file_lock
+from cudalock.paths import remove_tree
 from cudalock.urls import credentials, without_credentials
 
 T = TypeVar("T")
@@ -65,7 +66,7 @@ class Git:
 
         def clone() -> None:
             self._commit(url, commit)
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_tree(folder)
             kind = "--mirror" if bare else "--no-checkout"
             self._run(url, "clone", kind, "--", str(self._mirror(url)), str(folder))
             if bare:
@@ -89,7 +90,7 @@ class Git:
             except (_GitFailed, BadInput):
                 if not mirror.exists() or self._is_sound(url):
                     raise
-            shutil.rmtree(mirror)
+            remove_tree(mirror)
             return work()
 
     def _is_sound(self, url: str) -> bool:

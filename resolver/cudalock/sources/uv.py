@@ -20,6 +20,7 @@ from cudalock.model.host import Python
 from cudalock.net.layers import IndexRole
 from cudalock.net.progress import Tally
 from cudalock.net.settings import IndexSettings
+from cudalock.paths import is_in_onedrive
 from cudalock.tokens import HIDDEN
 from cudalock.urls import local_path, public, server
 
@@ -66,6 +67,9 @@ class Uv:
         if arguments[0] == "pip" and all(each.is_flat for each in self._searched):
             arguments = (*arguments[:2], "--no-index", *arguments[2:])
         environment = self._environment()
+        # A file of the cache that has a link there cannot be linked elsewhere: astral-sh/uv#9500.
+        if any(isinstance(each, Path) and is_in_onedrive(each) for each in arguments):
+            environment.setdefault("UV_LINK_MODE", "copy")
         if arguments[0] in ("venv", "python"):
             # uv sees pyenv's Pythons only through its shims, which refuse all but the active ones.
             root = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -22,6 +23,7 @@ from cudalock.logs.outages import shows_outage
 from cudalock.logs.tracebacks import Frame, Raised, raised_in
 from cudalock.model.causes import Code
 from cudalock.model.host import Python
+from cudalock.paths import IS_WINDOWS, relative
 from cudalock.validate.bytecode import Bytecode
 from cudalock.validate.probes.tracing import missing_in
 from cudalock.validate.probing import CheckResult, Ending, run_command
@@ -36,10 +38,13 @@ _OWN_ENVIRONMENT = re.compile(
 )
 _INSTALLED = re.compile(r".*(?:site|dist)-packages[/\\]")
 _NO_MEMORY = re.compile(r"MemoryError|(?i:out of memory|can(?:no|')t allocate memory)")
-_NO_TOOL = re.compile(r"python[\d.]*: No module named ([\w.]+)$|: (\w+): (?:command )?not found$")
+_NO_TOOL = re.compile(
+    r"python[\d.]*(?:exe)?: No module named ([\w.]+)$|: (\w+): (?:command )?not found$"
+    r"|'(\w+)' is not recognized as an"
+)
 _PROGRAM = re.compile(r"(?:^|[;&|(])\s*(?:\w+=\S*\s+)*(\w+)(?![^\s;&|)])")
 _PYTHON_SCRIPT = re.compile(rb"#! ?/\S*python|#!.*\n(.*\n){0,9}?.*(pyenv.* exec|'''exec' .*python)")
-_NOT_RUN = (126, 127)  # POSIX's statuses for a command that the shell cannot find or execute.
+_NOT_RUN = (126, 127, 9009)  # For a command that sh, or cmd, cannot find or execute.
 _BY_NATURE = ("AttributeError", "ImportError", "ModuleNotFoundError", "TypeError")
 
 
@@ -120,7 +125,7 @@ class Ran:
             return Obstacle.TIME
         if status in _NOT_RUN:
             return Obstacle.PROGRAM
-        if os.name != "nt" and status in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        if sys.platform != "win32" and status in (-signal.SIGKILL, 128 + signal.SIGKILL):
             return Obstacle.MEMORY
         return self.failures[0].obstacle
 
@@ -145,6 +150,7 @@ def run_test(
     if tool := _from_elsewhere(command, prefix, variables["PATH"]):
         said = f"{tool} is not in the environment"
         return Ran(Ending(_NOT_RUN[1], said), (_lacking(tool, said),))
+    variables.setdefault("PYTHONIOENCODING", "utf-8")  # A file would get Windows' code page.
     if bytecode:
         variables["PYTHONPYCACHEPREFIX"] = str(bytecode.folder)
         variables.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -158,7 +164,7 @@ def run_test(
     errors = [each for each in printed if each.frames][-_MAX_FAILURES:]
     found = {(f := _failure(each, installed, python)).mark: f for each in reversed(errors)}
     plain = Failure(CheckResult("the command", ending.description))
-    if tool := "".join(next(iter(_NO_TOOL.findall(ending.description)), ())):
+    if tool := "".join(next(iter(_NO_TOOL.findall(ending.printed[-1000:])), ())):
         plain = _lacking(tool, ending.description)
     return Ran(ending, tuple(found.values()) or (plain,), unloaded)
 
@@ -183,7 +189,8 @@ def _from_elsewhere(command: str, prefix: Path, path: str) -> str:
             found
         ).parents:
             with suppress(OSError):
-                if _PYTHON_SCRIPT.match(read_start(Path(found), 1000)):
+                is_launcher = IS_WINDOWS and Path(found).parent.name == "Scripts"
+                if is_launcher or _PYTHON_SCRIPT.match(read_start(Path(found), 1000)):
                     return str(word)
     return ""
 
@@ -217,7 +224,7 @@ def _is_own(frame: Frame) -> bool:
 
 def _place(frame: Frame) -> str:
     if _is_own(frame):
-        return f"{Path(os.path.relpath(frame.file)).as_posix()}:{frame.line}"
+        return f"{relative(frame.file).as_posix()}:{frame.line}"
     file, count = _INSTALLED.subn("", frame.file)
     return f"{Path(file).as_posix() if count else Path(file).name}:{frame.line}"
 

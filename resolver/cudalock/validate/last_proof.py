@@ -1,5 +1,6 @@
 """What `sync` last proved of an environment, so that it need not prove it again."""
 
+import glob
 import hashlib
 import os
 import sys
@@ -8,15 +9,26 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from cudalock.install.prefix.layout import read_receipt
+from cudalock.install.prefix.layout import read_receipt, site_folders
 from cudalock.lock.lockfile import Lock
 from cudalock.model.host import Host
 from cudalock.model.request import Request
+from cudalock.paths import IS_WINDOWS
 from cudalock.project.code.files import is_auxiliary, stamps
 from cudalock.project.code.imported import ProjectCode, read_project
 
 INFLUENTIAL = ("LD_LIBRARY_PATH", "LD_PRELOAD", "DYLD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME")
 """The variables that can change what loads."""
+
+
+def influential() -> dict[str, str]:
+    """Returns those that are set, and on Windows the part of `PATH` that has CUDA's DLLs."""
+    found = {name: os.environ.get(name, "") for name in INFLUENTIAL}
+    if IS_WINDOWS:
+        folders = filter(None, os.environ.get("PATH", "").split(os.pathsep))
+        toolkits = (each for each in folders if glob.glob("cu*64_*.dll", root_dir=each))
+        found |= {"PATH": os.pathsep.join(toolkits), "CUDA_PATH": os.environ.get("CUDA_PATH", "")}
+    return {name: value for name, value in found.items() if value}
 
 
 class LastProof:
@@ -25,7 +37,7 @@ class LastProof:
     def __init__(self, prefix: Path, request: Request, here: Host) -> None:
         self._prefix, self._folder = prefix, request.folder
         self._saved = receipt.proof if (receipt := read_receipt(prefix)) else {}
-        variables = list(map(os.environ.get, INFLUENTIAL))
+        variables = list(influential().items())
         self._host = _digest((here.driver, here.gpus, here.driver_problem, request.base, variables))
         self._stamps = {request.folder.resolve(): stamps(request.folder)} if request.folder else {}
         self._files = _digest(list(self._stamps.values()))
@@ -78,7 +90,7 @@ class LastProof:
 
     def _packages(self, lock: Lock) -> str:
         """Covers those added by hand, and every edit of one that is installed in place."""
-        records = self._prefix.glob("lib/*/site-packages/*-info")
+        records = (path for site in site_folders(self._prefix) for path in site.glob("*-info"))
         found: list[object] = [sorted(path.name for path in records)]
         for each in (package.directory for package in lock.pylock.packages if package.directory):
             if (folder := lock.place(each.path)) not in self._stamps:

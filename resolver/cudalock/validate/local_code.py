@@ -1,6 +1,5 @@
 """The user's own code in an environment: what validation proves of it, and must not run."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import Distribution
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from cudalock.install.prefix.installed import Installed
 from cudalock.install.prefix.origins import origin_of
+from cudalock.paths import relative
 from cudalock.project.code.files import is_auxiliary
 from cudalock.project.code.imported import FileRole, Import, read_project
 from cudalock.urls import local_path
@@ -52,7 +52,7 @@ def with_project(
     local = replace(guarded, folders=[*guarded.folders, *map(str, programs)])
     for folder, modules in programs.items():
         code = read_project(folder, modules, is_library=folder != own)
-        start = f"{os.path.relpath(folder, own)}/" if own and folder != own else ""
+        start = f"{relative(folder, own).as_posix()}/" if own and folder != own else ""
         imports = [each._replace(file=start + each.file) for each in code.imports]
         local = replace(
             local,

@@ -25,6 +25,7 @@ from cudalock.validate.local_code import LocalCode, installed_from_folders
 # Libraries of which another copy is a fault. Another OpenMP or Fortran runtime is not.
 _VERSION_BOUND = re.compile(
     r"(nvidia/.*/|torch/lib/(?=lib(torch|c10|cu|nv|nccl)))lib[^/]*\.so[.\d]*"
+    r"|(nvidia/.*/|torch/lib/(?=torch|c10|cu|nv))[^/]*\.dll"
 )
 _STRAY = re.compile(
     r"(benchmark|build|conftest|demo|doc|example|sample|script|setup|test|tutorial)s?(\..*)?"

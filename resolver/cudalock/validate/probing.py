@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,7 @@ from cudalock.host.pasted import plain_text
 from cudalock.host.system import bare_host
 from cudalock.logs.recognise import recognise
 from cudalock.validate.probes.tracing import Missing, missing_in
+from cudalock.validate.process_tree import ending_tree
 
 _PROBES = Path(__file__).with_name("probes")
 _OUTPUT_TAIL = 64 << 10
@@ -187,22 +188,21 @@ def run_command(
             stderr=sink,
         ) as process:
             try:
-                status = process.wait(time_limit)
+                with ending_tree(process.pid) if is_line else nullcontext():
+                    status = process.wait(time_limit)
             except subprocess.TimeoutExpired:
                 status = None
             finally:
-                if is_line and os.name != "nt":
-                    with suppress(ProcessLookupError, PermissionError):
-                        os.killpg(process.pid, signal.SIGKILL)
                 process.kill()
         sink.seek(max(sink.seek(0, os.SEEK_END) - tail, 0))
-        printed = sink.read().decode(errors="replace").strip()
+        printed = sink.read().decode(errors="replace").replace("\r\n", "\n").strip()
     if status is None:
         ending = f"no answer within {time_limit:g} seconds"
     elif status < 0:
         ending = f"the process was killed by signal {-status} ({signal.strsignal(-status)})"
     else:
-        ending = f"the process exited with status {status}"
+        number = f"0x{status:X}" if status >> 31 else status  # Windows' crashes are known so.
+        ending = f"the process exited with status {number}"
     return Ending(status, ": ".join(filter(None, [ending, _telling_line(printed)])), printed)
 
 

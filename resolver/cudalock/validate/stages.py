@@ -35,7 +35,9 @@ NO_GPU = "there is no GPU to run on"
 _NO_FRAMEWORK = "no GPU framework that cudalock has a probe for is installed"
 _NO_LIBRARY = "no library is known to be required"
 _NONE_RAN = "no package's probe ran to its end"
-_NOT_FOUND = re.compile(r"([\w.-]+): cannot open shared object file")
+_NOT_FOUND = re.compile(
+    r"[\w.-]+(?=: cannot open shared object file)|(?<=find module ')[\w.-]+\.dll"
+)
 OF_THE_TOOLS = (Code.MISSING_TOOLCHAIN, Code.TOOLCHAIN_TOO_OLD)
 FROM_ELSEWHERE = "in place of the environment's copy"
 

@@ -15,8 +15,9 @@ from cudalock.install.prefix.layout import read_receipt
 from cudalock.model.causes import Allowances, Cause, Outcome
 from cudalock.model.host import Host
 from cudalock.model.problems.installed import OnlyWithVariables
+from cudalock.paths import IS_WINDOWS
 from cudalock.sources.uv import python_in
-from cudalock.validate.last_proof import INFLUENTIAL
+from cudalock.validate.last_proof import influential
 from cudalock.validate.local_code import with_project
 from cudalock.validate.native import Native
 from cudalock.validate.plan import make_plan
@@ -25,7 +26,9 @@ from cudalock.validate.stages import Run, Runner, driver_alone, gist
 
 # A clean run keeps these, since they say who the user is and which GPUs are theirs.
 _KEPT = re.compile(
-    r"HOME|USER|LOGNAME|LANG|LC_\w+|TE?MP(DIR)?|SYSTEMROOT"
+    r"HOME|USER|LOGNAME|LANG|LC_\w+|TE?MP(DIR)?"
+    r"|SYSTEM(ROOT|DRIVE)|WINDIR|COMSPEC|PATHEXT|USER(NAME|PROFILE|DOMAIN)|HOME(DRIVE|PATH)"
+    r"|(LOCAL)?APPDATA|PROGRAM(DATA|FILES.*|W6432)|PROCESSOR_\w+|NUMBER_OF_PROCESSORS"
     r"|CUDA_(VISIBLE_DEVICES|DEVICE_ORDER|MPS_\w+)"
 )
 # Kernels that are compiled at run time need the user's compilers, and NCCL the site's settings.
@@ -113,7 +116,7 @@ def validate(
         plan, local=with_project(environment, project, receipt.requested if receipt else ())
     )
     python = python_in(prefix.absolute())
-    influential = tuple(name for name in INFLUENTIAL if os.environ.get(name))
+    given = tuple(influential())
 
     native = Native(prefix, receipt, time_limit, report) if receipt and receipt.variables else None
     tools = {name: value for name, value in os.environ.items() if _TOOLS.fullmatch(name)}
@@ -124,8 +127,8 @@ def validate(
         cached = {"PYTHONPYCACHEPREFIX": str(bytecode)} if bytecode else {}
         runs = [runner.run((), activated(prefix, _clean_variables(python) | driver | cached))]
         # A package may need a variable that the clean run lacks, and is not to blame for that.
-        if influential or _may_need_variables(runs[0]):
-            names = influential or ("variables",)
+        if given or _may_need_variables(runs[0]):
+            names = given or ("variables",)
             runs.append(runner.run(names, activated(prefix, os.environ | cached)))
     skipped = native.not_exercised if native else []
     not_exercised = tuple(dict.fromkeys([*skipped, *plan.not_exercised, *runner.unloaded]))
@@ -157,4 +160,6 @@ def _judged(runs: list[Run], not_exercised: tuple[str, ...], unread: tuple[str, 
 
 def _clean_variables(python: Path) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if _KEPT.fullmatch(name)}
-    return variables | {"PATH": os.pathsep.join((str(python.parent), os.defpath))}
+    windows = os.environ.get("SYSTEMROOT", "")
+    system = [f"{windows}\\System32", windows] if IS_WINDOWS else [os.defpath]
+    return variables | {"PATH": os.pathsep.join((str(python.parent), *system))}

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.metadata import Distribution
-from itertools import filterfalse
 from pathlib import Path
 from typing import Self
 
@@ -117,7 +116,7 @@ class Installed:
                     loaded = set(self._loaded_by_torch if chain.links_torch else ())
                     self._follow(chain.path, chain, loaded)
                     yield chain
-            for soname in filterfalse(sonames.is_dll, loading[package].opens):
+            for soname in loading[package].opens:
                 chain = Chain(package, soname)
                 self._find(soname, [], chain, set())
                 yield chain
@@ -126,7 +125,7 @@ class Installed:
     def _by_soname(self) -> dict[str, list[tuple[str, str]]]:
         found: dict[str, list[tuple[str, str]]] = {}
         for package in sorted(self.files, key=lambda name: (not name.startswith("nvidia-"), name)):
-            for path in filter(sonames.is_library_file, self.files[package]):
+            for path in (p for p in self.files[package] if _is_library(p)):
                 for soname in sonames.sonames_of(path):
                     found.setdefault(soname, []).append((package, self.locate(package, path)))
         for soname, file in self.shared.items():
@@ -196,6 +195,10 @@ def install_hook(
     names = [name for name in dict.fromkeys([*wheels, *loading]) if name in installed.files]
     for file, data in loader_files(map(helped, names), base).items():
         Path(installed.locate(names[0], file)).write_bytes(data)
+
+
+def _is_library(path: str) -> bool:
+    return sonames.is_library_file(path) or sonames.is_dll(path)
 
 
 def needed_by(path: Path) -> Sequence[str]:

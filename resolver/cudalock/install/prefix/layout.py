@@ -4,7 +4,6 @@ import ctypes
 import json
 import os
 import re
-import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -22,6 +21,7 @@ from cudalock.install.prefix.conda_meta import is_conda_prefix
 from cudalock.model.host import Python
 from cudalock.model.overlaps import record_hashes
 from cudalock.model.request import BuiltOn
+from cudalock.paths import IS_WINDOWS, move, remove_tree
 from cudalock.sources.uv import python_in
 
 INSTALLERS = frozenset({"pip", "setuptools", "wheel"})
@@ -33,7 +33,7 @@ _NAMED = re.compile(r"([\w.-]+)\s*(?:\[(.*?)\])?")
 _UNDER_EXTRA = re.compile(r"""\bextra\s*==\s*["']([^"']*)""")
 # What venv, virtualenv, uv and wheels' data files put at the top of an environment.
 _USUAL_ENTRIES = {
-    *("bin", "etc", "include", "lib", "lib64", "man", "share", "scripts" * (os.name == "nt")),
+    *("bin", "etc", "include", "lib", "lib64", "man", "share", "scripts" * IS_WINDOWS),
     *("pyvenv.cfg", ".gitignore", ".lock", "cachedir.tag", ".ds_store"),
     *("pip.conf", "pip.ini", ".condarc", RECEIPT, MANIFEST, SAVED),
 }
@@ -87,27 +87,40 @@ def read_manifest(prefix: Path) -> dict[str, str] | None:
 
 def sees_system_packages(prefix: Path) -> bool:
     """Whether it is a venv that was made, or edited, to have its Python's own packages too."""
-    with suppress(OSError):
-        setting = rb"(?im)^\s*include-system-site-packages\s*=\s*true\s*$"
-        return bool(re.search(setting, (prefix / "pyvenv.cfg").read_bytes()))
-    return False
+    return _setting(prefix, "include-system-site-packages").lower() == "true"
 
 
 def venv_python(prefix: Path) -> Python | None:
     """Returns a venv's Python, or None if it is no venv or its interpreter is gone."""
-    with suppress(OSError, ValueError):
-        settings = (prefix / "pyvenv.cfg").read_text("utf-8", "replace")
-        found = re.search(r"(?m)^\s*version(?:_info)?\s*=\s*(\d+\.\d+(?:\.\d+)?)", settings)
-        if found and python_in(prefix).exists():
-            return Python.parse(found[1] + "t" * any(prefix.glob("lib/python3.*t")))
+    with suppress(ValueError):
+        found = re.match(r"\d+\.\d+(?:\.\d+)?", _setting(prefix, "version(?:_info)?"))
+        if found and (venv_interpreter(prefix) or python_in(prefix)).exists():
+            return Python.parse(found[0] + "t" * any(prefix.glob("lib/python3.*t")))
     return None
+
+
+def venv_interpreter(prefix: Path) -> Path | None:
+    """Returns the Python that a venv leads to, unless it has a copy of its own."""
+    if IS_WINDOWS:  # Its python.exe only starts that one.
+        return Path(home, "python.exe") if (home := _setting(prefix, "home")) else None
+    return Path(os.path.realpath(python_in(prefix))) if python_in(prefix).is_symlink() else None
+
+
+def _setting(prefix: Path, key: str) -> str:
+    with suppress(OSError):
+        settings = (prefix / "pyvenv.cfg").read_text("utf-8", "replace")
+        return (
+            found[1].strip() if (found := re.search(rf"(?im)^\s*{key}\s*=(.*)", settings)) else ""
+        )
+    return ""
 
 
 def entries(prefix: Path | str, start: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Its files, links and empty folders by their paths, less bytecode. Raises `BadInput`."""
     for entry in list(os.scandir(prefix)):
         path, is_folder = start + entry.name, entry.is_dir(follow_symlinks=False)
-        if is_folder and entry.stat().st_dev != os.stat(prefix).st_dev:
+        # On Windows an entry's own `stat` has no device.
+        if is_folder and os.stat(entry).st_dev != os.stat(prefix).st_dev:
             raise BadInput(f"{entry.path} is another file system, which replacing it would empty")
         if is_folder and (os.listdir(entry) or entry.name == "__pycache__"):
             yield from entries(entry.path, f"{path}/")
@@ -115,10 +128,14 @@ def entries(prefix: Path | str, start: str = "") -> Iterator[tuple[str, os.DirEn
             yield path, entry
 
 
-def distributions(prefix: Path) -> dict[str, metadata.Distribution]:
+def site_folders(prefix: Path) -> list[Path]:
+    """conda links lib/python3.1 to the real folder, which does not count."""
     folders = [*prefix.glob("lib/python*/site-packages"), *prefix.glob("Lib/site-packages")]
-    # conda links lib/python3.1 to the real folder, and some of its packages have only an egg-info.
-    found = distributions_in(folder for folder in folders if not folder.parent.is_symlink())
+    return [folder for folder in folders if not folder.parent.is_symlink()]
+
+
+def distributions(prefix: Path) -> dict[str, metadata.Distribution]:
+    found = distributions_in(site_folders(prefix))  # Some of conda's have only an egg-info.
     return {
         n: each for n, each in found.items() if is_conda_prefix(prefix) or each.read_text("RECORD")
     }
@@ -211,18 +228,47 @@ def swap_in(prefix: Path) -> None:
     """Put the staged environment in place. `tidy` then removes the old one."""
     staged = staging_path(prefix)
     if not prefix.exists():
-        staged.rename(prefix)
+        move(staged, prefix)
     elif not _exchange(staged, prefix):
-        prefix.rename(_retired_path(prefix))
-        staged.rename(prefix)
-        _retired_path(prefix).rename(staged)  # Once half deleted, it must not be put back.
+        _move_away(prefix, _retired_path(prefix))
+        move(staged, prefix)
+        move(_retired_path(prefix), staged)  # Once half deleted, it must not be put back.
+
+
+def check_unused(prefix: Path) -> None:
+    """Raises `BadInput` if, on Windows, a program runs from the environment.
+
+    Windows opens no running program for writing. One with several links may run from another.
+    """
+    for program in (python_in(prefix), *prefix.glob("Scripts/*.exe")) if IS_WINDOWS else ():
+        try:
+            if program.is_file() and program.stat().st_nlink == 1 and os.access(program, os.W_OK):
+                program.open("r+b").close()
+        except PermissionError as error:
+            raise _in_use(prefix, f"its {program.name} is running") from error
+
+
+def _move_away(prefix: Path, target: Path) -> None:
+    try:
+        move(prefix, target)
+    except PermissionError as error:
+        if not IS_WINDOWS:
+            raise
+        raise _in_use(prefix, "a program has a file or a folder of it open") from error
+
+
+def _in_use(prefix: Path, why: str) -> BadInput:
+    return BadInput(
+        f"Windows cannot replace {prefix} while {why}, so it was left as it is",
+        hints=["close any Python, Jupyter kernel or editor that uses it, and run this again"],
+    )
 
 
 def set_aside(prefix: Path) -> Path:
     """Renames an environment to a free name beside it, where nothing of ours deletes it."""
     names = (f"{prefix.name}.before-cudalock{f'-{n}' * (n > 1)}" for n in count(1))
     kept = next(path for path in map(prefix.with_name, names) if not os.path.lexists(path))
-    prefix.rename(kept)
+    _move_away(prefix, kept)
     with suppress(OSError), (kept / ".gitignore").open("x") as ignore:
         ignore.write("*\n")
     return kept
@@ -232,9 +278,9 @@ def tidy(prefix: Path) -> None:
     """Remove leftovers, first putting back an environment that a cut-short swap moved away."""
     retired = _retired_path(prefix)
     if retired.exists() and not prefix.exists():
-        retired.rename(prefix)
+        move(retired, prefix)
     for leftover in leftovers(prefix):
-        shutil.rmtree(leftover, ignore_errors=True)
+        remove_tree(leftover)
 
 
 def leftovers(prefix: Path) -> list[Path]:

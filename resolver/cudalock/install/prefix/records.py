@@ -39,7 +39,7 @@ def packages(prefix: Path) -> Iterator[RecordedPackage]:
         recorded = recorded_files(each) if each.read_text("RECORD") else {}
         files = {_within(site, path): digest for path, digest in recorded.items()}
         if is_conda:  # `make_scripts_movable` rewrites these after RECORD has their hashes.
-            files |= {path: "" for path in files if path.startswith("bin/")}
+            files |= {path: "" for path in files if path.startswith(("bin/", "Scripts/"))}
         marks = (prefix / path for path in files if re.search(r"-info/(RECORD|PKG-INFO)$", path))
         own = min(filter(Path.exists, marks), key=lambda path: len(path.parts), default=None)
         if own and str(own.absolute()) not in linked:

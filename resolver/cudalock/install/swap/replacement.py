@@ -1,7 +1,6 @@
 """Making an environment beside the one that it is to replace, and swapping it in."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from cudalock.install.prefix import layout as folder
 from cudalock.install.prefix.records import write_manifest
 from cudalock.install.swap.user_files import Carried, take_along
 from cudalock.lock.lockfile import Lock
+from cudalock.paths import remove_tree, unlimited
 from cudalock.sources.uv import Uv
 
 
@@ -64,6 +64,7 @@ class Replacement:
         """Does all of the replacing that takes long or may be refused."""
         self._stage(lock, uv, self.prefix)
         folder.check_replaceable(self.prefix)
+        folder.check_unused(self.prefix)
         if self._seen != self._contents():  # The user has gone on working in it.
             self._carried = take_along(self.prefix, self._staged)
 
@@ -79,14 +80,15 @@ class Replacement:
         if self._digest == (wanted := digest(lock, final)):
             return
         self._digest = ""
-        shutil.rmtree(self._staged, ignore_errors=True)
+        folder.check_unused(self.prefix)  # Before the download, and again before the swap.
+        remove_tree(self._staged)
         create(lock, self._staged, uv, self._report, final=final, old=self.prefix)
-        write_manifest(self._staged)
+        write_manifest(unlimited(self._staged))
         folder.check_replaceable(self.prefix)
         self._seen = self._contents()
         self._carried = take_along(self.prefix, self._staged)
         self._digest = wanted
 
     def _contents(self) -> list[tuple[str, int]]:
-        found = folder.entries(self.prefix) if os.path.isdir(self.prefix) else ()
+        found = folder.entries(unlimited(self.prefix)) if os.path.isdir(self.prefix) else ()
         return [(path, entry.inode()) for path, entry in found]

@@ -24,11 +24,13 @@ from cudalock.install.prefix.layout import (
     entries,
     read_manifest,
     read_receipt,
+    venv_python,
 )
 from cudalock.install.prefix.overlaps import has_hash
 from cudalock.install.prefix.records import RecordedPackage, is_bookkeeping, packages
 from cudalock.lock.lockfile import LOADER
 from cudalock.model.listing import counted, some
+from cudalock.paths import IS_WINDOWS, unlimited
 
 # Where no manifest says what was installed: what venv, virtualenv, uv and our releases put there.
 _MADE_WITH_IT = re.compile(
@@ -56,19 +58,20 @@ def take_along(old: Path, new: Path) -> Carried:
     """Links the user's files and packages into `new`. Raises `BadInput`."""
     if not old.is_dir():
         return Carried()
+    name, old, new = old, unlimited(old), unlimited(new)
     plan = _Plan(old, new)
     plan.sort_packages()
     plan.sort_installed_files()
     moves = plan.moves()
     if clashing := [path for path, to in moves.items() if _clashes(old / path, new, to)]:
         raise BadInput(
-            f"{old} has {some(clashing)}, which cudalock did not put there and the lock's packages"
+            f"{name} has {some(clashing)}, which cudalock did not put there and the lock's packages"
             " would replace; nothing was changed",
             hints=["move that away, or choose another folder with --prefix"],
         )
     for path, to in moves.items():
         _link(old, path, new, to)
-    return Carried(list(plan.notes()), plan.is_lossy)
+    return Carried(list(plan.notes(name)), plan.is_lossy)
 
 
 class _Plan:
@@ -148,9 +151,9 @@ class _Plan:
         own = {path: self._moved(path) for path in self._present if path not in self._replaced}
         return own | {path: f"{self._saved}/{path}" for path in (*self._edited, *self._doubtful)}
 
-    def notes(self) -> Iterator[str]:
-        """Yields what to tell the user."""
-        saved = self._old / self._saved
+    def notes(self, prefix: Path) -> Iterator[str]:
+        """Yields what to tell the user, who knows the old environment as `prefix`."""
+        saved = prefix / self._saved
         if kept := self._kept:
             yield f"kept what you added, which is not in the lock: {some(kept, _MAX_NAMED)}"
         if gone := self._removed:
@@ -168,7 +171,7 @@ class _Plan:
     def _fits(self, files: Sequence[str]) -> bool:
         """Whether the new environment has the same Python, and nothing in these files' way."""
         clashes = (_clashes(self._old / path, self._new, self._moved(path)) for path in files)
-        return _site(self._old) == self._site and not any(clashes)
+        return _python(self._old) == _python(self._new) and not any(clashes)
 
     def _moved(self, path: str) -> str:
         return _PYTHONS_FOLDER.sub(self._site, path) if self._site else path
@@ -216,6 +219,12 @@ def _site(prefix: Path) -> str:
     return next((f"lib/{each.name}/" for each in folders if not each.is_symlink()), "")
 
 
+def _python(prefix: Path) -> object:
+    """Returns what differs between environments of two Pythons."""
+    python = venv_python(prefix) if IS_WINDOWS else None
+    return python.tag if python else (_site(prefix), [p.name for p in prefix.glob("python3*.dll")])
+
+
 def _clashes(source: Path, new: Path, path: str) -> bool:
     """Whether something else is there, or a file or a link is where one of its folders must be."""
     target = new / path
@@ -239,7 +248,7 @@ def _link(old: Path, path: str, new: Path, to: str) -> None:
     if os.path.lexists(target):
         return
     if source.is_symlink():
-        target.symlink_to(source.readlink())
+        target.symlink_to(source.readlink(), source.is_dir())
     elif source.is_dir():
         target.mkdir()
     else:

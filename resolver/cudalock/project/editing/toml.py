@@ -4,18 +4,17 @@ tomlkit cannot do this. It keeps no positions, ends the lines that it adds with 
 has, and leaves a comma or a blank line behind when what it added is removed again.
 """
 
-import os
 import re
 import tomllib
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import tomlkit
 from packaging.utils import canonicalize_name
 
 from cudalock.files import parse_toml
+from cudalock.paths import relative
 from cudalock.project.collected import Line
 from cudalock.project.editing.draft import Brackets, Draft
 from cudalock.urls import local_path
@@ -129,7 +128,7 @@ class Toml:
 
     def path_to(self, url: str) -> str:
         """Returns the path of a `file:` URL from this file's folder."""
-        return Path(os.path.relpath(local_path(url) or "", self.draft.path.parent)).as_posix()
+        return relative(local_path(url) or "", self.draft.path.parent).as_posix()
 
     def line(self, keys: Keys, text: str) -> Line:
         return self.draft.at(min(node.start for node in self._beneath(keys)), text)

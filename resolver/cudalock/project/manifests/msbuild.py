@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from cudalock.paths import relative
 from cudalock.project.manifests.markup import Element
 from cudalock.project.manifests.references import Reading, beside, upwards
 from cudalock.project.manifests.values import Value
@@ -133,7 +134,7 @@ class Project:
             return nearest(beside(file, ".."), found[1])
         path = beside(file, text)
         if path.is_absolute() and not file.is_absolute():
-            path = Path(os.path.relpath(path))
+            path = relative(path)
         return [path] if os.path.isfile(path) else []
 
     def _filled(self, text: str, element: Element) -> str:

@@ -6,6 +6,7 @@ There are no checks when the driver shows this process no GPU.
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
@@ -39,7 +40,8 @@ PTX = b"""
 
 class Driver:
     def __init__(self) -> None:
-        self.library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        dll = os.path.join(os.environ.get("WINDIR", "C:/Windows"), "System32", "nvcuda.dll")
+        self.library = ctypes.CDLL(dll if sys.platform == "win32" else "libcuda.so.1")
 
     def call(self, function: str, *arguments: object) -> None:
         status = getattr(self.library, function)(*arguments)

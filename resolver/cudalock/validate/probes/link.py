@@ -8,6 +8,7 @@ import importlib
 import importlib.util
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -21,6 +22,8 @@ def checks(plan: dict[str, Any]) -> Iterator[tuple[str, Callable[[], object]]]:
         yield library["name"], partial(load, library, plan)
     if os.path.exists("/proc/self/maps"):
         yield "library origins", partial(check_origins, plan["provided"])
+    elif sys.platform == "win32":
+        yield "library origins", partial(check_dll_origins, plan["provided"])
 
 
 def load(library: dict[str, Any], plan: dict[str, Any]) -> None:
@@ -35,8 +38,10 @@ def load(library: dict[str, Any], plan: dict[str, Any]) -> None:
             ctypes.CDLL(path)
         return
     gone = [path for path in [library["path"]] if path and not os.path.exists(path)]
+    # A DLL that loads another by its name looks in PATH, which Python by default does not.
+    how: dict[str, Any] = {"winmode": 0} if os.name == "nt" and sys.version_info[1] > 7 else {}
     for name in (*gone, *library["sonames"]):
-        ctypes.CDLL(name)
+        ctypes.CDLL(name, **how)
 
 
 def check_origins(provided: list[str]) -> None:
@@ -44,7 +49,30 @@ def check_origins(provided: list[str]) -> None:
         mapped = {line[line.index("/") :].rstrip("\n") for line in maps if "/" in line}
     ours = set(map(os.path.realpath, provided))
     unloaded = set(map(soname, ours)) - set(map(soname, ours & mapped))
-    foreign = sorted(path for path in mapped if soname(path) in unloaded)
+    refuse(sorted(path for path in mapped if soname(path) in unloaded))
+
+
+def check_dll_origins(provided: list[str]) -> None:
+    """Windows gives whoever asks for a DLL the first one of that name that was loaded."""
+    kernel, path = ctypes.CDLL("kernel32"), ctypes.create_unicode_buffer(32768)
+    kernel.GetModuleHandleW.restype = ctypes.c_void_p
+    loaded = set()
+    for handle in filter(None, map(kernel.GetModuleHandleW, map(os.path.basename, provided))):
+        kernel.GetModuleFileNameW(ctypes.c_void_p(handle), path, len(path))
+        loaded.add(path.value)
+    # A wheel may have a copy of its own, under the same name.
+    ours = {os.path.normcase(os.path.realpath(each)) for each in (*provided, sys.prefix)}
+    inside = tuple(os.path.join(each, "") for each in ours)
+    refuse(
+        sorted(
+            p
+            for p in loaded
+            if not os.path.normcase(os.path.realpath(p) + os.sep).startswith(inside)
+        )
+    )
+
+
+def refuse(foreign: list[str]) -> None:
     if foreign:
         raise RuntimeError(f"{', '.join(foreign)} loaded in place of the environment's copy")
 

@@ -13,6 +13,7 @@ from cudalock.host.platforms import names_macos
 from cudalock.lock.inputs import located, portable
 from cudalock.lock.lockfile import Lock
 from cudalock.model.settings import Values
+from cudalock.paths import relative
 from cudalock.project.collected import PYTHON_VERSION, Choice
 from cudalock.project.formats.pyproject import Pyproject
 from cudalock.project.reading import PYPROJECT
@@ -111,5 +112,5 @@ def _moved(name: str, text: str, start: Path, folder: Path) -> str:
     is_name = name == "channels" and not text.startswith(".")
     if is_name or "://" in text or text.startswith("~") or os.path.isabs(text):
         return text
-    path = Path(os.path.relpath(start / text, folder)).as_posix()
-    return f"./{path}" if name == "channels" else path
+    path = relative(start / text, folder)
+    return "./" * (name == "channels" and not path.is_absolute()) + path.as_posix()

@@ -1,6 +1,5 @@
 """Resolving by trial: install, load, and move what a failure points to until it is gone."""
 
-import shutil
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -22,6 +21,7 @@ from cudalock.model.causes import Cause
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Host
 from cudalock.model.request import Observation, Request
+from cudalock.paths import remove_tree
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.pins import Resolution
 from cudalock.solve.resolve import resolve
@@ -122,7 +122,7 @@ class Bench:
         return in_condas_names(found, prefix).allowing(request.allow)
 
     def _in_scratch(self, lock: Lock) -> Path:
-        shutil.rmtree(prefix := self._folder / "environment", ignore_errors=True)
+        remove_tree(prefix := self._folder / "environment")
         create(lock, prefix, Uv(self._repository.settings), self._repository.report)
         return prefix
 
