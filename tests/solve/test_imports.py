@@ -391,7 +391,7 @@ def test_a_build_gets_what_it_takes_for_granted(index, cudalock, line):
             "/env/bin/python: No module named pip\nCalledProcessError",
             "pip",
         ),
-        ("Backend operation failed: HookMissing('build_editable')", "setuptools>=64"),
+        ("Backend operation failed: HookMissing('build_editable')", "setuptools>=64,<66"),
     ],
 )
 def test_a_build_that_runs_pip_or_has_too_old_a_setuptools(printed, cure):

@@ -38,8 +38,9 @@ def cure_for_build(printed: str) -> str:
         return str(fetched[-1])
     # The lock's own setuptools may be from before editable builds, which came with 64.0.0:
     # https://setuptools.pypa.io/en/latest/userguide/development_mode.html
+    # Much later ones break the torch and the packaging of that day.
     if "HookMissing('build_editable')" in printed:
-        return "setuptools>=64"
+        return "setuptools>=64,<66"
     for kind in kinds():
         if kind.id == "no-pkg-resources" and kind.pattern.search(printed):
             return kind.suspects[0].needed
