@@ -181,7 +181,7 @@ class Variations:
             if isinstance(member, Asked):
                 return member.name in refusal.asked
             if member is Fact.PYTHON:
-                return any(cause.is_a(PythonMisfit) for cause in refusal.causes)
+                return _blames_python(refusal)
             if member is Fact.SYSTEM and not self.host.is_linux:
                 roots = (cause.root for cause in refusal.causes)
                 return any(isinstance(each, TooOld) and each.what == "macOS" for each in roots)
@@ -240,16 +240,17 @@ class Solver:
         """Returns the problem on the nearest Python that solves it, or a refusal for all."""
         if not (first := self.refusal(problem)):
             return problem
-        if not any(cause.is_a(PythonMisfit) for cause in first.causes):
+        if not _blames_python(first):
             return first
         # One solve with every Python's builds on offer usually saves one for each.
         mixed = Variations(problem.request.varied(any_python=True), problem.host)
         others = (other for other in problem.on_other_pythons() if not self.refusal(other))
         outcome = self.refusal(mixed) or next(others, first)
-        if isinstance(outcome, Unresolvable) and any(c.is_a(PythonMisfit) for c in outcome.causes):
-            oldest = problem.on(_OLDEST_PYTHON)
-            return outcome if self.refusal(oldest) else oldest
-        return outcome
+        if not _blames_python(outcome):
+            return outcome
+        oldest = problem.on(_OLDEST_PYTHON)
+        last = self.refusal(oldest) or oldest
+        return outcome if _blames_python(last) else last
 
     def resolution(self, problem: Variations) -> Resolution | None:
         if problem not in self._resolutions:
@@ -270,3 +271,7 @@ class Solver:
         if not (self._is_a_guess and isinstance(error, BadInput)):
             self.trouble = self.trouble or str(error).partition("\n")[0]
         return Undecided()
+
+
+def _blames_python(outcome: Variations | Unresolvable) -> bool:
+    return isinstance(outcome, Unresolvable) and any(c.is_a(PythonMisfit) for c in outcome.causes)

@@ -16,6 +16,7 @@ from rattler import exceptions, networking
 from cudalock import __version__
 from cudalock.errors import BadInput, NoAnswer, NotCached
 from cudalock.model.ecosystems import CONDA
+from cudalock.model.listing import some
 from cudalock.net.settings import IndexSettings
 from cudalock.sources.conda.condarc import read_condarc
 from cudalock.sources.index.index_pinning import IndexPins
@@ -185,7 +186,7 @@ class Channels:
             if "cancelled" not in heading:
                 raise NoAnswer(f"conda's solver failed on {', '.join(specs)}: {heading}") from error
             raise NoAnswer(
-                f"conda's solver gave up after {seconds:.0f} s on {', '.join(specs)}",
+                f"conda's solver gave up after {seconds:.0f} s on {some(specs, 8)}",
                 hints=["a lower bound on those packages shortens the search"],
             ) from error
 
