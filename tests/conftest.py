@@ -73,7 +73,8 @@ def isolated(request, tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CONDA_CHANNEL_ALIAS", (tmp_path / "no-channels").as_uri())
     monkeypatch.setenv("CONDA_DEFAULT_CHANNELS", (tmp_path / "no-channels/main").as_uri())
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.setenv("UV_NO_SYSTEM_CONFIG", "1")
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)

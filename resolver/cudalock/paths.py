@@ -60,3 +60,14 @@ def move(source: Path, target: Path) -> None:
 def is_in_onedrive(path: Path) -> bool:
     roots = filter(None, map(os.environ.get, _ONEDRIVES)) if IS_WINDOWS else ()
     return any(map(path.absolute().is_relative_to, roots))
+
+
+def alias(file: Path, name: Path) -> None:
+    """Gives a file another name. On Windows a symbolic link takes a privilege."""
+    if not IS_WINDOWS:
+        name.symlink_to(file)
+        return
+    try:
+        os.link(file, name)
+    except OSError:  # They are on two drives, or on one that has no hard links.
+        shutil.copyfile(file, name)

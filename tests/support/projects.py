@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+from cudalock.sources.uv import python_in
 from support.packages import metadata_text
 
 _BACKEND = """import os, tomllib, zipfile
@@ -41,13 +42,13 @@ def start_project(index):
 
 
 def imports(code, prefix=".venv"):
-    return not subprocess.run([f"{prefix}/bin/python", "-c", code], check=False).returncode
+    return not subprocess.run([python_in(Path(prefix)), "-c", code], check=False).returncode
 
 
 def write_files(files):
     for path, text in files.items():
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(text)
+        Path(path).write_text(text, encoding="utf-8", newline="\n")
 
 
 def write_project(folder, name, requires, *, is_static=True, code="", tools=()):

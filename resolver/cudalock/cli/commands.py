@@ -3,11 +3,10 @@
 Loading modules is half of a warm run, so a command imports its own.
 """
 
+import io
 import json
 import os
-import shutil
-import signal
-import subprocess
+import sys
 from argparse import Namespace
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
@@ -191,32 +190,25 @@ def _export(options: Namespace, settings: Settings, terminal: Terminal) -> int:
     files = export(settings, terminal, options.format.lower(), options.output_dir)
     if not options.output_dir:
         parts = (f"# {name}\n{text}" if len(files) > 1 else text for name, text in files.items())
+        if isinstance(sys.stdout, io.TextIOWrapper):  # It is a file's text, whatever the code page.
+            sys.stdout.reconfigure(encoding="utf-8", newline="\n")
         print("\n".join(parts), end="")
     return 0
 
 
 def _run(options: Namespace, settings: Settings, _: Terminal) -> int:
-    from cudalock.install.prefix.activation import inside
+    from cudalock.install.prefix.running import run_in
     from cudalock.sources.uv import python_in
 
     words = options.words[1:] if options.words[:1] == ["--"] else options.words
     if not words:
         raise BadInput("no command was given", hints=["for example: cudalock run -- cargo build"])
-    prefix = settings.environment.absolute()
-    if not python_in(prefix).exists():
+    if not python_in(settings.environment).exists():
         raise BadInput(
             f"there is no environment at {settings.environment}",
             hints=["make one with `cudalock install`, or name one with --prefix"],
         )
-    variables = inside(prefix, os.environ)
-    if not (program := shutil.which(words[0], path=variables["PATH"])):
-        raise BadInput(f"there is no command {words[0]}")
-    command = [program, *words[1:]]
-    if os.name != "nt":  # There `exec` would return to the shell while the command still ran.
-        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(ignored_by_python, signal.SIG_DFL)
-        os.execve(program, command, variables)
-    return subprocess.run(command, env=variables, check=False).returncode
+    return run_in(settings.environment, words)
 
 
 def _completion(options: Namespace, _settings: Settings, _terminal: Terminal) -> int:

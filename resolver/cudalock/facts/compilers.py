@@ -12,6 +12,7 @@ from cudalock.facts.distros import install_command, package_manager
 from cudalock.facts.tables import first_source, read_text
 from cudalock.model.compilers import Tool
 from cudalock.model.cuda import Capability
+from cudalock.model.host import Host
 
 
 @dataclass(frozen=True)
@@ -70,17 +71,23 @@ def build_variables(name: str) -> dict[str, str]:
     return next((row["variables"] for row in _tables()["build"] if row["package"] == name), {})
 
 
-def how_to_install(tool: Tool, distro: str | None, python: str) -> str:
+def how_to_install(tool: Tool, host: Host) -> str:
     """Returns the install command, or with no known distro each one's packages, or nothing."""
+    row, distro = _tables()["install"].get(tool.name, {}), host.distro
+    if host.platform.startswith("windows"):
+        return str(row.get("windows") or row.get("anywhere", "")).format(cuda=tool.cuda)
     if tool.cuda:
         return (
             f"micromamba create -p ~/cuda -c conda-forge cuda-nvcc cuda-version={tool.cuda}, "
             "and set CUDA_HOME=~/cuda"
         )
-    row = _tables()["install"].get(tool.name, {})
     if "anywhere" in row:
         return str(row["anywhere"])
-    packages = {key: text.format(python=python) for key, text in row.items() if key != "source"}
+    packages = {
+        key: text.format(python=host.python.series)
+        for key, text in row.items()
+        if key not in ("source", "windows")
+    }
     if (manager := package_manager(distro)) is None:
         return ", ".join(f"{each}: {package}" for each, package in packages.items())
     return install_command(distro, packages[manager]) if manager in packages else ""

@@ -6,6 +6,8 @@ from fnmatch import translate
 from functools import cache
 from typing import NamedTuple
 
+from packaging.specifiers import SpecifierSet
+
 from cudalock.facts.tables import read_rows
 
 _BUILD_FOLDER = "build-folder"
@@ -38,6 +40,10 @@ class Known(NamedTuple):
 def detail_of(name: str, kind: Kind) -> str | None:
     """Returns the detail of a package's row of that kind, or None if it has no such row."""
     return next((row.detail for row in _rows_of(name) if row.kind is kind), None)
+
+
+def with_post_releases(versions: SpecifierSet) -> SpecifierSet:
+    return SpecifierSet(re.sub(r"^(==[\d.]+\d)$", r"\1.*", str(versions)))
 
 
 def is_a(name: str, *kinds: Kind) -> bool:

@@ -5,12 +5,14 @@ import re
 import shutil
 import subprocess
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from cudalock.model.compilers import ABSENT, CC, CXX, NVCC, RUST
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.host import Python
+from cudalock.paths import IS_WINDOWS
 
 _PROGRAMS = {CC: ("CC", "gcc", "clang"), CXX: ("CXX", "c++", "g++"), RUST: ("RUSTC", "rustc")}
 _USUAL_TOOLKIT = Path("/usr/local/cuda")
@@ -30,8 +32,28 @@ def detect_compilers(python: Python) -> tuple[str, ...]:
 
 def has_program(tool: str, variables: Mapping[str, str]) -> bool:
     variable, *names = _PROGRAMS[tool]
+    if IS_WINDOWS and tool != RUST:
+        return bool(shutil.which("cl", path=variables.get("PATH"))) or _has_visual_cpp(variables)
     chosen = variables.get(variable, "").split()[:1]
     return any(shutil.which(name, path=variables.get("PATH")) for name in chosen or names)
+
+
+def _has_visual_cpp(variables: Mapping[str, str]) -> bool:
+    """Asks Visual Studio's installer, as setuptools does in `_distutils/compilers/C/msvc.py`."""
+    folder = variables.get("PROGRAMFILES(X86)") or variables.get("PROGRAMFILES", "")
+    command = [f"{folder}/Microsoft Visual Studio/Installer/vswhere.exe", "-prerelease"]
+    command += ["-products", "*", "-requiresAny", "-property", "installationPath"]
+    for part in ("Component.VC.Tools.x86.x64", "Workload.WDExpress"):
+        command += ["-requires", f"Microsoft.VisualStudio.{part}"]
+    return bool(_printed(command).strip())
+
+
+def _printed(command: Sequence[str | Path]) -> bytes:
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIME_LIMIT, check=True
+        ).stdout
+    return b""
 
 
 def toolkit_folders(variables: Mapping[str, str]) -> Iterator[Path]:
@@ -44,15 +66,6 @@ def toolkit_folders(variables: Mapping[str, str]) -> Iterator[Path]:
 
 
 def nvcc_version(toolkit: Path) -> CudaVersion | None:
-    try:
-        printed = subprocess.run(
-            [toolkit / "bin" / NVCC, "--version"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_TIME_LIMIT,
-            check=True,
-        ).stdout
-    except (OSError, subprocess.SubprocessError):
-        return None
+    printed = _printed([toolkit / "bin" / NVCC, "--version"])
     match = re.search(rb"release (\d+)\.(\d+)", printed)
     return CudaVersion(int(match[1]), int(match[2])) if match else None

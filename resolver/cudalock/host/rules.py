@@ -158,7 +158,7 @@ def missing_tool(
     problem = problems.MissingTool(
         tool.name,
         tool.cuda.major if tool.cuda else None,
-        compilers.how_to_install(tool, host.distro, host.python.series),
+        compilers.how_to_install(tool, host),
         to_build,
         is_sure,
         is_host_known=bool(bad),

@@ -48,7 +48,8 @@ def detect_system() -> dict[str, object]:
             "distro": parse_macos("macos:" + ".".join(next(tags.mac_platforms()).split("_")[1:3]))
         }
     if sys.platform == "win32":
-        return {"vc_runtime": vc_runtime(Path(os.environ.get("SYSTEMROOT", "C:/Windows")))}
+        runtime = vc_runtime(Path(os.environ.get("SYSTEMROOT", "C:/Windows")))
+        return {"vc_runtime": runtime, "compilers": detect_compilers(bare_host().python)}
     if sys.platform != "linux":
         return {}
     libraries = visible_libraries()

@@ -31,8 +31,9 @@ def register_kernel(prefix: Path) -> Path:
         hint = "add it with `cudalock add ipykernel`, and run this again"
         raise BadInput(f"--kernel needs ipykernel to import in {prefix}", hints=[hint]) from error
     # Jupyter fills in `${PATH}` as it starts the kernel. It leaves alone one that is unset.
-    variables = inside(prefix, {"PATH": os.defpath})
-    own = {name: text.replace("$", "$$") for name, text in variables.items()}
+    given = {name: os.environ[name] for name in ("SYSTEMROOT", "COMSPEC") if name in os.environ}
+    variables = inside(prefix, {"PATH": os.defpath, **given})
+    own = {name: text.replace("$", "$$") for name, text in variables.items() if name not in given}
     own["PATH"] = own["PATH"].replace(os.defpath, "${PATH}")
     spec = {
         "argv": [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"],

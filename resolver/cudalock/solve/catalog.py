@@ -16,6 +16,7 @@ from packaging.version import InvalidVersion, Version
 
 from cudalock.errors import BadInput
 from cudalock.facts.frameworks import leaders
+from cudalock.facts.freezes import Kind, detail_of, with_post_releases
 from cudalock.facts.modules import is_well_known
 from cudalock.facts.publishers import publishers
 from cudalock.facts.torch import family, on_index
@@ -203,6 +204,15 @@ class Catalog:
         """Returns whether conda installs the project, so that no index is asked."""
         return name in self._provided
 
+    def ported(self, name: str) -> str:
+        """Returns the name under which a package has wheels for this host, as a rule its own."""
+        port = self.host.platform.startswith("windows") and detail_of(name, Kind.WINDOWS)
+        if not port or self.is_provided(name):
+            return name
+        files = self._repository.files(name) or ()
+        is_own = (f.is_wheel and self.interpreter.is_for_platform(f.name) for f in files)
+        return name if any(is_own) else port
+
     def may_add(self, name: str, importer: Release | None = None) -> bool:
         """Return whether a package that nothing requires may be added for an importer's sake.
 
@@ -340,8 +350,10 @@ class Catalog:
 
     def sampled_metadata(self, release: Release) -> Metadata | None:
         """Returns the metadata of a wheel for any host, or None if the release has no wheel."""
-        sample = release.sample
-        return self._repository.metadata(sample, self.host.python) if sample.is_wheel else None
+        return self.metadata_of(release.sample) if release.sample.is_wheel else None
+
+    def metadata_of(self, wheel: DistFile) -> Metadata:
+        return self._repository.metadata(wheel, self.host.python)
 
     def bound(self, release: Offer, name: str, extras: Sequence[str]) -> SpecifierSet:
         return self._declarations.bound(self.metadata(release), name, extras)
@@ -388,11 +400,14 @@ class Catalog:
         if name in self._stand_ins and not declared.url:
             name = self.stood_in.setdefault(name, self._stand_ins[name])
         url = self._placed.get(name, declared.url)
+        specifier = declared.specifier
+        if not url and (port := self.ported(name)) != name:
+            name, specifier = port, with_post_releases(specifier)
         only = self._direct_release(name, url) if url else None
         extras = sorted({"", *map(canonicalize_name, declared.extras)})
         why = Why.DECLARED if parent else Why.ASKED
         return [
-            Need(Key(name, extra), parent, why, declared.specifier, only=only, through=through)
+            Need(Key(name, extra), parent, why, specifier, only=only, through=through)
             for extra in extras
         ]
 

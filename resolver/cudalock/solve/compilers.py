@@ -79,6 +79,12 @@ class Tooling:
             for name, own in sorted(tools.items())
             if own & {RUST, perhaps(RUST)}
         )
+        if self._host.platform.startswith("windows"):  # Few such machines have a compiler.
+            wants += (
+                _Want(r.name, Tool(CXX), "read: its other files", is_to_build=True, is_sure=False)
+                for r in self._own
+                if r.must_compile and TORCH not in tools[r.name]
+            )
         if self._host.is_linux and catalog.gpu.use_gpu:
             wants += (want for release in self._own for want in self._to_run(release))
         in_conda = catalog.conda_has

@@ -129,6 +129,8 @@ def run_probe(
         command = [python, _PROBES / "runner.py", _PROBES / f"{probe}.py", plan_file, events]
         ending = run_command(command, Path(scratch), variables, time_limit)
         logged = [json.loads(line) for line in events.read_text(encoding="utf-8").splitlines()]
+        crash = events.with_suffix(".crash")
+        stacks = crash.read_text("utf-8", "replace") if crash.exists() else ""
 
     checks = [
         CheckResult(event["name"])
@@ -140,7 +142,9 @@ def run_probe(
     last = logged[-1] if logged else {"status": "none"}
     if ending.status != 0 or last["status"] != "finished":
         name = last["name"] if last["status"] == "started" else "the probe process"
-        checks.append(blame(CheckResult(name, ending.description), {}))
+        # Windows also logs the exceptions that a library goes on to handle.
+        files = re.findall(r'File "(.+)"', stacks.rpartition("most recent call first")[2])
+        checks.append(blame(CheckResult(name, ending.description), {"files": files[::-1]}))
     if withheld is not None:
         withheld += (event["detail"] for event in logged if event["status"] == "withheld")
     if unsupported is None:

@@ -26,7 +26,7 @@ from cudalock.validate.stages import Run, Runner, driver_alone, gist
 
 # A clean run keeps these, since they say who the user is and which GPUs are theirs.
 _KEPT = re.compile(
-    r"HOME|USER|LOGNAME|LANG|LC_\w+|TE?MP(DIR)?"
+    r"HOME|USER|LOGNAME|LANG|LC_\w+|TE?MP(DIR)?|KMP_AFFINITY|OMP_NUM_THREADS"
     r"|SYSTEM(ROOT|DRIVE)|WINDIR|COMSPEC|PATHEXT|USER(NAME|PROFILE|DOMAIN)|HOME(DRIVE|PATH)"
     r"|(LOCAL)?APPDATA|PROGRAM(DATA|FILES.*|W6432)|PROCESSOR_\w+|NUMBER_OF_PROCESSORS"
     r"|CUDA_(VISIBLE_DEVICES|DEVICE_ORDER|MPS_\w+)"

@@ -20,6 +20,8 @@ from cudalock.lock.lockfile import Lock
 from cudalock.model.conda import SUBDIRS, CondaPackage
 from cudalock.model.listing import some
 from cudalock.net.downloads import Downloads
+from cudalock.paths import alias
+from cudalock.sources.uv import python_in
 
 # What uv starts a script with: a shebang, or where that cannot hold the path a line for sh.
 _SCRIPT_HEAD = re.compile(rb"#!/bin/sh\n'''exec' .+\n' '''\n|#!.*\.cudalock-new-\d+/bin/python.*\n")
@@ -62,7 +64,7 @@ def linked(
     # rattler goes by a file's name, and the cache keeps files under their hashes.
     with scratch_folder("conda-") as scratch:
         for package, path in zip(lock.conda, paths, strict=True):
-            (os.link if os.name == "nt" else os.symlink)(path, scratch / package.file.name)
+            alias(path, scratch / package.file.name)
             check_listing(downloads.http, scratch / package.file.name)
         # An environment's files are hard links into this, so an edit there changes it too.
         unpacked = rattler.PackageCache.new_layered(
@@ -93,7 +95,15 @@ def make_scripts_movable(prefix: Path, installed: Installed, wheels: Sequence[st
         (name, file) for name in wheels for file in installed.files.get(name, ())
     ):
         path = Path(installed.locate(package, file))
-        if path.parent == prefix.absolute() / "bin" and path.is_file():
+        if path.parent == prefix.absolute() / "Scripts" and path.suffix == ".exe":
+            # uv's launcher takes a path from its own folder too. The length must stay the same.
+            python = os.fsencode(python_in(prefix.absolute()))
+            data = path.read_bytes().replace(
+                python, b"..".ljust(len(python) - 10, b"\\") + b"python.exe"
+            )
+            path.unlink()
+            path.write_bytes(data)
+        elif path.parent == prefix.absolute() / "bin" and path.is_file():
             with path.open("rb") as script:
                 head = _SCRIPT_HEAD.match(script.read(1 << 14))
             if head:

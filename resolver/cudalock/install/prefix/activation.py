@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,13 +14,16 @@ from pathlib import Path
 from cudalock.errors import NoAnswer
 from cudalock.install.prefix.conda_meta import STATE, is_conda_prefix
 from cudalock.install.prefix.layout import read_receipt
+from cudalock.install.prefix.scripts import add_variables
 from cudalock.install.prefix.variables import applied, saving_and_restoring
 from cudalock.model.conda import VARIABLE_NAME
+from cudalock.paths import IS_WINDOWS
 from cudalock.sources.uv import python_in
 
 TIME_LIMIT = 60
 # What scripts print goes to stderr. conda takes no notice of their status either.
 _SOURCING = 'for _cudalock; do . "$_cudalock" >&2; done; unset _cudalock; exec /usr/bin/env -0'
+_LISTING = "import os; os.write(1, chr(0).join(map('='.join, os.environ.items())).encode())"
 _OF_ANOTHER_PYTHON = ("PYTHONHOME", "VIRTUAL_ENV")
 _SHELLS_OWN = ("_", "SHLVL", "PWD", "OLDPWD")
 _WINDOWS_PATH = ("", "Library/mingw-w64/bin", "Library/usr/bin", "Library/bin", "Scripts", "bin")
@@ -31,14 +35,17 @@ def activated(prefix: Path, variables: Mapping[str, str]) -> dict[str, str]:
     active = variables.get("CONDA_PREFIX")
     if not is_conda_prefix(prefix) or (active and Path(active).resolve() == prefix.resolve()):
         return dict(variables)
-    folders = (str(prefix / name) for name in (_WINDOWS_PATH if os.name == "nt" else ["bin"]))
+    folders = (str(prefix / name) for name in (_WINDOWS_PATH if IS_WINDOWS else ["bin"]))
     path = os.pathsep.join([*folders, variables.get("PATH") or os.defpath])
     result = {**variables, "PATH": path, "CONDA_PREFIX": str(prefix), **_stored(prefix)}
-    if os.name == "nt" or not (scripts := _scripts(prefix, "activate")):
+    if not (scripts := _scripts(prefix, "activate", "bat" if IS_WINDOWS else "sh")):
         return result
+    sourcing = [shutil.which("bash") or "/bin/sh", "-c", _SOURCING, "activate", *map(str, scripts)]
+    calls = [*(f'call "{each}" 1>&2' for each in scripts), f'"{sys.executable}" -I -c "{_LISTING}"']
     try:
         printed = subprocess.run(
-            [shutil.which("bash") or "/bin/sh", "-c", _SOURCING, "activate", *scripts],
+            " & ".join(calls) if IS_WINDOWS else sourcing,
+            shell=IS_WINDOWS,
             env=result,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -67,7 +74,13 @@ def inside(prefix: Path, outer: Mapping[str, str]) -> dict[str, str]:
 def write_activation_script(prefix: Path, final: Path) -> None:
     """A `bin/activate` like a venv's, unless conda itself is installed and has that name."""
     script = prefix / "bin" / "activate"
-    if os.name == "nt" or script.exists():
+    if IS_WINDOWS and not (prefix / "Scripts/activate.bat").exists():
+        path = ";".join(
+            f"{{top}}/{name}".rstrip("/").replace("/", os.sep) for name in _WINDOWS_PATH
+        )
+        values = {"CONDA_PREFIX": "{top}", "PATH": path + ";{previous}", **_stored(prefix)}
+        add_variables(prefix, values, _scripts(prefix, "activate", "*"))
+    if IS_WINDOWS or script.exists():
         return
 
     def sourcing(scripts: Iterable[Path]) -> list[str]:
@@ -91,8 +104,8 @@ def write_activation_script(prefix: Path, final: Path) -> None:
     script.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-def _scripts(prefix: Path, kind: str) -> list[Path]:
-    return sorted(prefix.glob(f"etc/conda/{kind}.d/*.sh"))
+def _scripts(prefix: Path, kind: str, suffix: str = "sh") -> list[Path]:
+    return sorted(prefix.glob(f"etc/conda/{kind}.d/*.{suffix}"))
 
 
 def _stored(prefix: Path) -> dict[str, str]:

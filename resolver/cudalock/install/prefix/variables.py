@@ -10,8 +10,10 @@ from cudalock.errors import BadInput
 from cudalock.facts.wrappers import traits
 from cudalock.install.libtorch import FOLDER, LINKER
 from cudalock.install.prefix.conda_meta import is_conda_prefix
+from cudalock.install.prefix.scripts import add_variables
 from cudalock.lock.lockfile import Lock
 from cudalock.model.cuda import CudaVersion
+from cudalock.paths import IS_WINDOWS
 
 _LOADER_PATHS = {"linux": "LD_LIBRARY_PATH", "macos": "DYLD_LIBRARY_PATH", "windows": "PATH"}
 _DEACTIVATE = "deactivate () {"
@@ -65,6 +67,9 @@ def applied(
 
 def extend_activation(prefix: Path, values: Mapping[str, str]) -> None:
     """Make `bin/activate` set the variables, and `deactivate` put back what was there."""
+    if IS_WINDOWS:
+        add_variables(prefix, values)
+        return
     script = prefix / "bin" / "activate"
     if not values or not script.is_file():
         return

@@ -1,6 +1,5 @@
 """Fetching the locked files that uv cannot, since their URLs in the lock lack a secret."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +14,7 @@ from cudalock.install.wheels.offline_bundle import download_of, link_folders
 from cudalock.lock.lockfile import Lock
 from cudalock.model.libtorch import Download
 from cudalock.net.layers import Index
+from cudalock.paths import alias
 from cudalock.sources.uv import Uv
 
 if TYPE_CHECKING:
@@ -69,5 +69,5 @@ def _named(path: Path, file: Download) -> Path:
     folder = path.with_suffix(".named")
     folder.mkdir(exist_ok=True)
     with suppress(FileExistsError):
-        (os.link if os.name == "nt" else os.symlink)(path, folder / file.name)
+        alias(path, folder / file.name)
     return folder

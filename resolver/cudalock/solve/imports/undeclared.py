@@ -35,7 +35,8 @@ class Undeclared:
         release = reader.of_then(usual.package, self._catalog.request.moment)
         if plain and not release:  # Its authors may have taken it from a repository at first.
             release = plain[-1] if plain[-1].published else plain[0]
-        return usual.package if release and usual.module in reader.code(release).modules else ""
+        is_there = release and usual.module in reader.code(release).modules
+        return self._catalog.ported(usual.package) if is_there else ""
 
     @cached_property
     def _copies(self) -> dict[str, str]:
@@ -55,6 +56,8 @@ class Undeclared:
         )
         if module == TORCH or is_vendored or catalog.is_provided(canonicalize_name(module)):
             return ""
+        if (port := catalog.ported(module)) != module:  # Elsewhere torch brings it.
+            return port
         below = list(filter(None, (reader.of_then(n, moment) for n in reader.required(importer))))
         naming = {each: set(reader.required(each)) for each in below}
         if not is_lazy:
@@ -70,5 +73,5 @@ class Undeclared:
                 continue
             # A folder alone may be a namespace that many share.
             if (release := reader.of_then(name, moment)) and module in reader.code(release).paths:
-                return name
+                return catalog.ported(name)
         return ""

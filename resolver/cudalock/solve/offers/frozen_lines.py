@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from cudalock.errors import CudalockError
 from cudalock.facts.distributions import distribution_of, well_known
-from cudalock.facts.freezes import Kind, detail_of, is_a
+from cudalock.facts.freezes import Kind, detail_of, is_a, with_post_releases
 from cudalock.facts.packages import GPU_NAME
 from cudalock.host.platforms import Interpreter
 from cudalock.model.host import Host
@@ -117,10 +117,12 @@ class FrozenLines:
         elif name := detail_of(item.name, Kind.RENAMED):
             if not any(each.has_native_wheel or each.has_pure_wheel for each in self._named(item)):
                 self._rename(item, name, versions)
-        elif self._system == "windows" and (name := detail_of(item.name, Kind.WINDOWS)):
-            series = SpecifierSet(re.sub(r"^(==[\d.]+\d)$", r"\1.*", str(versions)))
-            if not any(each.has_native_wheel for each in self._named(item)):
-                self._rename(item, name, series)
+        elif (
+            self._system == "windows"
+            and (name := detail_of(item.name, Kind.WINDOWS))
+            and not any(each.has_native_wheel for each in self._named(item))
+        ):
+            self._rename(item, name, with_post_releases(versions))
 
     def _rename(self, item: Item, name: str, versions: SpecifierSet) -> None:
         if self._releases(name, versions):

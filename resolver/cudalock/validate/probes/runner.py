@@ -1,10 +1,12 @@
 """Usage: runner.py PROBE PLAN EVENTS. Runs a probe's checks and logs each to EVENTS.
 
 A check is logged before it starts too, so that a crash or a hang can be pinned on it.
+The stack of a crash goes to EVENTS.crash.
 """
 
 from __future__ import annotations
 
+import faulthandler
 import importlib
 import json
 import os
@@ -50,6 +52,7 @@ def main(probe: str, plan: str, events: str) -> None:
         log(name=name, status="failed", detail=detail, **neighbour("tracing").trace(error))
 
     del sys.argv[1:]
+    faulthandler.enable(os.open(f"{events}.crash", os.O_WRONLY | os.O_CREAT), all_threads=False)
     with open(plan, encoding="utf-8") as file:
         given = json.load(file)
     _register()

@@ -230,7 +230,7 @@ def missing_package(
     if not (module := check.module):
         return ""
     if known := known_provider(module, catalog.host.python)[0]:
-        return known if catalog.may_add(known, importer) else ""
+        return catalog.ported(known) if catalog.may_add(known, importer) else ""
     top = module.partition(".")[0]
     if importer and (name := undeclared.provider(importer, top, is_lazy=False)):
         return name
