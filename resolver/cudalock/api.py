@@ -303,13 +303,11 @@ def doctor(
     from cudalock.workflow import doctor as workflow
     from cudalock.workflow.error_log import diagnose_log
 
-    if prefix and log is not None:
-        raise BadInput("doctor takes a prefix or a log, and not both")
     settings = _settings("doctor", options, prefix=prefix)
     with _failing_cleanly():
         if log is not None:
             check_size(len(log))
-            findings = diagnose_log(log, settings).findings
+            findings = diagnose_log(log, settings, Listener()).findings
             return _report(False if findings.causes else None, findings)
         found = workflow.doctor(settings, Listener())
     if isinstance(found, workflow.NugetDiagnosis):

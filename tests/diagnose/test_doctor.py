@@ -54,6 +54,18 @@ def environment(index, tmp_path):
     return make
 
 
+def all_cure(cudalock, result):
+    """Whether there are solved fixes, and each gives an environment without a fault."""
+    solved = [fix["args"] for fix in result.json["fixes"] if "args" in fix]
+    for arguments in solved:
+        assert cudalock("resolve", *arguments).code == 0
+        assert cudalock("install", "--prefix=cured", "--ignore-host").code == 0
+        flags = arguments[arguments.index("--driver") :] if "--driver" in arguments else []
+        flags = [word for word in flags if word != "--fresh"]
+        assert cudalock("doctor", "--prefix=cured", *flags, "--json").codes() == []
+    return bool(solved)
+
+
 def listing():
     return {path: path.lstat().st_mtime_ns for path in Path().rglob("*")}
 
@@ -87,6 +99,7 @@ def test_what_explain_finds_is_found_with_a_repair_that_resolves(
     assert cudalock(*shlex.split(text.splitlines()[-1])[1:]).code == 0
     python = ".".join(map(str, sys.version_info[:3]))
     snapshot(text.replace(python, "3.X.Y").replace(python.rpartition(".")[0], "3.X"))
+    assert all_cure(cudalock, cudalock("doctor", *flags, "--json"))
 
 
 def test_the_installed_binaries_count_and_not_the_version(environment, cudalock):
@@ -110,6 +123,7 @@ def test_a_cpu_build_is_a_fault_only_on_a_gpu_host(environment, cudalock, fake_d
     assert result.codes() == ["cpu-build"]
     assert result.json["fixes"][-1]["args"][0] == "torch==2.5.1"
     assert cudalock("doctor", "--cuda", "cpu").code == 0
+    assert all_cure(cudalock, result)
 
 
 @pytest.mark.parametrize("exports", ["+cudaMalloc", "+cudaFree"], ids=["loads", "fails"])
@@ -124,6 +138,8 @@ def test_a_library_shadowed_through_a_variable(environment, cudalock, monkeypatc
     assert result.json["fixes"] == [
         {"message": f"Take {Path.cwd() / 'other'} out of LD_LIBRARY_PATH"}
     ]
+    monkeypatch.delenv("LD_LIBRARY_PATH")
+    assert cudalock("doctor", "--json").codes() == []
 
 
 def test_asking_whether_a_library_is_loaded_shadows_nothing(environment, cudalock, monkeypatch):
@@ -262,6 +278,8 @@ def test_the_receipt_says_what_was_requested(index, cudalock):
         shutil.rmtree(folder)
     result = cudalock("doctor", "--json")
     assert (result.code, result.json["fixes"][0]["message"][:12]) == (1, "Put lib back")
+    shutil.rmtree(os.environ["CUDALOCK_CACHE_DIR"])
+    assert (cudalock("install").code, cudalock("doctor").code) == (0, 0)
 
 
 def test_an_editable_project_that_does_not_import(environment, cudalock):

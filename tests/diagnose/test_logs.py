@@ -95,7 +95,7 @@ def test_a_damaged_log_gives_whole_sentences(case, edits):
 
 def test_every_kind_has_a_source_and_uses_clues_that_exist():
     for kind in kinds():
-        assert kind.source and bool(kind.suspects) != bool(kind.harmless), kind.id
+        assert kind.source and bool(kind.suspects or kind.use) != bool(kind.harmless), kind.id
         for suspect in kind.suspects:
             used = re.findall(r"\{(\w+)\}", str(vars(suspect)))
             clues = filter(None, (*used, suspect.with_clue, suspect.without_clue))

@@ -153,10 +153,17 @@ def _doctor(options: Namespace, settings: Settings, terminal: Terminal) -> int:
     if options.log is not None:
         from cudalock.files import read_paste
         from cudalock.report.error_log import log_json, show_log
-        from cudalock.workflow.error_log import diagnose_log
+        from cudalock.workflow.error_log import apply_fix, diagnose_log
 
-        _show(log := diagnose_log(read_paste(options.log), settings), log_json, show_log, terminal)
+        log = diagnose_log(read_paste(options.log), settings, terminal)
+        if settings.apply_fix:
+            status = _locked(apply_fix(log, settings, terminal), terminal)
+            terminal.note("`cudalock sync` installs this lock")
+            return status
+        _show(log, log_json, show_log, terminal)
         return _status(log.findings)
+    if settings.apply_fix:
+        raise BadInput("doctor takes --apply-fix only with --log")
     from cudalock.report import diagnosis as report
     from cudalock.workflow.doctor import NugetDiagnosis, doctor
 

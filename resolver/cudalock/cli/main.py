@@ -50,7 +50,7 @@ def _run(arguments: Sequence[str] | None) -> int:
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names come from users, whatever their locale.
         sys.stdout.reconfigure(errors="backslashreplace")
-    can_apply = "apply_fix" in options and not getattr(options, "check", False)
+    can_apply = "apply_fix" in options and not getattr(options, "check", "log" in options)
     terminal = Terminal(as_json=options.json, can_apply=can_apply)
     try:
         status = COMMANDS[options.command](options, settings_of(options), terminal)

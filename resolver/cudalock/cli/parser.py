@@ -151,14 +151,15 @@ def make_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentP
     _add_index_flags(explain)
 
     doctor = command("doctor", "find what is wrong with an environment, or behind an error message")
-    environment = doctor.add_mutually_exclusive_group()
-    environment.add_argument(
+    doctor.add_argument(
         "--prefix",
         type=Path,
         metavar="DIR",
         help="an environment, a libtorch or a NuGet cache; default: .venv, or the active one",
     )
-    environment.add_argument("--log", metavar="FILE", help="a pasted error; - is standard input")
+    doctor.add_argument("--log", metavar="FILE", help="a pasted error; - is standard input")
+    summary = "with --log, make the changes of that fix, and lock"
+    doctor.add_argument("--apply-fix", type=int, action="append", metavar="N", help=summary)
     _add_time_limit(doctor)
     _add_host_flags(doctor)
     _add_choices(doctor)

@@ -7,7 +7,10 @@ from packaging.utils import canonicalize_name
 
 from cudalock.facts.flavours import flavours
 from cudalock.facts.frameworks import rows
+from cudalock.facts.modules import known_provider
 from cudalock.facts.tables import read_rows
+from cudalock.facts.torch import family
+from cudalock.model.host import Python
 
 
 class Distribution(NamedTuple):
@@ -21,6 +24,14 @@ def distribution_of(name: str) -> Distribution | None:
     while name and name not in _by_module():
         name = name.rpartition(".")[0]
     return _by_module().get(name)
+
+
+def usual_package(module: str, python: Python) -> str:
+    """Returns the well-known package of a dotted name, or an empty string."""
+    if known := distribution_of(module):
+        return known.package
+    own = canonicalize_name(module.partition(".")[0])
+    return known_provider(module, python)[0] or own * (own in (*well_known(), *family()))
 
 
 @cache

@@ -62,6 +62,11 @@ def hidden_imports(package: str, version: Version) -> list[HiddenImport]:
     ]
 
 
+def often_imported() -> list[str]:
+    """The packages that most code uses."""
+    return list(dict.fromkeys(row["package"] for row in read_rows("modules.csv")))
+
+
 def basic_modules() -> list[str]:
     """Those that code takes for granted, since nearly any environment had them."""
     return [row["module"] for row in read_rows("modules.csv") if row["basic"]]

@@ -33,6 +33,10 @@ class Suspect:
     needed: str = ""
     check: str = ""
     cure: str = ""
+    wants: str = ""
+    """The requirement that cures it."""
+    source: str = ""
+    """Where a fact in its texts is from, if it has one that the message does not."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class Symptom:
     harmless: str
     busy: bool
     """Whether it shows a GPU that is held by another process, or out of memory."""
+    use: str
+    """How a use of another package's code has failed, if that is what it shows."""
 
 
 @cache
@@ -63,6 +69,7 @@ def kinds() -> tuple[Symptom, ...]:
             table.get("vague", False),
             table.get("harmless", ""),
             table.get("busy", False),
+            table.get("use", ""),
         )
         for name, table in tables.items()
     )

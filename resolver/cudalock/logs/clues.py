@@ -1,6 +1,8 @@
 """What the versions, paths and symbols in one message show, given the shipped facts."""
 
 import re
+import sys
+from collections.abc import Sequence
 from functools import cached_property
 
 from packaging.utils import canonicalize_name
@@ -8,9 +10,12 @@ from packaging.version import Version
 
 from cudalock.binary.demangle import demangle, shortened
 from cudalock.facts import nvidia, torch
+from cudalock.facts.distributions import usual_package
 from cudalock.facts.distros import how_to_find, oldest_with
 from cudalock.facts.toolkits import first_to_compile, toolkit_for, toolkits
 from cudalock.host import rules
+from cudalock.logs.tracebacks import Raised
+from cudalock.logs.uses import Failed, FailedUse, failed_use
 from cudalock.model import names, symbols
 from cudalock.model.cuda import Capability, CudaVersion
 from cudalock.model.ecosystems import TORCH
@@ -18,7 +23,9 @@ from cudalock.model.host import Gpu, Host
 from cudalock.model.ranges import version_ranges
 
 _LOOK_BACK = 600
+_MAX_QUOTED = 120
 _LIBRARY = re.compile(r"[^\s'\"`(:]+\.(?:so[.\d]*|dll|pyd)\b")
+_NOT_FOUND = re.compile(r"\S+ ?: cannot open shared object file")
 _LIBC = re.compile(r"/lib(c|m|pthread|stdc\+\+)\.so")
 _PACKAGE = re.compile(r"(?:site|dist)-packages[/\\](\w+)")
 _TORCH = re.compile(
@@ -35,7 +42,11 @@ _SDK = re.compile(r"sdk[/\\](\d[\w.-]{1,30})[/\\]")
 class Clues:
     """By name: a group of the match, or a property here. A clue that is missing is empty."""
 
-    def __init__(self, match: re.Match[str], log: str, host: Host) -> None:
+    def __init__(
+        self, match: re.Match[str], how: str, log: str, raised: Sequence[Raised], host: Host
+    ) -> None:
+        """`how` is the `use` of the symptom that has matched."""
+        self._match, self._how, self._raised = match[0], how, raised
         self._groups = {name: text for name, text in match.groupdict().items() if text}
         self._before = log[max(0, match.start() - _LOOK_BACK) : match.start()]
         self._log, self._start = log, match.start()
@@ -51,17 +62,24 @@ class Clues:
     @property
     def subject(self) -> str:
         """What sets it apart from other messages of its kind."""
-        return self._groups.get("soname") or self._groups.get("opened", "")
+        return self._groups.get("soname") or self._groups.get("opened") or self.python_name
+
+    @property
+    def matched(self) -> str:
+        return self._match[:_MAX_QUOTED]
 
     # Paths
 
     @cached_property
     def path(self) -> str:
         """The library that the message is about."""
+        if self._how:
+            return ""
         if own := self._groups.get("path"):
             folder = re.search(r"[^\s'\"`(:]*/$", self._before)
             return (folder[0] if folder and "/" not in own else "") + own
-        earlier = (path for path in reversed(_LIBRARY.findall(self._before)))
+        # One that was itself not found is an alternative that was tried first.
+        earlier = reversed(_LIBRARY.findall(_NOT_FOUND.sub("", self._before)))
         return next((p for p in earlier if not _LIBC.search(p) and p != self.subject), "")
 
     @property
@@ -84,6 +102,10 @@ class Clues:
     @property
     def install(self) -> str:
         return rules.where_to_get(self.library, self._host)
+
+    @property
+    def ffmpeg(self) -> str:
+        return rules.where_to_get("libavutil.so.0", self._host)
 
     @property
     def library_cuda(self) -> str:
@@ -236,31 +258,55 @@ class Clues:
             return False
         return Version(Version(self.torch).public) in self._having_symbol
 
+    # Python code
+
+    @cached_property
+    def use(self) -> FailedUse | None:
+        if not self._how:
+            return None
+        said = ((" ".join(f"{r.kind}: {r.message}".split()), r) for r in self._raised[::-1])
+        frames = next((raised.frames for text, raised in said if self._match in text), ())
+        return failed_use(Failed(self._how), self._groups, frames, self._before)
+
     @property
     def python_name(self) -> str:
-        if own := self._groups.get("numpy_name"):
-            return f"numpy.{own}"
-        parts = ("module", "submodule", "name")
-        return ".".join(self._groups[part] for part in parts if part in self._groups)
+        return self.use.name if self.use else ""
 
     @property
     def provider(self) -> str:
-        return self.python_name.partition(".")[0]
+        """The package that has, or had, the name."""
+        top = self.python_name.partition(".")[0]
+        if top in sys.stdlib_module_names:
+            return "Python"
+        return usual_package(self.python_name, self._host.python) or top
 
     @property
     def importer(self) -> str:
         """The last package in the traceback, other than the one that lacks the name."""
-        packages = reversed(_PACKAGE.findall(self._before))
-        return next((name for name in packages if name != self.provider), "")
+        return self.use.user if self.use else ""
+
+    @property
+    def is_a_packages(self) -> bool:
+        """Whether a module is more than one of the user's own, or one that is not installed."""
+        is_known = usual_package(self.python_name, self._host.python)
+        return bool(self.importer or (is_known and "." in self.python_name))
 
     @property
     def importer_or_code(self) -> str:
         return self.importer or "the code"
 
+    @cached_property
+    def _having_name(self) -> set[Version]:
+        entries = (self.python_name, names.module(self.python_name))
+        return {version for entry in entries for version in torch.python_names().having([entry])}
+
     @property
     def torch_with_name(self) -> str:
-        table = torch.python_names()
-        entries = (self.python_name, names.module(self.python_name))
-        return version_ranges(
-            {v for entry in entries for v in table.having([entry])}, table.releases
-        )
+        return version_ranges(self._having_name, torch.python_names().releases)
+
+    @property
+    def torch_bound(self) -> str:
+        if not (having := self._having_name):
+            return ""
+        later = [each for each in torch.python_names().releases if each > max(having)]
+        return f"<{min(later)}" if later else f">={min(having)}"

@@ -5,6 +5,8 @@ from pathlib import Path
 from cudalock.model.causes import Advice, Cause
 from cudalock.model.cuda import CudaVersion, DriverVersion
 
+SYNC_WITH_TEST = '`cudalock sync --test "CMD"`'
+
 # The steps of a request that has been solved
 
 
@@ -127,6 +129,21 @@ class Reinstall(Advice):
 
 class InstallRange(Advice):
     requirement: str
+
+
+class Require(Advice):
+    requirements: tuple[str, ...]
+    releases: tuple[str, ...]
+    """What that gives, with each other pin that has to move."""
+
+
+class UseTheLock(Advice):
+    releases: tuple[str, ...]
+
+
+class SyncWithTest(Advice):
+    is_doubted: bool = False
+    """Whether nothing has shown that a version is at fault."""
 
 
 class DropStub(Advice):

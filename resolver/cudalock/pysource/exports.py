@@ -151,9 +151,9 @@ def _interface(
     for name, node in _definitions(tree, everything).items():
         match node:
             case ast.FunctionDef():
-                found.functions[name] = _signature(node)
+                found.functions[name] = signature_of(node)
             case ast.ClassDef(bases=[], keywords=[], decorator_list=[]):
-                found.classes[name] = sorted(set(_members(node, tables)))
+                found.classes[name] = sorted(set(class_members(node, tables)))
             case ast.Assign(value=ast.Call(ast.Name(maker))):
                 found.instances[name] = maker
             case ast.Delete() if not hooks:
@@ -185,7 +185,7 @@ def _definitions(tree: ast.Module, everything: Iterable[ast.AST]) -> dict[str, a
     return own
 
 
-def _members(definition: ast.ClassDef, tables: dict[str, ast.expr]) -> Iterator[str]:
+def class_members(definition: ast.ClassDef, tables: dict[str, ast.expr]) -> Iterator[str]:
     for node in statements(definition):
         yield from (names := _defined_by(node))
         if names == ["__getattr__"]:
@@ -196,7 +196,7 @@ def _members(definition: ast.ClassDef, tables: dict[str, ast.expr]) -> Iterator[
         yield from (each.attr for each in parts if isinstance(each, ast.Attribute))
 
 
-def _signature(node: ast.FunctionDef) -> Signature:
+def signature_of(node: ast.FunctionDef) -> Signature:
     given = node.args
     positional = tuple(each.arg for each in (*given.posonlyargs, *given.args))
     keywords = zip(given.kwonlyargs, given.kw_defaults, strict=True)

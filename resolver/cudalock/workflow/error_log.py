@@ -1,25 +1,67 @@
-"""`doctor --log`, which loads neither the solver nor the probes."""
+"""`doctor --log`. For a log that names no package's fault, it loads neither solver nor probes."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from cudalock.errors import BadInput
 from cudalock.host.pasted import pasted_facts
 from cudalock.host.target import only
 from cudalock.logs.recognise import recognise
+from cudalock.model.advice import SYNC_WITH_TEST, SyncWithTest
+from cudalock.model.causes import Code, Fix
 from cudalock.workflow.findings import Findings, Subject
 from cudalock.workflow.host import target_host
+from cudalock.workflow.listener import Listener
 from cudalock.workflow.settings import Settings
+
+if TYPE_CHECKING:
+    from cudalock.workflow.solving import Solved
 
 
 @dataclass(frozen=True)
 class LogDiagnosis:
     findings: Findings
     notes: Sequence[str]
-    """These are about messages that are no fault of the environment."""
+    """These are about messages that are no fault of the environment, or have no verdict."""
 
 
-def diagnose_log(text: str, settings: Settings) -> LogDiagnosis:
-    """The log may come from any machine, so nothing about this one counts. Raises `BadInput`."""
+def diagnose_log(text: str, settings: Settings, listener: Listener) -> LogDiagnosis:
+    """The log may come from any machine, so only this one's packages count. Raises `BadInput`."""
+    settings.check_time_limit()
     host = target_host(settings, only(pasted_facts(text), "log"))
     found = recognise(text, host)
-    return LogDiagnosis(Findings(Subject(host), found.causes, (), found.fixes), found.notes)
+    findings = Findings(Subject(host), found.causes, (), found.fixes)
+    if found.leads:
+        from cudalock.workflow.log_cures import cured
+
+        findings = cured(findings, found.leads, settings, listener)
+    fixes = list(findings.fixes)
+    if any(Path().glob("pylock*.toml")):  # Resolving again would give the lock that has failed.
+        fixes = [_for_a_lock(fix) for fix in fixes]
+    if any(cause.code is Code.API_MISMATCH for cause in findings.causes):
+        fixes.append(Fix(SyncWithTest()))
+    is_open = found.has_exception and not (findings.causes or fixes or found.notes)
+    notes = [*found.notes, *[Fix(SyncWithTest(is_doubted=True)).message] * is_open]
+    return LogDiagnosis(replace(findings, fixes=tuple(dict.fromkeys(fixes))), notes)
+
+
+def apply_fix(found: LogDiagnosis, settings: Settings, listener: Listener) -> "list[Solved]":
+    """Makes the changes of the fix that `settings` names, and locks. Raises as `resolve` does."""
+    from cudalock.workflow.resolve import resolve, with_fix
+
+    number, *others = settings.apply_fix
+    if others:
+        raise BadInput("doctor applies one fix at a time")
+    amendments, inputs = with_fix(number, found.findings, listener), found.findings.subject.inputs
+    assert inputs
+    given = replace(settings, apply_fix=())
+    return resolve(given, listener, purpose=inputs.purpose, amendments=amendments)
+
+
+def _for_a_lock(fix: Fix) -> Fix:
+    if not isinstance(fix.advice, str):
+        return fix
+    return replace(fix, advice=re.sub(r"`cudalock resolve[^`]*`", SYNC_WITH_TEST, fix.advice))

@@ -191,7 +191,9 @@ def _plan(fix: Fix, inputs: Inputs) -> _Plan | None:
 
 def _move(old: str, new: str, typed: list[str], entries: Entries, inputs: Inputs) -> bool:
     """Changes one requirement in the files and in `typed`. Returns whether either had it."""
-    if not old:  # It is conda's build of a package, which only some files have a place for.
+    if not old:  # It may be conda's build of a package, which only some files have a place for.
+        if inputs.is_inferred and not inputs.settings.files:  # It would be all that is asked for.
+            return False
         paths = (path for path in entries.editors if is_yaml(path) or is_toml(path))
         if inputs.settings.files:
             entries.editors[next(paths, next(iter(entries.editors)))].add(new, None)

@@ -63,7 +63,7 @@ def solved(
                     listener.note("nothing was refused, so there was no fix to apply")
                 return targets
             findings = fixable[0].findings
-        fixed = _with_fix(settings.apply_fix[0], findings, listener)
+        fixed = with_fix(settings.apply_fix[0], findings, listener)
     return solved(replace(settings, apply_fix=settings.apply_fix[1:]), purpose, listener, fixed)
 
 
@@ -96,7 +96,8 @@ def save(targets: Sequence[Solved]) -> None:
                 path.with_name(old.loader.name).unlink()
 
 
-def _with_fix(number: int, findings: Findings, listener: Listener) -> Amendments:
+def with_fix(number: int, findings: Findings, listener: Listener) -> Amendments:
+    """Returns the changes of one of the fixes. Raises `BadInput`."""
     from cudalock.workflow.fixes import amended
 
     if not 0 < number <= len(findings.fixes):

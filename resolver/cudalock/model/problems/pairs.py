@@ -172,6 +172,27 @@ class BrokenUse(Problem, code=Code.API_MISMATCH):
         return self.requirement
 
 
+class ChangedApi(Problem, code=Code.API_MISMATCH):
+    """The release is the first to lack, or to have, something that a log shows in use."""
+
+    how: str
+    name: str
+    argument: str
+    is_added: bool
+    user: str
+    requirement: str
+
+    @property
+    def wanted(self) -> str:
+        return self.requirement
+
+
+class NotInstalled(Problem, code=Code.API_MISMATCH):
+    module: str
+    package: str
+    user: str
+
+
 class UndeclaredImport(Problem, code=Code.API_MISMATCH):
     module: str
     provider: str

@@ -54,6 +54,15 @@ def instruction(advice: Advice) -> str:
             return f"install {soname} on the host{aside(command)}"
         case a.InstallTool(name, command):
             return f"install {TOOLS.get(name, name)} on the host{aside(command)}"
+        case a.Require(requirements, releases):
+            gives = f", which gives {some(releases, 6)}" if releases else ""
+            return f"require {_listed(requirements)}{gives}"
+        case a.UseTheLock(releases):
+            start = f"the lock has {_listed(releases)} already"
+            return f"{start}: run `cudalock sync`, and start the program with `cudalock run`"
+        case a.SyncWithTest(is_doubted):
+            start = "if another release may be at fault, " * is_doubted
+            return f"{start}let {a.SYNC_WITH_TEST} run your command, and find releases that pass"
         case a.UseConda(items):
             return f"use {', '.join(items)}, in a conda environment"
         case a.DoWithoutWheel(name, requirements):

@@ -19,6 +19,12 @@ _BROKEN_USES = {
     "refused": ("calls {}, which {} refuses",) * 2,
     "version": ("does not import beside {1} or newer", "imports only beside {1} or newer"),
 }
+_CHANGES = {
+    "name": ("removed {}", "added {}"),
+    "keyword": ("removed the argument {1} of {0}", "added the argument {1} of {0}"),
+    "too-few": ("ended calls of {} without {}", "first allowed calls of {} without {}"),
+    "too-many": ("removed a positional argument of {}", "added a positional argument of {}"),
+}
 
 
 def of_binaries(problem: Problem) -> Words | None:
@@ -91,6 +97,12 @@ def of_python_code(problem: Problem) -> Words | None:
         case p.BrokenUse(lack, name, release, is_old, file, provider, requirement):
             says = _BROKEN_USES[lack][is_old].format(name, release)
             return Words(f"{file} {says}" if file else says, provider, requirement)
+        case p.ChangedApi(how, name, argument, is_added, user, requirement):
+            change = _CHANGES.get(how, _CHANGES["name"])[is_added].format(name, argument)
+            return Words(f"{change}, which {user or 'the code'} relies on", needed=requirement)
+        case p.NotInstalled(module, package, user):
+            says = f"{user or 'the code'} imports {module}, and {package} is not installed"
+            return Words(says, needed=package)
         case p.UndeclaredImport(module, provider, file):
             what = "it" if canonicalize_name(module) == provider else provider
             says = f"imports {module}, and does not declare {what}"
