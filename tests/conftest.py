@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import tomllib
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from cudalock.host import nvidia, target
 from support.channel import Channel
 from support.fakes import write_driver
 from support.index import Index
+from support.systems import IS_WINDOWS, needs_linux
 
 settings.register_profile(
     "seeded",
@@ -73,7 +75,7 @@ def isolated(request, tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CONDA_CHANNEL_ALIAS", (tmp_path / "no-channels").as_uri())
     monkeypatch.setenv("CONDA_DEFAULT_CHANNELS", (tmp_path / "no-channels/main").as_uri())
-    for name in ("HOME", "USERPROFILE"):
+    for name in ("HOME", "USERPROFILE", "APPDATA"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.setenv("UV_NO_SYSTEM_CONFIG", "1")
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
@@ -111,6 +113,7 @@ def index(new_index, monkeypatch):
 @pytest.fixture
 def channel(index, monkeypatch):
     """A loopback channel in conda-forge's place, with a stand-in for this Python in it."""
+    needs_linux("the channel has Linux's packages")
     monkeypatch.setenv("CONDA_CHANNEL_ALIAS", index.base)
     forge = Channel(index, "conda-forge")
     forge.add_python()
@@ -156,7 +159,13 @@ def fake_driver(tmp_path, machine_root, monkeypatch):
     """Install a fake driver, which the real detection code then finds."""
 
     def install(**options):
-        monkeypatch.setenv("LD_LIBRARY_PATH", str(write_driver(tmp_path / "driver", **options)))
+        if IS_WINDOWS and not options and "WINE_DLLS" in os.environ:
+            (system := tmp_path / "driver/System32").mkdir(parents=True)
+            for name in ("nvcuda.dll", "nvml.dll"):
+                shutil.copy(Path(os.environ["WINE_DLLS"], "fake_driver.dll"), system / name)
+            monkeypatch.setenv("WINDIR", str(system.parent))
+        else:
+            monkeypatch.setenv("LD_LIBRARY_PATH", str(write_driver(tmp_path / "driver", **options)))
         monkeypatch.setattr(target, "detect_nvidia", partial(nvidia.detect_nvidia, machine_root))
 
     return install

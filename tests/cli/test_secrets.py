@@ -15,6 +15,7 @@ from cudalock.tokens import with_variables
 from cudalock.urls import public
 from support.channel import Channel
 from support.packages import dynamic_sdist, wheel
+from support.systems import PYTHON
 
 TOKEN = "x7Kq9ZpL2mWv8RtB"
 
@@ -79,7 +80,7 @@ def test_an_index_in_the_projects_file(private, leaks, kind, api):
     )
     assert leaks(*commands, allowed=["requirements.txt"]) == []
     code = "import built, ours; print(ours.__version__)"
-    assert subprocess.check_output([".venv/bin/python", "-c", code]) == b"1\n"
+    assert subprocess.check_output([f".venv/{PYTHON}", "-c", code]) == b"1\n"
 
 
 @pytest.mark.parametrize("kind", ["path", "query"])

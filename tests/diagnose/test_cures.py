@@ -10,6 +10,7 @@ from uv import find_uv_bin
 
 from support.packages import metadata_text, sdist
 from support.projects import add, write_files
+from support.systems import PYTHON
 
 TXT, LOG = Path("requirements.txt"), Path("../log")
 PLAIN = "class Base: pass\nclass Font(Base): pass\n"
@@ -62,7 +63,7 @@ def publish(index, before, after):
 def fails(code, prefix=".venv"):
     """Runs it where no import shows what it uses, and saves its output."""
     Path("../job.py").write_text(code)
-    done = subprocess.run([f"{prefix}/bin/python", "../job.py"], capture_output=True, check=False)
+    done = subprocess.run([f"{prefix}/{PYTHON}", "../job.py"], capture_output=True, check=False)
     LOG.write_bytes(done.stderr)
     return bool(done.returncode)
 

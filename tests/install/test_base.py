@@ -11,6 +11,7 @@ from uv import find_uv_bin
 from support.fakes import torch_wheel
 from support.packages import wheel
 from support.projects import write_project
+from support.systems import PYTHON
 
 NGC = "2.6.0a0+ecf3bae"
 GPU = ("--driver=570.86.15", "--gpu=H100")
@@ -35,7 +36,7 @@ def base(index, tmp_path):
         files = {"app/__init__.py": "import torch, lib, more"}
         index.add("app", version, requires=requires, files=files)
     index.add("more")
-    put.python = str(folder / "bin/python")
+    put.python = str(folder / PYTHON)
     return put
 
 
@@ -52,7 +53,7 @@ def test_only_the_rest_is_locked_and_installed(cudalock, index, base):
     assert not index.paths("torch")
 
     code = "import app, torch; print(torch.__file__)"
-    printed = subprocess.check_output([".venv/bin/python", "-c", code], text=True)
+    printed = subprocess.check_output([f".venv/{PYTHON}", "-c", code], text=True)
     assert printed.startswith(str(Path(base.python).parents[1]))
     assert cudalock("sync").out.startswith("Nothing to do")
     assert cudalock("resolve", "--upgrade").pins == {"app": "1", "more": "1.0"}
@@ -100,7 +101,7 @@ def test_a_base_that_has_moved_can_be_named(cudalock, base, tmp_path):
     (tmp_path / "base").rename(tmp_path / "moved")
     assert cudalock("install").code == 2
     assert cudalock("install", "--base", tmp_path / "moved").code == 0
-    subprocess.run([".venv/bin/python", "-c", "import app"], check=True)
+    subprocess.run([f".venv/{PYTHON}", "-c", "import app"], check=True)
 
 
 def test_bad_uses(cudalock, base):

@@ -11,6 +11,7 @@ import pytest
 from cudalock.sources.build.torch_projects import built_with
 from support.fakes import torch_wheel
 from support.packages import metadata_text, sdist, wheel
+from support.systems import PYTHON
 
 TARGET = ("--driver", "535.183.01", "--gpu", "A100", "--gpu", "RTX 4090")
 BACKEND = """
@@ -198,7 +199,7 @@ def test_a_failed_build_shows_the_compilers_error_and_loses_nothing(
     assert result.code == 4
     assert "did not compile against torch 2.6.0" in result.err
     assert "found: kernel.cu(3): error: identifier" in result.err
-    assert subprocess.run([".venv/bin/python", "-c", "import einops"]).returncode == 0
+    assert subprocess.run([f".venv/{PYTHON}", "-c", "import einops"]).returncode == 0
 
 
 def test_flash_attn_is_told_to_compile_and_for_what(builds, toolkit, index, cudalock):
@@ -244,7 +245,7 @@ def test_a_locked_nvcc_is_found_at_run_time_unless_the_user_has_chosen(builds, i
     assert cudalock("install", "--ignore-host").code == 0
 
     def home(**variables):
-        command = [".venv/bin/python", "-c", "import os; print(os.environ['CUDA_HOME'])"]
+        command = [f".venv/{PYTHON}", "-c", "import os; print(os.environ['CUDA_HOME'])"]
         return Path(subprocess.check_output(command, env=variables, text=True).strip())
 
     assert (home() / "lib64/libcudart.so").is_file()

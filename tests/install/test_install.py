@@ -9,12 +9,13 @@ import pytest
 from cudalock.install.prefix import layout
 from support.native import FIXTURES
 from support.packages import wheel
+from support.systems import PYTHON
 
 TARGET = ("--driver", "580.95.05", "--gpu", "RTX 4090")
 
 
 def run_python(code, folder=".venv"):
-    return subprocess.check_output([f"{folder}/bin/python", "-c", code], text=True).strip()
+    return subprocess.check_output([f"{folder}/{PYTHON}", "-c", code], text=True).strip()
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from uv import find_uv_bin
 from support.fakes import torch_wheel
 from support.native import libraries, library
 from support.packages import wheel
+from support.systems import PYTHON
 
 TARGET = ("--driver", "580.95.05", "--gpu", "A100")
 LINUX = "py3-none-manylinux1_x86_64"
@@ -17,7 +18,7 @@ LOADS = "import ctypes; ctypes.CDLL(__path__[0] + '/libkernels.so')"
 
 
 def python(code, prefix=".venv"):
-    return subprocess.run([f"{prefix}/bin/python", "-c", code], capture_output=True, text=True)
+    return subprocess.run([f"{prefix}/{PYTHON}", "-c", code], capture_output=True, text=True)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from uv import find_uv_bin
 from support.channel import SITE
 from support.native import FIXTURES
 from support.packages import wheel
+from support.systems import PYTHON
 
 VENV = Path(".venv")
 OWN = ["lib/model.py", "bin/train.sh", f"{SITE}/a/weights/big.pt", f"{SITE}/mine.pth", "pip.conf"]
@@ -33,7 +34,7 @@ def is_kept(*paths):
 
 def version(module="a"):
     code = f"import {module}; print({module}.__version__)"
-    return subprocess.run([VENV / "bin/python", "-c", code], capture_output=True).stdout.decode()
+    return subprocess.run([VENV / PYTHON, "-c", code], capture_output=True).stdout.decode()
 
 
 def add_by_hand(dist):

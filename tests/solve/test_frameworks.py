@@ -7,6 +7,7 @@ import pytest
 
 from cudalock.facts import frameworks
 from cudalock.facts.tables import read_text
+from support.systems import PYTHON
 
 MADE_UP = """
 [loom]
@@ -69,6 +70,6 @@ def test_an_old_tensorflow_is_led_to_libdevice(index, cudalock):
     index.add("nvidia-cuda-nvcc-cu11", "11.8.89")
     assert cudalock("resolve", "tensorflow", *HOST).code == 0
     assert cudalock("install", "--ignore-host", "--prefix", "a b").code == 0
-    command = ["a b/bin/python", "-c", "import os; print(os.environ['XLA_FLAGS'])"]
+    command = [f"a b/{PYTHON}", "-c", "import os; print(os.environ['XLA_FLAGS'])"]
     printed = subprocess.run(command, capture_output=True, text=True).stdout
     assert re.fullmatch(r'--xla_gpu_cuda_data_dir="/.*/a b/.*/nvidia/cuda_nvcc"\n', printed)

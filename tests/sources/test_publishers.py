@@ -10,6 +10,7 @@ import pytest
 from support.fakes import torch_wheel
 from support.packages import sdist, wheel
 from support.publishers import publish_apart
+from support.systems import PYTHON
 
 TARGET = ("--driver", "535.183.01", "--gpu", "A100")
 LISTING = "/api.github.com/repos/Dao-AILab/flash-attention/releases"
@@ -32,7 +33,7 @@ def test_it_is_locked_with_its_hash_and_installs(prebuilt, index, cudalock, dige
     package = tomllib.loads(Path("pylock.toml").read_text())["packages"][0]
     assert package["archive"]["hashes"] == {"sha256": prebuilt.sha256}
     assert cudalock("install", "--ignore-host").code == 0
-    assert subprocess.run([".venv/bin/python", "-c", "import flash_attn"]).returncode == 0
+    assert subprocess.run([f".venv/{PYTHON}", "-c", "import flash_attn"]).returncode == 0
     assert "Nothing to do" in cudalock("install", "--ignore-host").out
     before = Path("pylock.toml").read_bytes()
     assert cudalock("resolve", "flash-attn", *TARGET, "--offline", "--upgrade").code == 0

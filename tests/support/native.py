@@ -1,13 +1,10 @@
 """Real shared libraries, compiled on the spot, and fatbins made to order."""
 
-import os
 import struct
 import subprocess
 import tempfile
 from functools import cache
 from pathlib import Path
-
-import pytest
 
 from cudalock.model.cuda import Kernels
 
@@ -16,8 +13,6 @@ FIXTURES = Path(__file__).parent.parent / "fixtures"
 
 @cache
 def library(source="int answer(void) { return 42; }", *flags):
-    if os.name == "nt":
-        pytest.skip("it compiles a library for Linux")
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "library.so")
         command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-x", "none", "-o", output, *flags]

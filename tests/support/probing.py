@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 from cudalock.validate import probes
+from support.systems import PYTHON
 
 PROBES = Path(probes.__file__).parent
 
@@ -14,5 +15,5 @@ def call(probe, expression, **variables):
         "import runpy, sys; exec(sys.argv[3], runpy.run_path(sys.argv[1])['load'](sys.argv[2]))"
     )
     paths = (PROBES / "runner.py", PROBES / f"kernel_{probe}.py")
-    command = [".venv/bin/python", "-c", script, *paths, expression]
+    command = [f".venv/{PYTHON}", "-c", script, *paths, expression]
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)

@@ -16,6 +16,7 @@ from support.fakes import publish_torch_family
 from support.native import FIXTURES, libraries
 from support.packages import dynamic_sdist, wheel
 from support.projects import commit, write_project
+from support.systems import PYTHON
 
 
 def hosts(**nodes):
@@ -215,7 +216,7 @@ def test_an_air_gap(index, channel, cudalock, monkeypatch, tmp_path, conda):
     result = cudalock("install", "--offline", "--find-links", "my files")
     assert (result.code, index.requests) == (0, []), result.err
     subprocess.run(
-        [".venv/bin/python", "-Ic", "import plain, source, cloned, mine, local"], check=True
+        [f".venv/{PYTHON}", "-Ic", "import plain, source, cloned, mine, local"], check=True
     )
 
 
@@ -236,7 +237,7 @@ def test_concurrent_installs_share_a_cache(index, channel, cudalock):
     runs = [subprocess.Popen([*command, prefix]) for prefix in ("one", "one", "two", "three")]
     assert [run.wait() for run in runs] == [0] * 4
     for prefix in ("one", "two", "three"):
-        subprocess.run([f"{prefix}/bin/python", "-c", "import tool, plain"], check=True)
+        subprocess.run([f"{prefix}/{PYTHON}", "-c", "import tool, plain"], check=True)
 
 
 def test_pip_installs_the_exported_requirements(index, cudalock):

@@ -9,6 +9,7 @@ import pytest
 from support.native import libraries
 from support.packages import sdist, wheel
 from support.projects import commit, write_project
+from support.systems import PYTHON
 
 NATIVE = "py3-none-manylinux_2_17_x86_64"
 
@@ -33,7 +34,7 @@ def locked(name):
 
 
 def imported(code):
-    return subprocess.check_output([".venv/bin/python", "-I", "-c", code], text=True).strip()
+    return subprocess.check_output([f".venv/{PYTHON}", "-I", "-c", code], text=True).strip()
 
 
 @pytest.mark.parametrize(

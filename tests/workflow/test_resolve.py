@@ -12,6 +12,7 @@ from uv import find_uv_bin
 
 from support.native import FIXTURES
 from support.packages import wheel
+from support.systems import PYTHON
 
 TARGET = (
     *("--driver", "535.183.01", "--gpu", "RTX 4090", "--distro", "ubuntu:22.04"),
@@ -97,7 +98,7 @@ def test_uv_installs_the_lock_unaided(index, cudalock, tmp_path):
     for arguments in (["venv", "--python", sys.executable], ["pip", "sync", "pylock.toml"]):
         variables.pop("VIRTUAL_ENV", None)
         subprocess.run([find_uv_bin(), "--no-config", *arguments], env=variables, check=True)
-    assert subprocess.run([".venv/bin/python", "-c", "import a, b"]).returncode == 0
+    assert subprocess.run([f".venv/{PYTHON}", "-c", "import a, b"]).returncode == 0
 
 
 @pytest.mark.parametrize("flag", ["--distro=ubuntu:22.04", "--platform=linux-aarch64"])

@@ -12,6 +12,7 @@ import pytest
 
 from support.fakes import torch_wheel
 from support.projects import add, imports, start_project, write_project
+from support.systems import PYTHON
 
 HIDDEN = "exec('from base import old')"
 UNREADABLE = "import base\ngetattr(base, 'old')"
@@ -177,7 +178,7 @@ def test_a_jupyter_kernel_has_the_environments_variables(index, cudalock, projec
         folder = Path(cudalock(command, "--kernel", "--json").json["kernel"])
         assert list((tmp_path / "jupyter/kernels").iterdir()) == [folder]
     spec, prefix = json.loads((folder / "kernel.json").read_text()), Path(".venv").resolve()
-    assert spec["argv"][:3] == [f"{prefix}/bin/python", "-m", "ipykernel_launcher"]
+    assert spec["argv"][:3] == [f"{prefix}/{PYTHON}", "-m", "ipykernel_launcher"]
     assert spec["env"] == {"PATH": f"{prefix}/bin:${{PATH}}", "VIRTUAL_ENV": str(prefix)}
 
 
