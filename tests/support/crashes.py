@@ -7,7 +7,6 @@ imports cudalock once and forks for each request, since starting up is most of a
 import errno
 import json
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -20,6 +19,9 @@ _PRELOADED = ("resolve", "install", "download")
 @contextmanager
 def child_runs():
     """Yields a function that returns the exit code, and whether the run got as far as the step."""
+    from support.systems import needs_linux
+
+    needs_linux("it forks")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with subprocess.Popen([sys.executable, "-P", __file__], **pipes) as server:
 
@@ -53,6 +55,8 @@ def _arm(fault, step, replies):
                 os.killpg(0, signal.SIGKILL if fault == "kill" else signal.SIGINT)
 
     if isinstance(fault, int):
+        import resource
+
         resource.setrlimit(resource.RLIMIT_FSIZE, (fault, fault))
     else:
         sys.addaudithook(hook)

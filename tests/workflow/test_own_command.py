@@ -13,15 +13,16 @@ import pytest
 from cudalock import api
 from cudalock.lock.lockfile import read_lock
 from support.projects import add, imports, write_files
+from support.systems import linux
 from workflow.test_day import commit, publish
 
-TEST = "--test=echo >> ../runs; python train.py"
+TEST = "--test=echo x>> ../runs&& python train.py"
 PYENV = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
 CHECK = "import base\nassert base.f() == 1\n"
 
 
 def runs():
-    count = len(Path("../runs").read_text())
+    count = Path("../runs").read_text().count("x")
     Path("../runs").unlink()
     return count
 
@@ -76,8 +77,8 @@ def test_an_upgrade_lets_go_once_the_code_is_mended(cudalock, project):
         ("import sys\nsys.exit(5)", 3, "exited with status 5"),
         ("open('data.csv')", 1, "cannot use a file"),
         ("raise MemoryError", 1, "ran out of memory"),
-        ("import os\nos.kill(os.getpid(), 9)", 1, "ran out of memory"),
-        ("import ctypes\nctypes.CDLL('libnone.so.1')", 1, "that this host lacks"),
+        pytest.param("import os\nos.kill(os.getpid(), 9)", 1, "ran out of memory", marks=linux),
+        pytest.param("import ctypes\nctypes.CDLL('libnone.so.1')", 1, "host lacks", marks=linux),
     ],
 )
 def test_what_no_version_explains_moves_nothing(cudalock, project, code, most, says):
@@ -93,7 +94,9 @@ def test_what_no_version_explains_moves_nothing(cudalock, project, code, most, s
 
 @pytest.mark.parametrize("fails", ["n == 1", "n % 2", "n % 3 == 1"])
 def test_a_command_that_fails_only_sometimes_is_no_evidence(cudalock, project, fails):
-    write_files({"train.py": f"import base\nn = len(open('../runs').read())\nassert not {fails}"})
+    write_files(
+        {"train.py": f"import base\nn = open('../runs').read().count('x')\nassert not {fails}"}
+    )
     result = cudalock("sync", TEST, "--json")
     assert (result.code, result.json["compatible"], result.json["causes"]) == (4, None, [])
     assert "both passed and failed" in result.json["error"]
@@ -118,6 +121,21 @@ def test_a_removed_name_is_found_by_reading(index, cudalock):
         }
     ]
     assert result.json["validation"]["stages"][-1]["name"] == "test"
+
+
+@pytest.mark.parametrize("use", ["Table().append()", "Table(verbose=True)"])
+def test_so_is_a_removed_method_or_keyword(index, cudalock, use):
+    old = "class Table:\n    def __init__(self, verbose=False): ...\n    def append(self): ...\n"
+    for minor in range(1, 12):
+        add(
+            index,
+            "base",
+            f"1.{minor}",
+            old if minor < 4 else "class Table:\n    def __init__(self): ...",
+        )
+    code = f"import base\ndef work():\n    base.{use}\nwork()"
+    write_files({"requirements.txt": "base\n", "train.py": code})
+    assert (cudalock("sync", TEST).pins, runs()) == ({"base": "1.3"}, 3)
 
 
 def test_a_pin_that_stands_in_the_way_is_named(index, cudalock):
@@ -243,6 +261,7 @@ def test_a_python_that_was_named_stays(index, cudalock, pythons):
     assert "try an older --python" in " ".join(result.err.split())
 
 
+@linux
 def test_a_kill_during_the_search_loses_nothing(cudalock, ten):
     cudalock("sync", "--python=3.11")
     before = Path("pylock.toml").read_bytes()
@@ -256,6 +275,7 @@ def test_a_kill_during_the_search_loses_nothing(cudalock, ten):
     assert not list(Path().glob(".*cudalock-*"))
 
 
+@linux
 def test_the_time_limit_ends_all_that_it_started(cudalock, project):
     result = cudalock("sync", "--time-limit=2", "--test=sleep 60 & echo $! > ../pid; wait")
     assert (result.code, locked()["base"]) == (4, "5")
@@ -278,6 +298,7 @@ def test_a_command_that_would_test_another_environment_is_refused(cudalock, proj
     assert (result.code, Path("pylock.toml").exists()) == (2, False)
 
 
+@linux
 @pytest.mark.parametrize("path", ["/usr/bin:/bin", f"{Path(sys.executable).parent}:/usr/bin:/bin"])
 @pytest.mark.parametrize("command", ["pytest -q", "cd . && A=1 pytest", "python -m pytest"])
 def test_its_tool_is_added_and_never_taken_from_elsewhere(
@@ -300,6 +321,7 @@ def test_an_unknown_program_is_not_installed_by_its_name(index, cudalock, projec
     assert "the test did not start" in result.err
 
 
+@linux
 def test_a_script_that_uses_the_real_environment_proves_no_upgrade(cudalock, ten):
     cudalock("sync", "--python=3.11")
     write_files({"check.sh": ".venv/bin/python train.py"})
@@ -314,7 +336,7 @@ def test_no_file_starts_it(cudalock, project):
 
 def test_a_secret_in_its_error_stays_out_of_the_lock(cudalock, project):
     write_files({"train.py": "import base\nassert base.f() == 1, 'hunter2'"})
-    found = api.sync(test="TOKEN=hunter2 python train.py")
+    found = api.sync(test="python train.py --token hunter2")
     assert found.repairs == (
         "base 5 -> 3: base 4 fails the test at train.py:2 with AssertionError",
     )

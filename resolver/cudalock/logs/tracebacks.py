@@ -45,6 +45,15 @@ class Raised:
     def __str__(self) -> str:
         return ": ".join(filter(None, (self.kind, self.message.partition("\n")[0])))
 
+    @property
+    def traceback(self) -> str:
+        """It as Python prints one."""
+        lines = (
+            f'  File "{f.file}", line {f.line}, in {f.function or "?"}\n    {f.code}'
+            for f in self.frames
+        )
+        return "\n".join([*lines, str(self)])
+
 
 def raised_in(text: str) -> list[Raised]:
     """Returns each exception in plain text, in the order printed: a cause before its effect."""

@@ -1,13 +1,18 @@
 """Which packages a failure of the user's command points to."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence, Set
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import timedelta
 from itertools import pairwise
 
 from packaging.version import Version
 
+from cudalock.diagnose.doctor.bounds import AtHand, Bounds
+from cudalock.errors import NoAnswer
 from cudalock.facts import nvidia
+from cudalock.logs.recognise import recognise
+from cudalock.model.ecosystems import is_conda
 from cudalock.solve.imports.reader import Reader
 from cudalock.validate.command import Failure, Ran
 from cudalock.workflow.repair.blame import missing_package, nearest_with
@@ -15,7 +20,9 @@ from cudalock.workflow.repair.sets import Hold, Sets
 
 
 def read_holds(sets: Sets, ran: Ran, versions: Mapping[str, Version]) -> Iterator[Hold]:
-    """Yields what reading says will bring back each module or name that the command missed."""
+    """Yields what reading says will bring back each module, name or argument that the command missed."""
+    loaded = {n: v for n, v in versions.items() if n not in ran.unloaded and not is_conda(n)}
+    bounds = Bounds(AtHand(locked=loaded), sets.first.request, sets.first.job.host, sets.repository)
     with closing(Reader(sets.catalog)) as reader:
         for failure in ran.failures:
             check = failure.check
@@ -32,6 +39,21 @@ def read_holds(sets: Sets, ran: Ran, versions: Mapping[str, Version]) -> Iterato
                 importer = sets.releases(check.importer).get(own) if own else None
                 if name := missing_package(check, importer, sets.catalog, reader):
                     yield Hold(name, None, failure, is_read=True, is_settled=True)
+            else:
+                with suppress(NoAnswer):  # Reading has a time limit, and halving can do without.
+                    yield from _of_class_or_call(failure, bounds, sets)
+
+
+def _of_class_or_call(failure: Failure, bounds: Bounds, sets: Sets) -> Iterator[Hold]:
+    """Yields the nearest release that has a missed method, or takes a refused argument."""
+    leads = recognise(failure.raised.traceback, sets.first.job.host).leads if failure.raised else ()
+    for found in (bounds.read(lead.use) for lead in leads if lead.use):
+        if found.problem and found.first and found.failing:
+            is_added, listed = found.problem.is_added, sorted(sets.releases(found.package))
+            place = bisect_left(listed, found.first)
+            sides = listed[:place][-1:], listed[place:][:1]
+            for good, bad in zip(sides[is_added], sides[not is_added], strict=False):
+                yield Hold(found.package, good, failure, bad, is_read=True)
 
 
 def suspects(
