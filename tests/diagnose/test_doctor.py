@@ -90,7 +90,8 @@ def test_what_explain_finds_is_found_with_a_repair_that_resolves(
     environment, cudalock, index, snapshot
 ):
     environment(torch(traits="numpy1"), wheel("numpy", "2.0.2"))
-    index.publish(torch("2.0.1"))
+    index.publish(torch_wheel("2.0.1", cuda="11.7"))
+    index.publish(torch())  # Unlike the installed build, the index's is for NumPy 2.
     flags = ("--driver", "470.256.02", "--gpu", "A100", "--distro", "ubuntu:22.04")
     result = cudalock("doctor", *flags, "--json")
     assert (result.code, result.codes()) == (1, ["driver-too-old", "numpy-abi"])

@@ -47,7 +47,9 @@ def cured(
     locked = earlier_pins(job.old).versions if job and job.old else {}
     at_hand = AtHand(environment.packages if environment else {}, locked)
     causes, cures, bounds = list(found.causes), list(found.fixes), list[Requirement]()
+    # The verdict does not wait long for an index that is out of reach.
     indexes = job.indexes if job else index_settings(settings)
+    indexes = replace(indexes, retries=min(indexes.retries, 1))
     with (
         listener.progress("reading releases") as report,
         Repository(indexes, cache_dir(), report) as repository,
