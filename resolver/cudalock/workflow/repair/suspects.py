@@ -20,7 +20,7 @@ from cudalock.workflow.repair.sets import Hold, Sets
 
 
 def read_holds(sets: Sets, ran: Ran, versions: Mapping[str, Version]) -> Iterator[Hold]:
-    """Yields what reading says will bring back each module, name or argument that the command missed."""
+    """Yields what, by reading, brings back each module, name or argument that was missed."""
     loaded = {n: v for n, v in versions.items() if n not in ran.unloaded and not is_conda(n)}
     bounds = Bounds(AtHand(locked=loaded), sets.first.request, sets.first.job.host, sets.repository)
     with closing(Reader(sets.catalog)) as reader:
