@@ -23,7 +23,7 @@ __all__ = ["faulty"]
 LOCK = Path("pylock.toml")
 INSTALL = ["install", "--ignore-host"]
 CUDALOCK = [sys.executable, "-m", "cudalock"]
-EXIT_CODES = {"kill": -signal.SIGKILL, "interrupt": 130, "full": 4}
+EXIT_CODES = {"kill": -9, "interrupt": 130, "full": 4}
 
 
 @pytest.fixture(scope="module")

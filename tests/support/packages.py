@@ -61,7 +61,7 @@ def wheel(
     with zipfile.ZipFile(buffer, "w") as archive:
         for path, content in members.items():
             member = zipfile.ZipInfo(path)
-            member.external_attr = 0o100644 << 16
+            member.create_system, member.external_attr = 3, 0o100644 << 16
             archive.writestr(member, content, zipfile.ZIP_DEFLATED)
     return Dist(name, f"{module}-{version}-{tag}.whl", buffer.getvalue(), metadata, python)
 

@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 CONDA = "conda:"
 TORCH = "torch"
 """Code names it only for what is libtorch's own: its ABI, its builds and PyTorch's index."""
+TRITON = "triton"
 LIBTORCH = "native:libtorch"
 CUDA_RUNTIME = "native:cuda"
 """The toolkit that Julia's packages are told to download."""

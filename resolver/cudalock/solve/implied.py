@@ -9,7 +9,7 @@ from cudalock.facts.distributions import Distribution, distribution_of
 from cudalock.facts.frameworks import Row, rows
 from cudalock.facts.wrappers import holds_libtorch
 from cudalock.model.causes import Cause, Code
-from cudalock.model.ecosystems import TORCH
+from cudalock.model.ecosystems import TORCH, TRITON
 from cudalock.model.problems.pairs import ProjectImports, TakenForGranted
 from cudalock.net.http import CONNECTIONS
 from cudalock.project.code.imported import FileRole, Import, ProjectCode, read_project
@@ -46,6 +46,9 @@ def add_implied(catalog: Catalog) -> None:
         present = solution.releases if solution else catalog.requested
         if not any(fnmatchcase(name, other) for name in present for other in others):
             reasons[row["package"]] = Cause(ProjectImports(row["module"], file))
+    for each in (i for i in imports if i.name.partition(".")[0] == TRITON):
+        if (port := catalog.ported(TRITON)) != TRITON:  # Elsewhere torch brings it.
+            reasons.setdefault(port, Cause(ProjectImports(TRITON, each.file)))
     had_setuptools = catalog.host.python.minor <= _LAST_WITH_SETUPTOOLS and not catalog.base
     if catalog.request.moment and had_setuptools:
         reasons["setuptools"] = Cause(TakenForGranted())

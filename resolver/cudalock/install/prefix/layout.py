@@ -248,6 +248,14 @@ def check_unused(prefix: Path) -> None:
             raise _in_use(prefix, f"its {program.name} is running") from error
 
 
+def check_movable(prefix: Path) -> None:
+    """Raises `BadInput` if Windows would refuse the swap, which only trying it shows."""
+    check_unused(prefix)
+    if IS_WINDOWS and prefix.exists():
+        _move_away(prefix, _retired_path(prefix))
+        move(_retired_path(prefix), prefix)
+
+
 def _move_away(prefix: Path, target: Path) -> None:
     try:
         move(prefix, target)

@@ -64,7 +64,7 @@ class Replacement:
         """Does all of the replacing that takes long or may be refused."""
         self._stage(lock, uv, self.prefix)
         folder.check_replaceable(self.prefix)
-        folder.check_unused(self.prefix)
+        folder.check_movable(self.prefix)
         if self._seen != self._contents():  # The user has gone on working in it.
             self._carried = take_along(self.prefix, self._staged)
 

@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.model.causes import Code
-from cudalock.model.ecosystems import TORCH, key_name
+from cudalock.model.ecosystems import TORCH, TRITON, key_name
 from cudalock.model.metadata import BadMetadata
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.checks.pairs import PairCheck
@@ -21,8 +21,6 @@ from cudalock.solve.need import Need
 from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
 
-_PORTED = "triton"
-
 
 class Ports(PairCheck):
     def __init__(self, catalog: Catalog, evidence: Evidence) -> None:
@@ -30,7 +28,7 @@ class Ports(PairCheck):
         self._of_torch = cache(self._needs_of)
 
     def read(self, release: Release, solution: Solution) -> Sequence[Need]:
-        if release.name != TORCH or (port := self.catalog.ported(_PORTED)) == _PORTED:
+        if release.name != TORCH or (port := self.catalog.ported(TRITON)) == TRITON:
             return ()
         return self._of_torch(release, port) if port in solution.releases else ()
 
@@ -43,7 +41,7 @@ class Ports(PairCheck):
         file = next((each for each in linux if each.name.endswith("x86_64.whl")), None)
         with suppress(BadMetadata):
             declared = self.catalog.metadata_of(file).requirements("") if file else ()
-            pins = (s for r in declared if key_name(r.name) == _PORTED for s in r.specifier)
+            pins = (s for r in declared if key_name(r.name) == TRITON for s in r.specifier)
             for pin in (Version(s.version) for s in pins if s.operator in ("==", "~=")):
                 series = SpecifierSet(f"=={pin.major}.{pin.minor}.*")
                 source = f"declared: {file.name if file else ''}"

@@ -11,7 +11,7 @@ from itertools import islice
 from cudalock.facts.current import is_only_data
 from cudalock.facts.torch import family
 from cudalock.model.causes import Why
-from cudalock.model.ecosystems import TORCH
+from cudalock.model.ecosystems import TORCH, TRITON
 from cudalock.pysource.uses import UseKind
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.misses import MissFinder, Usage
@@ -51,6 +51,8 @@ class Suspects:
             return False
         if self._reader.is_allowed(release.name):
             return False
+        if self._may_miss_triton(release):
+            return True
         if self._catalog.is_of_a_day:
             return self._is_pinned_apart(release) or not all(
                 map(self.is_in_time, self._below(release))
@@ -68,6 +70,14 @@ class Suspects:
                 if not is_recent or self._may_miss(release, other, needs):
                     return True
         return False
+
+    def _may_miss_triton(self, release: Release) -> bool:
+        """On Linux torch brings it, so few declare it. On Windows nothing does."""
+        catalog, present = self._catalog, self._solution.releases
+        is_asked = release.name in catalog.requested and release.name not in family()
+        if not (is_asked and TORCH in present and catalog.gpu.use_gpu):
+            return False
+        return catalog.ported(TRITON) not in (TRITON, *present)
 
     def _is_in_time(self, release: Offer) -> bool:
         """Whether a release is the one that the project's author would have been given."""

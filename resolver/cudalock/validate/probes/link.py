@@ -55,11 +55,14 @@ def check_origins(provided: list[str]) -> None:
 def check_dll_origins(provided: list[str]) -> None:
     """Windows gives whoever asks for a DLL the first one of that name that was loaded."""
     kernel, path = ctypes.CDLL("kernel32"), ctypes.create_unicode_buffer(32768)
-    kernel.GetModuleHandleW.restype = ctypes.c_void_p
-    loaded = set()
-    for handle in filter(None, map(kernel.GetModuleHandleW, map(os.path.basename, provided))):
+    handles, size = (ctypes.c_void_p * 8192)(), ctypes.c_ulong()
+    this_process = ctypes.c_void_p(-1)
+    kernel.K32EnumProcessModules(this_process, handles, ctypes.sizeof(handles), ctypes.byref(size))
+    first: dict[str, str] = {}
+    for handle in filter(None, handles):
         kernel.GetModuleFileNameW(ctypes.c_void_p(handle), path, len(path))
-        loaded.add(path.value)
+        first.setdefault(os.path.basename(path.value).lower(), path.value)
+    loaded = filter(None, {first.get(os.path.basename(each).lower()) for each in provided})
     # A wheel may have a copy of its own, under the same name.
     ours = {os.path.normcase(os.path.realpath(each)) for each in (*provided, sys.prefix)}
     inside = tuple(os.path.join(each, "") for each in ours)
