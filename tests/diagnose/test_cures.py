@@ -114,7 +114,7 @@ def test_a_pin_that_is_too_old_moves_and_stays_a_pin(index, cudalock):
     publish(index, after, before)
     TXT.write_text("pillow==1.0\n")
     assert cudalock("sync").code == 0 and fails(code)
-    assert (cure(cudalock, code), TXT.read_text()) == ({"pillow": "4.0"}, "pillow==4.0\n")
+    assert (cure(cudalock, code), TXT.read_text()) == ({"pillow": "3.0"}, "pillow==3.0\n")
 
 
 def test_every_fix_cures_where_another_pin_is_in_the_way(index, cudalock):

@@ -25,7 +25,8 @@ def bounded_fixes(
     request: Request, bounds: Sequence[Requirement], host: Host, repository: Repository
 ) -> list[Fix]:
     """Returns fixes that have been solved. Raises `Incompatible` if there is none."""
-    pairs = dict(zip(request.texts, request.requirements, strict=True))
+    given = dict(zip(request.texts, request.requirements, strict=True))
+    pairs = given.copy()
     moves: list[tuple[str, Requirement]] = []
     for bound in bounds:
         own = [t for t, r in pairs.items() if key_name(r.name) == bound.name and not r.url]
@@ -35,6 +36,7 @@ def bounded_fixes(
     request = replace(request, requirements=wanted, texts=(*pairs, *texts))
     catalog = Catalog(request, host, repository)
     request = request.varied(no_compile=not any(_is_small_sdist(b, catalog) for b in bounds))
+    request = request.varied(near=tuple(given[old] for old, _ in moves if _is_exact(old)))
     made = tuple((old, str(new)) for old, new in moves)
     try:
         found = resolve_or_explain(request, host, repository, new=texts)
@@ -58,9 +60,10 @@ def bounded_fixes(
     ]
     moved = [pin for pin in moved if pin.name not in provider_names()]  # Those follow torch.
     pins = [*filter(None, map(found.by_name.get, names)), *moved]
-    releases = tuple(dict.fromkeys(f"{pin.name} {pin.version}" for pin in pins))
     made = tuple((old, _pinned_as(old, new, found)) for old, new in moves)
     texts = [new for _, new in made]
+    unsaid = (pin for pin in pins if f"{pin.name}=={pin.version}" not in texts)
+    releases = tuple(dict.fromkeys(f"{pin.name} {pin.version}" for pin in unsaid))
     return [Fix(Require(tuple(texts), releases), (*pairs, *texts), moves=made)]
 
 
@@ -70,10 +73,14 @@ def _is_small_sdist(bound: Requirement, catalog: Catalog) -> bool:
     return any(each.must_compile and each.is_small for each in islice(within, 1))
 
 
+def _is_exact(text: str) -> bool:
+    return "==" in text.partition(";")[0]
+
+
 def _pinned_as(old: str, new: Requirement, found: Resolution) -> str:
-    """An exact pin stays one."""
+    """An exact pin stays one, at the nearest release that will do."""
     pin = found.by_name.get(key_name(new.name))
-    if pin and "==" in old.partition(";")[0] and not isinstance(new, CondaRequirement):
+    if pin and _is_exact(old) and not isinstance(new, CondaRequirement):
         new = Requirement(str(new))
         new.specifier = SpecifierSet(f"=={str(pin.version).partition('+')[0]}")
     return str(new)
