@@ -106,7 +106,7 @@ class Conflicts:
             of_wheels = {c.code for c in refusal.causes if c.package and not is_conda(c.package)}
             if not of_wheels <= {cause.code for cause in (before or self._refusal).causes}:
                 return True
-        return before is not None and not _sonames(refusal) <= _sonames(before)
+        return before is not None and _lacks_more(refusal, before)
 
     def _supplies(self, asked: Asked, refusal: Unresolvable) -> bool:
         requirement = self._problem.request.requirements[asked.position]
@@ -114,5 +114,10 @@ class Conflicts:
         return bool(requirement.url) or (is_exact and asked.name in refusal.yanked)
 
 
-def _sonames(refusal: Unresolvable) -> set[str]:
-    return {cause.wanted for cause in refusal.causes if cause.code is Code.MISSING_LIBRARY}
+def _lacks_more(refusal: Unresolvable, before: Unresolvable) -> bool:
+    """Returns whether a soname is newly missing. Another release may well need other ones."""
+    now, then = ([c for c in r.causes if c.code is Code.MISSING_LIBRARY] for r in (refusal, before))
+    versions, sonames = {c.package: c.version for c in then}, {c.wanted for c in then}
+    return any(
+        c.wanted not in sonames and versions.get(c.package, c.version) == c.version for c in now
+    )
