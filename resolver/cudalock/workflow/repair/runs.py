@@ -11,7 +11,7 @@ from cudalock.lock.lockfile import Lock
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.listing import some
 from cudalock.validate.bytecode import Bytecode
-from cudalock.validate.command import Ran, check_not_used, run_test
+from cudalock.validate.command import Failure, Ran, check_not_used, run_test
 from cudalock.workflow.listener import Listener
 from cudalock.workflow.repair.trial import passing_over_failed_builds
 from cudalock.workflow.settings import MAX_RUNS, Settings
@@ -34,6 +34,9 @@ class Runs:
 
     def has(self, lock: Lock) -> bool:
         return digest(lock, self._prefix) in self._known
+
+    def sightings(self, failure: Failure) -> int:
+        return sum(ran.has(failure) for ran in self._known.values())
 
     def of(self, lock: Lock, news: Sequence[str] = ()) -> Ran | None:
         """Returns how the command did, or None if the lock cannot be built.

@@ -23,6 +23,7 @@ from cudalock.workflow.solving import Solved
 
 _SPARE_RUNS = 2
 """How many more times a failure is run while nothing shows that a release is to blame."""
+_SIGHTINGS = 3
 # How likely a major, a minor and any other release is to be the one that breaks a caller.
 _WEIGHTS = (200, 40, 1)
 
@@ -171,9 +172,9 @@ class Search:
         return False
 
     def _confirm(self, failed: Tried) -> None:
-        """Raises `_Chance` unless a failure that could be one comes twice more in a row."""
+        """Raises `_Chance` unless a failure that could be one has come three times, or does now."""
         if all(failure.may_be_chance for failure in failed.ran.failures):
-            for _ in range(2):
+            for _ in range(_SIGHTINGS - self._runs.sightings(failed.ran.failures[0])):
                 if not self._runs.again(
                     failed.solved.lock, ["the failing releases again"]
                 ).failures:
