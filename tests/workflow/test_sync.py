@@ -220,3 +220,28 @@ def test_it_takes_the_python_that_old_pins_have_wheels_for(index, cudalock):
     assert cudalock("resolve", "--as-of=today").code == 1
     assert cudalock("sync", "--python=3.11").code == 1
     assert "using Python 3.9, since 3.1" in cudalock("sync", "--as-of=today").err
+
+
+@pytest.fixture
+def lazy(index):
+    """Only a submodule of `kit` imports yaml, as torch.utils.tensorboard does tensorboard."""
+    for version in range(1, 5):
+        files = {"kit/board.py": "exec('import yaml')" * (version > 1)}
+        index.add("kit", str(version), files=files | {"kit/plot.py": "exec('import PIL')"})
+    Path("requirements.txt").write_text("kit\n")
+
+
+def test_all_missing_modules_are_added_in_one_environment(index, cudalock, lazy):
+    for name, module in ("pyyaml", "yaml"), ("pillow", "PIL"):
+        index.add(name, "1", files={f"{module}/__init__.py": ""}, own_module=False)
+    Path("train.py").write_text("import kit.board\nimport kit.plot\n")
+    result = cudalock("sync")
+    assert result.pins == {"kit": "4", "pillow": "1", "pyyaml": "1"}
+    assert result.err.count("installing the wheels") == 2
+
+
+def test_no_package_goes_back_for_want_of_a_well_known_one(cudalock, lazy):
+    Path("train.py").write_text("import kit.board\n")
+    result = cudalock("sync")
+    assert (result.code, result.err.count("installing the wheels")) == (1, 1), result.err
+    assert "`cudalock add` the package that has yaml" in result.err

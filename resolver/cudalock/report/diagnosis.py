@@ -30,7 +30,6 @@ def show_diagnosis(found: Diagnosis, terminal: Terminal) -> None:
         terminal.prose(f"Faulty: {_title(found)}", "bold red")
         terminal.refusal(found.findings)
         return
-    terminal.prose(f"No fault found: {_title(found)}", "bold green")
     (run,), left = found.validation.runs, found.validation.not_exercised
     for stage in run.stages:
         if stage.skipped or stage.checks:
@@ -39,6 +38,7 @@ def show_diagnosis(found: Diagnosis, terminal: Terminal) -> None:
         terminal.sections(["Not exercised", *(line for x in left for line in wrapped(x, "  "))])
     terminal.prose(host_line(found.host))
     terminal.lines(warning_lines(found.findings))
+    terminal.prose(f"No fault found: {_title(found)}", "bold green")
     if found.validation.outcome is Outcome.NO_GPU:
         reason = "there is no GPU here" if run.obstacle == NO_GPU else run.obstacle
         terminal.prose(f"Not proved: {reason}. Host flags judge it for another machine.")

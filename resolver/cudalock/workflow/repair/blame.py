@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from cudalock.facts.distributions import distribution_of
 from cudalock.facts.frameworks import leaders
 from cudalock.facts.modules import known_provider
 from cudalock.model.causes import Cause, Problem, Quoted
@@ -84,7 +85,8 @@ class Leads:
                 cause = Cause(as_stored(ProjectImports(check.module)))
             yield Lead([Observation(cause, name, None)])
         if check.module:  # If its provider cannot give it, only the importer can do without.
-            yield self._move(failure, importer, "")
+            is_package = not provider and (check.usual or distribution_of(check.module))
+            yield from () if is_package else [self._move(failure, importer, "")]
             return
         if (last := failure.package) not in self._versions:
             return

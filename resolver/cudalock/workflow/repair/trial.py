@@ -162,10 +162,12 @@ class Bench:
         return self.tried(*solved) if (solved := self._solved(first.request, *kept)) else first
 
     def _with_missing(self, trial: Trial) -> Trial:
-        """Adds the packages of all the modules that the project lacks, in one environment."""
+        """Adds the packages of all the modules that are lacking, in one environment."""
         leads = Leads(Catalog(trial.request, self._target, self._repository), trial.resolution)
-        absent = (pair for pair in self._open_failures(trial, set()) if pair[1].is_absent)
-        steps = [lead.steps[0] for pair in absent for lead in leads.of(*pair)]
+        failures = self._open_failures(trial, set())
+        absent = ((cause, c) for cause, c in failures if c.module and not c.provider)
+        firsts = (lead.steps[0] for pair in absent for lead in leads.of(*pair))
+        steps = list({step.package: step for step in firsts if not step.versions}.values())
         if not (steps[1:] and (solved := self._solved(trial.request, *steps))):
             return trial
         self._repository.report(f"adding {', '.join(step.package for step in steps)}")
@@ -177,7 +179,9 @@ class Bench:
     def _solved(self, request: Request, *seen: Observation) -> tuple[Request, Resolution] | None:
         request = replace(request, observed=(*request.observed, *seen))
         found = solution_for(request, self._target, self._repository)
-        return (request, found) if found else None
+        # Where a package cannot be added, the search escapes to another release of its importer.
+        is_whole = found and all(each.versions or each.package in found.by_name for each in seen)
+        return (request, found) if found and is_whole else None
 
     def _open_failures(
         self, trial: Trial, followed: set[tuple[str, ...]]

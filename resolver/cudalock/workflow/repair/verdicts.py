@@ -121,6 +121,12 @@ def validation_refusal(
         for c in causes
         if c.found in absent - stdlib
     )
+    hints += dict.fromkeys(
+        f"`cudalock add` the package that has {c.module}"
+        for c in found.failures
+        if c.importer and c.module and not c.provider and found.fails_on([c])
+        if c.module.partition(".")[0] not in sys.stdlib_module_names
+    )
     return Incompatible(f"validation failed, and {reason}", causes, hints=hints)
 
 
