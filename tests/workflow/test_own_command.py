@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from cudalock import api
+from cudalock.host.system import bare_host
+from cudalock.lock.earlier import locked_versions
 from cudalock.lock.lockfile import read_lock
 from support.projects import add, imports, write_files
 from support.systems import linux
@@ -30,6 +32,12 @@ def runs():
 def locked():
     lock = tomllib.loads(Path("pylock.toml").read_text())
     return {each["name"]: each["version"] for each in lock["packages"]}
+
+
+def has_ended(pid):
+    time.sleep(0.2)
+    status = Path("/proc", pid.read_text().strip(), "stat")
+    return not status.exists() or status.read_text().split()[2] == "Z"
 
 
 def returning(value):
@@ -280,9 +288,37 @@ def test_the_time_limit_ends_all_that_it_started(cudalock, project):
     result = cudalock("sync", "--time-limit=2", "--test=sleep 60 & echo $! > ../pid; wait")
     assert (result.code, locked()["base"]) == (4, "5")
     assert "ran out of time" in result.err
-    status = Path("/proc", Path("../pid").read_text().strip(), "stat")
-    time.sleep(0.1)
-    assert not status.exists() or status.read_text().split()[2] == "Z"
+    assert has_ended(Path("../pid"))
+
+
+@linux
+def test_so_does_the_end_of_cudalock(project):
+    test = "--test=sleep 60 & echo $! > ../pid; sleep 1; kill $PPID; wait"
+    done = subprocess.run([sys.executable, "-m", "cudalock", "sync", test], check=False)
+    assert (done.returncode, has_ended(Path("../pid"))) == (-signal.SIGTERM, True)
+
+
+def test_a_conda_package_goes_back_to_its_days_release(channel, cudalock):
+    for name in ("base", "other"):
+        for version, stamp in ("1.0", 1_710_000_000_000), ("2.0", 1_750_000_000_000):
+            own = {f"{name}/__init__.py": returning(version[0])}
+            channel.add_project(name, version, own=own, timestamp=stamp)
+    needs = "channels: [conda-forge]\ndependencies: [base, other]\n"
+    commit("2024-06-01", {"environment.yml": needs, "train.py": CHECK + "import other\n" * 30})
+    found = cudalock("sync", "--as-of=today", TEST)
+    assert (found.conda["base"], found.conda["other"]) == ("1.0 0", "2.0 0")
+    assert cudalock("sync", "--upgrade").conda["base"] == "1.0 0"
+
+
+def test_a_repair_reaches_the_other_targets(cudalock, project):
+    targets = (
+        "[tool.cudalock.targets.here]\n[tool.cudalock.targets.mac]\nplatform = 'macos-arm64'\n"
+    )
+    write_files(
+        {"pyproject.toml": targets.replace("]\n[", f"]\nplatform = {bare_host().platform!r}\n[")}
+    )
+    assert cudalock("sync", TEST).code == 0
+    assert locked_versions(read_lock(Path("pylock.mac.toml"))) == {"base": "3", "other": "5"}
 
 
 def test_locked_runs_it_once(cudalock, project):
