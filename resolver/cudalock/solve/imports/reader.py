@@ -104,10 +104,9 @@ class Reader:
     def _newest_by(
         self, name: str, moment: datetime | None, needs: Sequence[Need]
     ) -> Release | None:
-        plain = filter(is_plain, self._catalog.named(name, needs))
-        return next(
-            (r for r in plain if not moment or (r.published and r.published <= moment)), None
-        )
+        named = self._catalog.named(name, needs)  # A date is at hand, and a file is still packed.
+        dated = (r for r in named if not moment or (r.published and r.published <= moment))
+        return next(filter(is_plain, dated), None)
 
     def _new_code(self, release: Release) -> PythonCode:
         code = self._catalog.readings.python_code(release.sample, release.name)
