@@ -157,3 +157,16 @@ def test_a_path_past_260_characters_is_installed_and_replaced(index, cudalock, p
     write_files({"requirements.txt": "app\n"})
     assert cudalock("sync").pins == {"app": "1"}
     assert not list(Path().glob(".*cudalock-*"))
+
+
+@windows
+@pytest.mark.real_index
+def test_the_main_job_with_pypis_torch(cudalock, monkeypatch, tmp_path):
+    (folder := tmp_path / "my project").mkdir()
+    monkeypatch.chdir(folder)
+    code = "import numpy, torch\nprint(float(torch.from_numpy(numpy.ones(3)).sum()))"
+    write_files({"requirements.txt": "torch==2.8.0\nnumpy\n", "train.py": code})
+    assert cudalock("sync", "--cuda=cpu").pins["torch"] == "2.8.0"
+    assert run("run", "python", "train.py").stdout.strip() == b"3.0"
+    assert [cudalock(*words).code for words in (["add", "six"], ["sync"], ["doctor"])] == [0, 0, 0]
+    assert imports("import six")

@@ -118,6 +118,25 @@ def test_another_copy_that_loads_first_is_found(cudalock, kit, fake_driver, monk
 
 
 @on_wine
+def test_doctor_reads_the_dlls(cudalock, kit, fake_driver):
+    assert cudalock("sync", "kit", *TARGET).code == 3
+    result = cudalock("doctor", "--driver=576.80", "--gpu=7.5", "--json")
+    assert result.codes() == ["gpu-unsupported"]
+
+
+@windows
+def test_a_dll_that_the_host_lacks_is_named_and_moves_nothing(index, cudalock):
+    for version in "12":
+        files = dlls("fast/_core.pyd: helper.dll", "fast/helper.dll: absent140.dll")
+        index.add(
+            "fast", version, tag=TAG, files=files | {"fast/__init__.py": "from . import _core"}
+        )
+    result = cudalock("sync", "fast")
+    assert (result.code, result.err.count("installing the wheels")) == (1, 1)
+    assert "'absent140.dll'" in result.err
+
+
+@on_wine
 def test_a_missing_msvc_is_said_before_a_build(index, cudalock):
     index.add("native", "1", tag=LINUX_TAG)
     index.add("native", "1", tag="cp39-cp39-win_amd64")

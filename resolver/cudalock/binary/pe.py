@@ -1,6 +1,7 @@
 """What a Windows DLL or extension module asks of the loader."""
 
 import mmap
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -63,6 +64,7 @@ def _image(file: IO[bytes]) -> Iterator[Any]:
     file.flush()
     try:
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            file.seek(0, os.SEEK_END)  # On Windows, mapping moves the file beneath its buffer.
             yield pefile.PE(data=data, fast_load=True)
     except (pefile.PEFormatError, ValueError, AttributeError, IndexError) as error:
         raise MalformedBinary(f"not a readable DLL: {error}") from error

@@ -25,7 +25,8 @@ class InstalledSource:
     def __init__(self, packages: Mapping[str, InstalledPackage], host: Host) -> None:
         self._packages = packages
         # A tag that always fits: what is installed is judged by its symbols.
-        self._native = f"py3-none-{host.platform.replace('-', '_') if host.is_linux else 'any'}"
+        other = "win_amd64" if host.platform == "windows-x86_64" else "any"
+        self._native = f"py3-none-{host.platform.replace('-', '_') if host.is_linux else other}"
         self._once: Once[Any] = Once()
         self.report: Callable[[str], None] = lambda _: None
 

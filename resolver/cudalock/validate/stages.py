@@ -25,6 +25,7 @@ from cudalock.model.host import Host, Python
 from cudalock.model.problems.installed import AbsentModule, FailedCheck
 from cudalock.model.sonames import is_drivers, is_for_gpus
 from cudalock.project.code.imported import FileRole, Import
+from cudalock.validate.dlls import with_lacking_dll
 from cudalock.validate.free_gpus import FreeGpus
 from cudalock.validate.native import Native
 from cudalock.validate.plan import Plan
@@ -347,6 +348,7 @@ def traced(
     mentions = map(environment.provider, trace.get("mentions", ()))
     return replace(
         check,
+        failure=check.failure and with_lacking_dll(check.failure, environment),
         trail=trail,
         module=module,
         provider=environment.provider(module) or usual * (usual in environment.files),

@@ -64,8 +64,10 @@ def linked_files(prefix: Path) -> set[str]:
 
 def shared_libraries(prefix: Path) -> dict[str, Path]:
     """By file name. Empty for a venv."""
-    paths = prefix.absolute().glob("lib/*.so*") if is_conda_prefix(prefix) else ()
-    return {path.name: path for path in sorted(paths)}
+    if not is_conda_prefix(prefix):
+        return {}
+    dlls = {path.name.lower(): path for path in prefix.absolute().glob("Library/bin/*.dll")}
+    return dlls | {path.name: path for path in sorted(prefix.absolute().glob("lib/*.so*"))}
 
 
 def write_state(prefix: Path, locked: Mapping[str, str], *, earlier: Path) -> None:

@@ -18,7 +18,8 @@ from cudalock.logs.recognise import recognise
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Python
 from cudalock.model.metadata import BadMetadata, Metadata, headers
-from cudalock.model.sonames import is_library_file
+from cudalock.model.sonames import is_dll, is_library_file
+from cudalock.paths import IS_WINDOWS
 
 _ASK = """import json, sys, sysconfig
 threads = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
@@ -52,7 +53,8 @@ class InstalledPackage:
 
     @cached_property
     def libraries(self) -> dict[str, Path]:
-        return {name: path for name, path in self.paths.items() if is_library_file(name)}
+        is_library = is_dll if IS_WINDOWS else is_library_file
+        return {name: path for name, path in self.paths.items() if is_library(name)}
 
 
 def ask(

@@ -20,10 +20,10 @@ def checks(plan: dict[str, Any]) -> Iterator[tuple[str, Callable[[], object]]]:
         yield framework, partial(importlib.import_module, framework)
     for library in plan["libraries"]:
         yield library["name"], partial(load, library, plan)
-    if os.path.exists("/proc/self/maps"):
-        yield "library origins", partial(check_origins, plan["provided"])
-    elif sys.platform == "win32":
+    if os.name == "nt":
         yield "library origins", partial(check_dll_origins, plan["provided"])
+    elif os.path.exists("/proc/self/maps"):
+        yield "library origins", partial(check_origins, plan["provided"])
 
 
 def load(library: dict[str, Any], plan: dict[str, Any]) -> None:
