@@ -65,16 +65,18 @@ def tried(trial):
     files = sorted({name.partition("::")[0] for name in passing})
     test = f"--test={command(trial, log)} {shlex.join(files)}"
 
-    before = pins(project)
-    upgrade = synced(trial, "--upgrade", test)
-    after = pins(project)
-    common = before.keys() & after.keys()
-    upgrade |= {"packages": len(common)}
-    upgrade |= {"moved": sum(Version(after[n]) > Version(before[n]) for n in common)}
-
-    (project / "pylock.toml").unlink()
+    before, lock = pins(project), project / "pylock.toml"
+    of_its_day = lock.rename(trial.scratch / lock.name)
     shutil.rmtree(project / ".venv")
-    return {"upgrade": upgrade, "today": synced(trial, "--as-of=today", test)}
+    if not is_broken(today := synced(trial, "--as-of=today", test)):
+        return {"today": today}
+
+    of_its_day.replace(lock)
+    shutil.rmtree(project / ".venv", ignore_errors=True)
+    upgrade = synced(trial, "--upgrade", test)
+    common = before.keys() & (after := pins(project)).keys()
+    moved = sum(Version(after[name]) > Version(before[name]) for name in common)
+    return {"today": today, "upgrade": upgrade | {"packages": len(common), "moved": moved}}
 
 
 def result_of(release, results):
@@ -96,15 +98,19 @@ def passes(result):
     return bool(result["passed"]) and result["exit"] in (0, 3)
 
 
+def is_broken(today):
+    return not (passes(today) and today["runs"] == 1)
+
+
 def summarise(rows):
-    today, upgrades = ([row[key] for row in rows] for key in ("today", "upgrade"))
-    failing = [each for each in today if not (passes(each) and each["runs"] == 1)]
+    broken = [row for row in rows if is_broken(row["today"])]
+    failing, upgrades = ([row[key] for row in broken] for key in ("today", "upgrade"))
     runs = [each["runs"] for each in failing if passes(each)]
     print(f"\n{len(rows)} pass on their own day. With --as-of today {len(failing)} fail.")
     if runs:
         print(f"--test mends {len(runs)}, in a median of {statistics.median(runs):g} runs.")
     shares = [each["moved"] / each["packages"] for each in upgrades if passes(each)]
-    print(f"--upgrade --test passes for {len(shares)}", end="")
+    print(f"From their own day, --upgrade --test passes for {len(shares)}", end="")
     if shares:
         most, median = sum(share > 0.5 for share in shares), statistics.median(shares)
         print(f", moves most packages of {most}, and a median of {median:.0%} of them.")
