@@ -392,3 +392,30 @@ def test_a_name_from_compiled_code_does_not_come_with_its_stub(cudalock, index):
     add(index, "app", "1", "from kit import rand", requires=["kit"])
     result = cudalock("resolve", "app==1", "kit==1", "--json")
     assert (result.code, result.codes("warnings")) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("line", "version"),
+    [
+        ("* tqdm 1.0", "1.0"),
+        ("- [TQDM](https://example.org/tqdm) == v1.0", "1.0"),
+        ("tqdm: 1.0", "1.0"),
+        ("- tqdm >= 1.0", "2.0"),
+        ("- tqdm 1.0+", "2.0"),
+        ("- tqdm 1.0 is too old", "2.0"),
+    ],
+)
+def test_a_version_in_a_list_is_preferred_and_installs_nothing(cudalock, index, line, version):
+    for name in ("tqdm", "einops"):
+        add(index, name, "1.0")
+        add(index, name, "2.0")
+    write_files({"README.md": f"## Needs\n{line}\n* einops 1.0\n", "train.py": "import tqdm\n"})
+    assert cudalock("resolve").pins == {"tqdm": version}
+
+
+@pytest.mark.parametrize(("started", "code"), [("old.py", 1), ("train.py", 0)])
+def test_a_script_of_python_2_fails_if_the_readme_runs_it(cudalock, started, code):
+    write_files({"old.py": "print 'epoch'\n", "train.py": "import lib\n"})
+    Path("README.md").write_text(f"pip install lib\n\n    python -u {started} --lr=1\n")
+    result = cudalock("sync")
+    assert (result.code, "SyntaxError" in result.err) == (code, bool(code))

@@ -130,6 +130,13 @@ def declared_words(root: Path) -> set[str]:
     return words - {row["module"] for row in rows("imported")}
 
 
+def started_by_readme(root: Path) -> set[str]:
+    """Returns the names of the files that the project's README runs with Python."""
+    text = b"\n".join(map(_contents, root.glob("[Rr][Ee][Aa][Dd][Mm][Ee]*")))
+    found = re.findall(rb"\bpython[\d.]*+ ++(?:-\w ++)?([\w./-]++)", text)
+    return {os.path.basename(each.decode()) for each in found}
+
+
 def _contents(path: Path) -> bytes:
     with suppress(OSError):
         return read_start(path, MAX_TOML_BYTES) if path.is_file() else b""

@@ -17,6 +17,7 @@ from cudalock.project.code.files import (
     is_auxiliary,
     is_for_another_tool,
     stamps,
+    started_by_readme,
 )
 from cudalock.pysource.local_modules import MAX_FILES, LocalModules, folder_of
 from cudalock.pysource.modules import prefixes
@@ -173,8 +174,10 @@ class _ProjectWalk(Walk):
         programs = [path for path in outermost if not is_for_another_tool(self._root / path)]
         for path in programs:
             self._code.tree(path, is_whole=True)
-        # A file of Python 2 that nothing imports is left over, where the others parse.
-        sound = [path for path in programs if path not in self._code.unparsed]
+        # A file of Python 2 that nothing imports or tells of is left over, where the others parse.
+        unparsed = self._code.unparsed
+        meant = started_by_readme(self._root) if unparsed else ()
+        sound = [path for path in programs if path not in unparsed or Path(path).name in meant]
         for path in sound or programs:
             self._visit(path, FileRole.ENTRY, is_started=True)
         left = (path for path in programs if path not in self._roles)

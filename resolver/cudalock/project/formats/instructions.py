@@ -43,6 +43,10 @@ _IN_CODE = re.compile(r"`([^`]++)`|<code>([^<]*+)</code>")
 _NAMED_PYTHON = re.compile(
     r"(?i)(?<![\w/.-])python ?(?:version )?[:=]{0,2} ?(3\.\d\d?)\b(?!\.?\d*\+)"
 )
+_LISTED = re.compile(
+    r"\s*+(?:[-*+]|\d+\.)?\s*+\[?([\w.-]++)(?:\]\([^()\s]*+\))?"
+    r"(?: *+(?:==?|:) *+| ++)v?(\d+\.\d+(?:\.\d+)?)(?:\+cu\d+)?\s*"
+)
 _WITH_VALUE = {
     *("-r", "--requirement", "-c", "--constraint", "-e", "--editable", "-t", "--target"),
     *("--no-binary", "--only-binary", "--trusted-host", "--prefix", "--root", "--src", "--timeout"),
@@ -118,6 +122,8 @@ class _Reader:
         for span in (each for each in spans if re.fullmatch(r"[\w.-]+ ?== ?[\w.+]+", each)):
             with suppress(InvalidRequirement):
                 self._mentioned.append((Requirement(span), line))
+        if (item := _LISTED.fullmatch(line.text)) and (package := wheel_for_conda(item[1])):
+            self._mentioned.append((Requirement(f"{package}=={item[2]}"), line))
         if named := _NAMED_PYTHON.search(line.text):
             self._python(named[1], line, is_prose=not line.text.startswith("FROM"))
 
