@@ -149,3 +149,12 @@ def test_a_wheel_over_one_of_condas_takes_a_release_that_fits(cudalock, channel,
     result = resolved(cudalock, specs)
     assert (result.conda["numpy"], result.pins) == ("1.26 0", {})
     assert "read numpy==1.26.4 as numpy==1.26.*" in result.err
+
+
+def test_wheels_give_way_to_condas_releases_where_a_fix_must_move_the_framework(cudalock, channel):
+    channel.add_project("scipy", "1.0", ["numpy"])
+    channel.add_project("jaxlib", "0.4")
+    specs = [PYTHON, WHOLE[2], "scipy=1.0=0", "jaxlib=0.3=gone_0", "pip: [numpy==1.26.4]"]
+    result = resolved(cudalock, specs, "--cuda=cpu")
+    assert (result.code, "fix 1: Use conda:jaxlib 0.4" in result.err) == (1, True)
+    assert "read numpy==1.26.4 as numpy==1.26.*" in result.err

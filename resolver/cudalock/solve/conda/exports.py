@@ -134,6 +134,10 @@ class Export:
         tried = ((plan, solved(plan, heed)) for heed in (Heed(), _ANY_HOST) for plan in plans)
         # If nothing fits, the fault is in what is left, which is then short enough to explain.
         plan, chosen = next((pair for pair in tried if pair[1]), (plans[-1], {}))
+        if (
+            is_freed := not chosen
+        ):  # Once a fix moves the frameworks, the wheels have to fit.
+            chosen = solved({item: new and _freed(new) for item, new in plan.items()}, Heed())
         for item, new in plan.items():
             spec = lines[item]
             if not new:
@@ -144,11 +148,11 @@ class Export:
                 item.stated = item.stated or _version(spec)
                 item.preferred = item.stated
                 self._rewrites.loosen(item, new, "only preferred the versions of", _CLASH)
-        self._loosen_wheels(self._rewrites.applied(request), chosen)
+        self._loosen_wheels(self._rewrites.applied(request), chosen, is_freed=is_freed)
 
-    def _loosen_wheels(self, request: Request, chosen: Chosen) -> None:
+    def _loosen_wheels(self, request: Request, chosen: Chosen, *, is_freed: bool) -> None:
         """The author's pip replaced some of conda's packages, whatever the others needed."""
-        specs: list[Requirement] = [*request.conda]
+        specs: list[Requirement] = [_freed(each) if is_freed else each for each in request.conda]
         for item in self._rewrites.wheels:
             pin = re.fullmatch(r"==([\d.]+)", str(item.requirement.specifier))
             name = conda_name(item.name)
@@ -197,6 +201,10 @@ def _after(step: _Step, spec: CondaRequirement, libraries: set[str]) -> CondaReq
 
 def _is_framework(spec: CondaRequirement) -> bool:
     return roles().get(spec.package) in FRAMEWORKS
+
+
+def _freed(spec: CondaRequirement) -> CondaRequirement:
+    return spec.repinned("") if _is_framework(spec) else spec
 
 
 def _version(spec: CondaRequirement) -> str:

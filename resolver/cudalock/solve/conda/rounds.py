@@ -16,6 +16,7 @@ from cudalock.model.causes import Cause, Code
 from cudalock.model.ecosystems import CONDA, LIBTORCH, TORCH, ForeignRequirement, is_conda
 from cudalock.model.held_back import NoWheelForPython, Reason, WheelsNeedIt
 from cudalock.model.host import Host
+from cudalock.model.listing import some
 from cudalock.model.problems.releases import PythonMisfit
 from cudalock.model.request import Request
 from cudalock.solve.attempt import Attempt
@@ -151,7 +152,7 @@ class Rounds:
                 headline = self.search.headline(chosen)
                 return Joint(base, wheels, headline, self._demands)
             chosen = following
-        disputed = ", ".join(sorted({*self._limits, *self._demands}) or self.problem.asked)
+        disputed = some(sorted({*self._limits, *self._demands} or self.problem.asked), 8)
         raise SearchLimit(
             f"conda and the wheels did not agree on {disputed} in {MAX_ROUNDS} rounds"
         )
