@@ -391,10 +391,12 @@ def test_a_build_gets_what_it_takes_for_granted(index, cudalock, line):
             "/env/bin/python: No module named pip\nCalledProcessError",
             "pip",
         ),
+        ("cc1: fatal error: kit/_mask.c: No such file or directory", "cython"),
+        ("kit/a.c:1:10: fatal error: zlib.h: No such file or directory", ""),
         ("Backend operation failed: HookMissing('build_editable')", "setuptools>=64,<66"),
     ],
 )
-def test_a_build_that_runs_pip_or_has_too_old_a_setuptools(printed, cure):
+def test_what_a_build_lacks_is_read_from_its_output(printed, cure):
     assert cure_for_build(printed) == cure
 
 

@@ -41,6 +41,9 @@ def cure_for_build(printed: str) -> str:
     # Much later ones break the torch and the packaging of that day.
     if "HookMissing('build_editable')" in printed:
         return "setuptools>=64,<66"
+    # Without Cython, setuptools compiles the C file of a `.pyx`, which a repository seldom has.
+    if re.search(r"error: \S+\.(c|cpp): No such file", printed):
+        return "cython"
     for kind in kinds():
         if kind.id == "no-pkg-resources" and kind.pattern.search(printed):
             return kind.suspects[0].needed
