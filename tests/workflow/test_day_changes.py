@@ -119,3 +119,14 @@ def test_a_fix_that_crosses_a_change_which_the_code_meets_comes_last(index, cuda
     fixes = [fix["message"] for fix in cudalock("resolve", DAY, *flags).json["fixes"]]
     assert fixes[0].startswith(f"Use {first}")
     assert ("tensorflow.compat.v1" in fixes[1]) == (call == "Session")
+
+
+def test_a_pin_moves_within_its_major_on_the_oldest_python(index, cudalock):
+    for version, tag in ("1.10.0", "cp36-cp36m"), ("1.13.1", "cp37-cp37m"), ("2.2.0", "cp38-cp38"):
+        file = wheel("tensorflow", version, tag=f"{tag}-manylinux1_x86_64")
+        index.publish(file, uploaded="2020-05-01T12:00:00Z")
+    code = "import tensorflow as tf\ndef main(): tf.Session()"
+    write_files({"requirements.txt": "tensorflow==1.10\n", "train.py": code})
+    flags = ("--cuda=cpu", "--python=3.8", "--platform=linux-x86_64", "--json")
+    first = cudalock("resolve", DAY, *flags).json["fixes"][0]
+    assert first["message"] == "Use tensorflow 1.13.1 and Python 3.7"

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from cudalock.diagnose.explain.hosts import last_branch, other_drivers, other_systems
-from cudalock.diagnose.explain.variations import Asked, Fact, Solver, Variations
+from cudalock.diagnose.explain.variations import OLDEST_PYTHON, Asked, Fact, Solver, Variations
 from cudalock.facts.distros import how_to_install
 from cudalock.facts.freezes import Kind, detail_of
 from cudalock.facts.symptoms import driver_cure
@@ -96,6 +96,13 @@ def nearer(problem: Variations, changes: Collection[Change], solver: Solver) -> 
     """Returns the same move of pins on another Python, if that has releases nearer to them."""
     draft = _Draft(problem, changes, solver)
     return draft.pinned() if draft.choose_nearer_python() else None
+
+
+def oldest(problem: Variations, changes: Collection[Change], solver: Solver) -> Proposal | None:
+    """Returns the same move of pins on the oldest Python."""
+    draft = _Draft(problem, changes, solver)
+    draft.use_python(OLDEST_PYTHON)
+    return draft.pinned()
 
 
 def mismatches(resolution: Resolution) -> list[Cause]:
@@ -185,7 +192,7 @@ class _Draft:
         if isinstance(outcome, Unresolvable):
             return outcome
         self._open.remove(Fact.PYTHON)
-        self._use_python(outcome.host.python)
+        self.use_python(outcome.host.python)
         return None
 
     def choose_nearer_python(self) -> bool:
@@ -199,10 +206,10 @@ class _Draft:
             Variations(self._request, now.host).asking(exact.values())
         )
         if isinstance(outcome, Variations):
-            self._use_python(outcome.host.python)
+            self.use_python(outcome.host.python)
         return "python" in self._settings
 
-    def _use_python(self, python: Python) -> None:
+    def use_python(self, python: Python) -> None:
         if python != self._host.python:
             self._host = self._given(python=str(python))
             self._uses.append(f"Python {python}")

@@ -12,6 +12,7 @@ from cudalock.diagnose.explain.changes import (
     Proposal,
     Remove,
     nearer,
+    oldest,
     settle,
     unpinned,
 )
@@ -69,6 +70,10 @@ def find_fixes(
         with suppress(Undecided):
             if (offer := nearer(problem, loosening.changes, solver)) and not offer.doubted:
                 offers.insert(offers.index(loosening), offer)
+    if loosening and all(o.may_not_import for o in offers) and Fact.PYTHON in problem.members():
+        with suppress(Undecided):
+            if (offer := oldest(problem, loosening.changes, solver)) and not offer.may_not_import:
+                offers.append(offer)
     if loosening and len(offers) < MAX_FIXES:
         with suppress(Undecided):
             if (offer := unpinned(problem, loosening.changes, solver)) and not offer.doubted:
@@ -176,7 +181,7 @@ class _FixSearch:
         except Undecided:
             self._undecided += 1
             return
-        if isinstance(outcome, Proposal):
+        if isinstance(outcome, Proposal) and not outcome.may_not_import:
             self._solver.end_overtime()
         if isinstance(outcome, Unresolvable):
             self._grow(changes, self._problem.suspects(outcome))

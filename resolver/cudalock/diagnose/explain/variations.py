@@ -27,7 +27,7 @@ from cudalock.sources.repository import Repository
 # Beyond any wheel's tag. An unknown glibc would not do, since that is taken for an old one.
 _ANY_GLIBC = Version("2.60")
 _ANY_GPU = Gpu("", None)
-_OLDEST_PYTHON = Python(7)
+OLDEST_PYTHON = Python(7)
 """uv has no download of it, so it is only for what no other Python runs, such as TensorFlow 1."""
 
 
@@ -248,7 +248,7 @@ class Solver:
         outcome = self.refusal(mixed) or next(others, first)
         if not _blames_python(outcome):
             return outcome
-        oldest = problem.on(_OLDEST_PYTHON)
+        oldest = problem.on(OLDEST_PYTHON)
         last = self.refusal(oldest) or oldest
         return outcome if _blames_python(last) else last
 

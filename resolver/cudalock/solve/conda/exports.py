@@ -134,9 +134,7 @@ class Export:
         tried = ((plan, solved(plan, heed)) for heed in (Heed(), _ANY_HOST) for plan in plans)
         # If nothing fits, the fault is in what is left, which is then short enough to explain.
         plan, chosen = next((pair for pair in tried if pair[1]), (plans[-1], {}))
-        if (
-            is_freed := not chosen
-        ):  # Once a fix moves the frameworks, the wheels have to fit.
+        if is_freed := not chosen:  # Once a fix moves the frameworks, the wheels have to fit.
             chosen = solved({item: new and _freed(new) for item, new in plan.items()}, Heed())
         for item, new in plan.items():
             spec = lines[item]
