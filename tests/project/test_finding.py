@@ -419,3 +419,11 @@ def test_a_script_of_python_2_fails_if_the_readme_runs_it(cudalock, started, cod
     Path("README.md").write_text(f"pip install lib\n\n    python -u {started} --lr=1\n")
     result = cudalock("sync")
     assert (result.code, "SyntaxError" in result.err) == (code, bool(code))
+
+
+@pytest.mark.parametrize(("line", "is_added"), [("import tqdm", True), ("import tqdm.own", False)])
+def test_a_bare_folder_is_no_namesake_unless_it_has_the_module(cudalock, index, line, is_added):
+    index.publish(torch_wheel("2.5.1"))
+    add(index, "tqdm", "1")
+    write_files({"a/train.py": f"import torch\n{line}\n", "b/c/tqdm/own.py": ""})
+    assert ("tqdm" in cudalock("resolve", *A100).pins) == is_added

@@ -108,8 +108,10 @@ class LocalModules:
         return tuple(dict.fromkeys([folder, *above, "", "src/"]))
 
     def has_namesake(self, name: str) -> bool:
-        """Whether the project has a file or folder of that name anywhere."""
-        return name in self._folders_with or name in self._vendored
+        """Whether a dotted name would lead into the project, with the right folder on the path."""
+        top = name.partition(".")[0]
+        folders = sorted(self._folders_with.get(top, ()))
+        return top in self._vendored or self.find(name, folders, "") is not None
 
     def find(self, name: str, folders: Sequence[str], importer: str) -> Found | None:
         """Returns what a dotted name leads to, or None unless it starts in one of the folders."""

@@ -223,12 +223,14 @@ class _ProjectWalk(Walk):
             code.note_path_changes(path)
         found = {u: code.locate(u.name, path, start.home, start.is_path_changed) for u in scan.uses}
         tops = {use.top for use, own in found.items() if own}
+        alike = {use.top for use in found if use.top not in tops and code.has_namesake(use.name)}
         for use, own in found.items():
             is_sure = use.kind is UseKind.IMPORT and not (use.when or use.doubt)
             if use.top not in tops:  # A changed path or an extra may have what the lock lacks.
                 is_extra = start.script and use.top.lower() in self._declared
                 weaker = max(role, FileRole.SCRIPT) if start.is_path_changed or is_extra else role
-                self._note(use, path, weaker, is_sure=is_sure)
+                may_be_own = use.top in alike and use.top not in self._copies
+                self._note(use, path, weaker, is_sure=is_sure, may_be_own=may_be_own)
             elif own and is_sure:
                 self._imported_files[use, path] = own.files
                 self.add([use], path)
@@ -238,8 +240,9 @@ class _ProjectWalk(Walk):
                     self._missing.setdefault(own.missing, Import(own.missing, path, role))
         return True
 
-    def _note(self, use: NameUse, path: str, role: FileRole, *, is_sure: bool) -> None:
-        may_be_own = self._code.has_namesake(use.top) and use.top not in self._copies
+    def _note(
+        self, use: NameUse, path: str, role: FileRole, *, is_sure: bool, may_be_own: bool
+    ) -> None:
         if is_sure and use.top != "__future__":  # PYTHONPATH may lead to a namesake.
             own = Import(use.name, path, max(role, FileRole.SCRIPT) if may_be_own else role)
             self._imports[use.name] = min(self._imports.get(use.name, own), own, key=_role)
