@@ -130,3 +130,11 @@ def test_a_pin_moves_within_its_major_on_the_oldest_python(index, cudalock):
     flags = ("--cuda=cpu", "--python=3.8", "--platform=linux-x86_64", "--json")
     first = cudalock("resolve", DAY, *flags).json["fixes"][0]
     assert first["message"] == "Use tensorflow 1.13.1 and Python 3.7"
+
+
+def test_a_fix_says_what_a_move_of_condas_pin_changes(channel, cudalock):
+    channel.add_project("numpy", "1.26")
+    write_files({"environment.yml": "dependencies:\n- numpy=1.19\n"})
+    write_files({"train.py": "import numpy\ndef main(): numpy.float(1)"})
+    first = cudalock("resolve", DAY, "--cuda=cpu", "--json").json["fixes"][0]
+    assert "differs from that day's 1.19 in numpy.float" in first["message"]

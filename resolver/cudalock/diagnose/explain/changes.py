@@ -1,6 +1,7 @@
 """From a set of changes, such as "this pin may move", to a fix with exact values."""
 
 import copy
+import re
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Final, Literal
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from cudalock.diagnose.explain.hosts import last_branch, other_drivers, other_systems
 from cudalock.diagnose.explain.variations import OLDEST_PYTHON, Asked, Fact, Solver, Variations
@@ -23,7 +25,7 @@ from cudalock.host.target import overlay
 from cudalock.model import advice
 from cudalock.model.causes import Advice, Cause, Code, Fix
 from cudalock.model.conda import CondaRequirement, as_pep440, is_pinned
-from cudalock.model.ecosystems import LIBTORCH, TORCH
+from cudalock.model.ecosystems import CONDA, LIBTORCH, TORCH
 from cudalock.model.host import Host, Python
 from cudalock.model.problems.host import OnlyPtx
 from cudalock.model.problems.pairs import BrokenUse, OutsideBound
@@ -307,13 +309,13 @@ class _Draft:
 
     def _crossings(self, resolution: Resolution) -> dict[str, Move]:
         """Returns the move of each exact pin, under its package's present name."""
-        return {
-            detail_of(asked.name, Kind.RENAMED) or asked.name: (asked.name, old, new)
-            for asked, pin in self._moved(resolution).items()
-            for clause in self._original(asked).specifier
-            if clause.operator == "==" and (new := as_pep440(str(pin.version)))
-            if (old := as_pep440(clause.version.removesuffix(".*")))
-        }
+        found = {}
+        for asked, pin in self._moved(resolution).items():
+            name = asked.name.removeprefix(CONDA)
+            old = re.search(r"(?<![<>!~])==?(\d+(\.\d+)*)", str(self._original(asked)))
+            if old and (new := as_pep440(str(pin.version))):
+                found[detail_of(name, Kind.RENAMED) or name] = asked.name, Version(old[1]), new
+        return found
 
     def _exactly(self, moved: dict[Asked, AnyPin]) -> dict[Asked, Requirement]:
         found = {}
