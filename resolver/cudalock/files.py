@@ -49,6 +49,13 @@ def file_lock(path: Path, *, wait: bool = True) -> AbstractContextManager[object
     return FileLock(path, blocking=wait)
 
 
+def temporary_folder(purpose: str) -> AbstractContextManager[str]:
+    """It is left behind if it cannot be removed, as on Windows while a child still works in it."""
+    from tempfile import TemporaryDirectory
+
+    return TemporaryDirectory(prefix=f"cudalock-{purpose}-", ignore_cleanup_errors=True)
+
+
 @contextmanager
 def scratch_folder(prefix: str) -> Iterator[Path]:
     """Beside the cache, so that uv can link gigabytes into it instead of copying them.

@@ -186,3 +186,13 @@ def test_a_name_that_python_has_dropped_points_to_an_older_one(index, cudalock):
     add(index, "app", "1", "from collections import Mapping")
     result = cudalock("resolve", "app", *CPU)
     assert (result.code, "try an older --python" in " ".join(result.err.split())) == (1, True)
+
+
+def test_a_crash_is_blamed_on_the_package_that_was_running(index, cudalock):
+    crash = "import faulthandler\nfaulthandler._read_null()"
+    for version in range(1, 4):
+        add(index, "base", str(version), crash * (version > 2))
+        add(index, "app", str(version), "import base", requires=["base"])
+    result = cudalock("resolve", "app", "--validate")
+    assert result.pins == {"app": "3", "base": "2"}
+    assert "base 3 failed the import stage" in result.err

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -17,6 +16,7 @@ from cudalock.binary.elf import MalformedBinary
 from cudalock.binary.members import Archive
 from cudalock.errors import BadInput, NoAnswer
 from cudalock.facts.wrappers import Newer
+from cudalock.files import temporary_folder
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Python
 from cudalock.model.libtorch import Download, Libtorch, LibtorchOrigin, Wrapper
@@ -164,7 +164,7 @@ class Repository:
     def _open_sdist(self, file: DistFile) -> Iterator[Archive]:
         from cudalock.sources.build.sdists import Unpacked
 
-        with tempfile.TemporaryDirectory(prefix="cudalock-sdist-") as scratch:
+        with temporary_folder("sdist") as scratch:
             yield Unpacked(self.unpacked(file, Path(scratch)))
 
     def direct_file(
@@ -311,7 +311,7 @@ class Repository:
         """Add what only a source's files show: what it is compiled with."""
 
         def read() -> list[str]:
-            with tempfile.TemporaryDirectory(prefix="cudalock-sdist-") as scratch:
+            with temporary_folder("sdist") as scratch:
                 return sorted(built_with(self.unpacked(file, Path(scratch))))
 
         tools = frozenset(self.remember("build-tools-2", file, read))
@@ -321,7 +321,7 @@ class Repository:
     def _sdist_metadata(self, file: DistFile, python: Python, date: BuildDate | None) -> str:
         from cudalock.sources.build import backends, sdists
 
-        with tempfile.TemporaryDirectory(prefix="cudalock-sdist-") as scratch:
+        with temporary_folder("sdist") as scratch:
             project = self.unpacked(file, Path(scratch))
             tools = built_with(project)
             # To ask the backend of a torch extension would take a torch, and maturin's Rust.

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from cudalock.facts.symptoms import shows_busy_gpu
+from cudalock.files import temporary_folder
 from cudalock.host.pasted import plain_text
 from cudalock.host.system import bare_host
 from cudalock.logs.recognise import recognise
@@ -25,6 +26,7 @@ _OUTPUT_TAIL = 64 << 10
 _LONGEST_LINE = 2000
 _LINES_SEARCHED = 300
 PRINTED = "; it printed: "
+_CRASH = re.compile(r"the process (was killed by signal \d+ \(.*?\)|exited with status 0x\w+)")
 # Most telling first: TorchScript, C++, Rust, Java, .NET, Julia, a C++ compiler, Maven and cargo.
 _ERRORS = (
     r"^RuntimeError: (.+)",
@@ -70,6 +72,7 @@ class CheckResult:
     def mark(self) -> tuple[str, ...]:
         """What a failure keeps between environments, unlike its paths and versions."""
         said = str(self.failure).partition("\n")[0]
+        said = crash[0] if (crash := _CRASH.match(said)) else said  # What it printed last varies.
         return self.name, self.provider, re.sub(r"\S*[/\\]\S*|0x\w+|\d+", "", said)
 
     def renamed(self, names: Mapping[str, str]) -> Self:
@@ -122,7 +125,7 @@ def run_probe(
     gains the reason for each module of the user's that was not imported.
     """
     # An empty working folder, so that nothing in the user's can stand in for a package.
-    with tempfile.TemporaryDirectory(prefix="cudalock-probe-") as scratch:
+    with temporary_folder("probe") as scratch:
         plan_file, events = Path(scratch, "plan"), Path(scratch, "events")
         plan_file.write_text(json.dumps(plan), encoding="utf-8")
         events.touch()

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, astuple, dataclass, field, replace
@@ -15,6 +14,7 @@ from cudalock.facts.distributions import distribution_of
 from cudalock.facts.modules import known_provider
 from cudalock.facts.probes import KernelProbe
 from cudalock.facts.symptoms import shows_busy_gpu
+from cudalock.files import temporary_folder
 from cudalock.host.nvidia import BUSY, slurm_obstacle
 from cudalock.host.system import bare_host, library_path
 from cudalock.install.prefix.installed import Installed
@@ -294,7 +294,7 @@ def driver_alone() -> Iterator[dict[str, str]]:
 
     Some containers offer the driver only through that.
     """
-    with tempfile.TemporaryDirectory(prefix="cudalock-driver-") as links:
+    with temporary_folder("driver") as links:
         for folder in library_path():
             for file in (file for pattern in _DRIVER_FILES for file in folder.glob(pattern)):
                 if not Path(links, file.name).is_symlink():

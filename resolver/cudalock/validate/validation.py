@@ -2,12 +2,12 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from cudalock.files import temporary_folder
 from cudalock.install.base import of_base
 from cudalock.install.prefix.activation import activated
 from cudalock.install.prefix.installed import Installed
@@ -121,7 +121,7 @@ def validate(
     native = Native(prefix, receipt, time_limit, report) if receipt and receipt.variables else None
     tools = {name: value for name, value in os.environ.items() if _TOOLS.fullmatch(name)}
     runner = Runner(environment, plan, host, python, time_limit, report, native=native, tools=tools)
-    with driver_alone() as driver, tempfile.TemporaryDirectory(prefix="cudalock-build-") as scratch:
+    with driver_alone() as driver, temporary_folder("build") as scratch:
         if native:
             native.build(Path(scratch), offline=offline)
         cached = {"PYTHONPYCACHEPREFIX": str(bytecode)} if bytecode else {}

@@ -1,6 +1,5 @@
 """`install --download`: collecting a lock's files for a machine with no network."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from build import BuildException, ProjectBuilder
 from packaging.requirements import InvalidRequirement, Requirement
 
 from cudalock.errors import BadInput, Incompatible
-from cudalock.files import cache_dir
+from cudalock.files import cache_dir, temporary_folder
 from cudalock.host.fleet import merged
 from cudalock.host.hostfile import load_hosts
 from cudalock.host.target import describe_host
@@ -75,7 +74,7 @@ def _build_tools(lock: Lock, folder: Path, repository: Repository) -> Iterator[D
     for package in lock.pylock.packages:
         if not (source := source_of(package, lock, [folder.resolve()])):
             continue
-        with tempfile.TemporaryDirectory(prefix="cudalock-sdist-") as scratch:
+        with temporary_folder("sdist") as scratch:
             try:
                 texts = ProjectBuilder(
                     repository.unpacked(source, Path(scratch))

@@ -1,7 +1,6 @@
 """Loading an environment in child processes, and putting what fails down to its cause."""
 
 import os
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from cudalock.diagnose.doctor import shadows
 from cudalock.diagnose.doctor.installed import Environment
 from cudalock.diagnose.doctor.reading import Prediction
 from cudalock.facts import nvidia
+from cudalock.files import temporary_folder
 from cudalock.host.nvidia import STUB
 from cudalock.host.system import visible_libraries
 from cudalock.install.prefix.installed import Chain
@@ -55,7 +55,7 @@ def load(
     )
     runner = Runner(environment.installed, plan, here, environment.interpreter, time_limit, report)
     variables = dict(environment.variables)
-    with tempfile.TemporaryDirectory(prefix="cudalock-trace-") as scratch:
+    with temporary_folder("trace") as scratch:
         run = runner.run((), variables | shadows.tracing(Path(scratch)))
         files = shadows.loaded(Path(scratch))
     stack = sorted(

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
@@ -15,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from cudalock.errors import BuildFailed
 from cudalock.facts.compilers import build_variables
-from cudalock.files import cache_dir, file_lock
+from cudalock.files import cache_dir, file_lock, temporary_folder
 from cudalock.host.compilers import nvcc_version
 from cudalock.install.base import checked_base, site_of
 from cudalock.install.prefix.activation import activated
@@ -132,7 +131,7 @@ class Builder:
         kind = "editable" if package.directory and package.directory.editable else "wheel"
         assert source
         with (
-            tempfile.TemporaryDirectory(prefix="cudalock-build-") as name,
+            temporary_folder("build") as name,
             Repository(self._uv.settings, cache_dir(), self._report) as repository,
         ):
             scratch = Path(name)

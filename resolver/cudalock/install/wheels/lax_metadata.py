@@ -5,7 +5,6 @@ uv refuses such a wheel when it has built it, and installs the same wheel when a
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import methodcaller
@@ -15,7 +14,7 @@ import tomlkit
 from packaging.pylock import Package
 
 from cudalock.errors import BuildFailed
-from cudalock.files import cache_dir
+from cudalock.files import cache_dir, temporary_folder
 from cudalock.install.wheels.failed_builds import of_package
 from cudalock.install.wheels.offline_bundle import link_folders, source_of
 from cudalock.lock.lockfile import DEFAULT_PATH, Lock
@@ -39,7 +38,7 @@ def lock_of_own_build(
     assert source
     kind = "editable" if package.directory and package.directory.editable else "wheel"
     with (
-        tempfile.TemporaryDirectory(prefix="cudalock-build-") as name,
+        temporary_folder("build") as name,
         Repository(uv.settings, cache_dir(), report) as repository,
     ):
         scratch = Path(name)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import tomlkit
 from packaging.pylock import Package
 
+from cudalock.files import temporary_folder
 from cudalock.lock.lockfile import DEFAULT_PATH, LOADER, Lock, package_file
 from cudalock.model.libtorch import Download
 from cudalock.net.settings import IndexSettings
@@ -106,7 +107,7 @@ def with_local_files(
     for package, table in zip(lock.pylock.packages, document["packages"], strict=True):
         _redirect(package, table, lock, carried)
     document["packages"] = [table for table in document["packages"] if table["name"] in names]
-    with tempfile.TemporaryDirectory(prefix="cudalock-lock-") as scratch:
+    with temporary_folder("lock") as scratch:
         (Path(scratch) / DEFAULT_PATH).write_text(tomlkit.dumps(document), encoding="utf-8")
         yield Path(scratch) / DEFAULT_PATH
 

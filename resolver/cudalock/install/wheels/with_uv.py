@@ -1,6 +1,5 @@
 """Having uv install a lock's wheels, and again those that its cache has spoiled."""
 
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -16,6 +15,7 @@ from packaging.utils import canonicalize_name
 
 from cudalock.errors import BuildFailed, CudalockError
 from cudalock.facts.modules import cure_for_build
+from cudalock.files import temporary_folder
 from cudalock.install.prefix.installed import Installed
 from cudalock.install.wheels import cache_damage
 from cudalock.install.wheels.build_dates import build_date, numpy_bounds, spare_bounds
@@ -190,7 +190,7 @@ def _build_with_cures(
     `error` is that of a run that has failed already.
     """
     added: dict[str, list[str]] = {}
-    with tempfile.TemporaryDirectory(prefix="cudalock-build-") as scratch:
+    with temporary_folder("build") as scratch:
         while True:
             if error and error.output:  # What uv drew on a terminal cannot be read.
                 failed, cure = error.unbuilt, cure_for_build(error.output)

@@ -1,6 +1,5 @@
 """This module sends a required repository's dependencies where its `[tool.uv.sources]` says."""
 
-import tempfile
 from collections.abc import Collection
 from copy import copy
 from pathlib import Path
@@ -11,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from cudalock.errors import BadInput
 from cudalock.facts.torch import with_variants
+from cudalock.files import temporary_folder
 from cudalock.host.platforms import Interpreter
 from cudalock.model.request import EVERY_PACKAGE
 from cudalock.net.layers import PYPI
@@ -68,7 +68,7 @@ class RepositorySources:
 
     def _entries(self, file: DistFile, checkouts: Checkouts) -> list[SourceEntry]:
         def read() -> list[SourceEntry]:
-            with tempfile.TemporaryDirectory(prefix="cudalock-sdist-") as name:
+            with temporary_folder("sdist") as name:
                 project = checkouts.unpacked(file, Path(name))
                 try:
                     return sources_in(project, GitUrl.parse(file.url), Path(name))

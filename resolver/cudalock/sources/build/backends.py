@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from operator import methodcaller
 from pathlib import Path
@@ -15,6 +14,7 @@ from packaging.utils import canonicalize_name
 
 from cudalock.errors import BuildFailed, NoAnswer
 from cudalock.facts.modules import cure_for_build
+from cudalock.files import temporary_folder
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Python
 from cudalock.sources.build.sdists import read_headers
@@ -147,7 +147,7 @@ def built_metadata(
 ) -> str:
     """`torch` says whether the build needs one, or where to borrow it. Raises `BuildFailed`."""
     own = Python.parse(f"3.{sys.version_info.minor}")
-    with tempfile.TemporaryDirectory(prefix="cudalock-build-") as scratch:
+    with temporary_folder("build") as scratch:
 
         def backend_of(runner: Python) -> Backend:
             usual = sys.executable if runner.minor == own.minor else runner.series
