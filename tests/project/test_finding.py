@@ -427,3 +427,10 @@ def test_a_bare_folder_is_no_namesake_unless_it_has_the_module(cudalock, index, 
     add(index, "tqdm", "1")
     write_files({"a/train.py": f"import torch\n{line}\n", "b/c/tqdm/own.py": ""})
     assert ("tqdm" in cudalock("resolve", *A100).pins) == is_added
+
+
+def test_a_script_that_changes_its_path_still_gets_its_framework(cudalock, index):
+    index.publish(torch_wheel("2.5.1"))
+    code = "import sys\nsys.path.append('utils')\nimport torch\n"
+    write_files({"requirements.txt": "lib\n", "train.py": code})
+    assert "torch" in cudalock("resolve", *A100).pins

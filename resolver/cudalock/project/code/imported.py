@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from cudalock.facts.frameworks import rows
 from cudalock.model.listing import counted
 from cudalock.project.code.files import (
     declared_words,
@@ -112,6 +113,7 @@ class _ProjectWalk(Walk):
         if "." in ignored:  # It lies in another repository, such as a home folder's.
             ignored = set()
         self._declared = declared_words(root)
+        self._frameworks = {row["module"] for row in rows("imported")}
         self._paths = [p for p in found.paths if p not in ignored and p != "setup.py"]
         self._nested = tuple(folder_of(p) for p in self._paths if p.endswith("/setup.py"))
         self._copies = dict(_packages_in(self._nested, self._paths))
@@ -228,7 +230,8 @@ class _ProjectWalk(Walk):
             is_sure = use.kind is UseKind.IMPORT and not (use.when or use.doubt)
             if use.top not in tops:  # A changed path or an extra may have what the lock lacks.
                 is_extra = start.script and use.top.lower() in self._declared
-                weaker = max(role, FileRole.SCRIPT) if start.is_path_changed or is_extra else role
+                is_on_path = start.is_path_changed and use.top not in self._frameworks
+                weaker = max(role, FileRole.SCRIPT) if is_on_path or is_extra else role
                 may_be_own = use.top in alike and use.top not in self._copies
                 self._note(use, path, weaker, is_sure=is_sure, may_be_own=may_be_own)
             elif own and is_sure:
