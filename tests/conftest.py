@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import tomllib
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from cudalock.host import nvidia, target
 from support.channel import Channel
 from support.fakes import write_driver
 from support.index import Index
-from support.systems import IS_WINDOWS, needs_linux
+from support.systems import IS_WINDOWS, lock_for_linux
 
 settings.register_profile(
     "seeded",
@@ -111,9 +112,13 @@ def index(new_index, monkeypatch):
 
 
 @pytest.fixture
-def channel(index, monkeypatch):
+def for_linux(monkeypatch):
+    lock_for_linux(monkeypatch)
+
+
+@pytest.fixture
+def channel(index, monkeypatch, for_linux):
     """A loopback channel in conda-forge's place, with a stand-in for this Python in it."""
-    needs_linux("the channel has Linux's packages")
     monkeypatch.setenv("CONDA_CHANNEL_ALIAS", index.base)
     forge = Channel(index, "conda-forge")
     forge.add_python()
@@ -139,6 +144,9 @@ def snapshot(request, tmp_path):
     def compare(text, name=""):
         test = request.node.originalname.removeprefix("test_")
         path = Path(__file__).with_name("snapshots") / f"{name or test}.txt"
+        if IS_WINDOWS:
+            text = re.sub(r"\\+(?=[\w.])", "/", text).replace(tmp_path.as_posix(), "/TMP")
+            text = re.sub(r"(?m)^  (cudalock|with) .*", lambda m: m[0].replace('"', "'"), text)
         text = text.replace(str(tmp_path), "/TMP")
         if os.environ.get("UPDATE_SNAPSHOTS"):
             path.write_text(text, encoding="utf-8")

@@ -96,7 +96,8 @@ def read_start(path: Path, size: int) -> bytes:
     if (pretended := _PRETENDED.get()) and path.resolve() in pretended:
         return pretended[path.resolve()]
     with path.open("rb") as file:
-        return file.read(size)
+        start = file.read(min(size, 1 << 16))  # `read` allocates all that it is asked for.
+        return start + file.read(size - len(start)) if file.peek(1) else start
 
 
 @lru_cache(maxsize=4)  # A lock is read as a request, as a host file and as pins.

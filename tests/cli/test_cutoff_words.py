@@ -10,7 +10,7 @@ CUTOFF = "--exclude-newer=2023-01-01"
 
 
 @pytest.fixture(autouse=True)
-def packages(index):
+def packages(index, for_linux):
     def publish(name, version, year, requires=(), **options):
         built = wheel(name, version, requires, **options)
         index.publish(built, uploaded=f"{year}-06-01T12:00:00Z")

@@ -31,7 +31,7 @@ def messages(result):
 
 
 @pytest.fixture(autouse=True)
-def family(index):
+def family(index, for_linux):
     publish_torch_family(index)
 
 

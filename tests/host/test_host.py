@@ -8,6 +8,7 @@ import pytest
 
 from support.fakes import write_driver
 from support.native import FIXTURES, library
+from support.systems import IS_WINDOWS, linux
 
 RTX_4090 = {"name": "NVIDIA GeForce RTX 4090", "capability": "8.9"}
 KERNEL_MODULE = (
@@ -37,6 +38,7 @@ def nvidia_smi(tmp_path, monkeypatch):
     return path
 
 
+@linux
 def test_this_machines_system(cudalock):
     host = cudalock("host", "--json").json
     assert host["glibc"] == platform.libc_ver()[1]
@@ -65,6 +67,7 @@ def test_a_working_driver(cudalock, fake_driver, monkeypatch):
     assert "2 x NVIDIA GeForce RTX 4090 (compute capability 8.9) (detected)" in cudalock("host").out
 
 
+@linux
 def test_a_forward_compatibility_libcuda_unlocks_a_newer_torch(cudalock, fake_driver, index):
     index.add("torch", "2.10.0")
     index.add("torch", "2.11.0")
@@ -142,7 +145,7 @@ def test_a_saved_host_is_not_mixed_with_the_machine_that_reads_it(cudalock, fake
     fake_driver()
     loaded = cudalock("host", "--host", "cpu.toml", "--json").json
     assert {**loaded, "origins": None} == {**saved, "origins": None}
-    assert loaded["origins"]["glibc"] == "given"
+    assert loaded["origins"]["platform" if IS_WINDOWS else "glibc"] == "given"
 
 
 def test_the_first_host_file_format_opens_whole(cudalock):

@@ -14,6 +14,7 @@ import pytest
 from uv import find_uv_bin
 
 from support.projects import commit, write_project
+from support.systems import needs_linux
 
 # For the `uv` on the loopback index. This uvx has the wheel's dependencies at hand.
 UV = f"""import os, subprocess, sys, tempfile, zipfile
@@ -33,6 +34,7 @@ def uvx():
 
 def build(context, root):
     """Returns a function that runs Python code as the image's entry point would."""
+    needs_linux("it runs the steps of an image")
     text = (context / "Dockerfile").read_text().replace("\\\n", "")
     text = re.sub(r"(?<![\w.])/(tmp|opt|app)\b", rf"{root}/\1", text)
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -57,7 +59,7 @@ def build(context, root):
 
 
 @pytest.fixture
-def tools(index):
+def tools(index, for_linux):
     scripts = "[console_scripts]\nuv = tools:uv\nuvx = tools:uvx\n"
     index.add("uv", files={"tools.py": UV, "uv-1.0.dist-info/entry_points.txt": scripts})
     index.add("lib", files={"lib/__init__.py": "NAME = 'locked'"})
@@ -130,7 +132,7 @@ def test_history_is_only_mounted_for_a_version_that_comes_from_git(tools, cudalo
     ]
 
 
-def test_a_folder_outside_the_context_is_refused(cudalock, tmp_path):
+def test_a_folder_outside_the_context_is_refused(cudalock, tmp_path, for_linux):
     write_project(tmp_path / "other", "other", [])
     assert cudalock("resolve", "../other").code == 0
     result = cudalock("export", "--format=dockerfile")

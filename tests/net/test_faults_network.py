@@ -298,7 +298,7 @@ def test_redirects_are_followed_without_credentials(
     assert [path for path in files if b"hush" in bytes(path) + path.read_bytes()] == []
 
 
-def test_a_channels_login_is_not_sent_to_another_port(faulty, new_index, cudalock):
+def test_a_channels_login_is_not_sent_to_another_port(faulty, new_index, cudalock, for_linux):
     other = new_index()
     faulty.login = "me:hush"
     own = Channel(faulty, "own")

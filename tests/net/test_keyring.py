@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.packages import wheel
+from support.systems import needs_linux
 
 FLAG = "--keyring-provider=subprocess"
 KEYRING = """#!/bin/sh
@@ -22,6 +23,7 @@ esac
 @pytest.fixture
 def asked(index, tmp_path, monkeypatch):
     """The index wants a login, which a stand-in for keyring has. This is what that was asked."""
+    needs_linux("the stand-in is a shell script")
     index.add("acme", "1")
     index.login = "me:pass word"
     (tmp_path / "keyring").write_text(
@@ -68,7 +70,9 @@ def test_a_flag_turns_it_off_and_a_password_needs_none(asked, index, cudalock, m
 
 
 @pytest.mark.parametrize("kind", ["index", "user", "file", "channel"])
-def test_netrc(channel, index, cudalock, tmp_path, monkeypatch, kind):
+def test_netrc(request, index, cudalock, tmp_path, monkeypatch, kind):
+    if kind == "channel":
+        request.getfixturevalue("channel")
     url = index.file_url(index.publish(wheel("acme", "1")))
     index.login = "me:password"
     (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password password\n")

@@ -286,7 +286,7 @@ def test_a_refusal_changes_nothing(cudalock):
     ],
 )
 def test_bad_input(cudalock, name, text, arguments, message):
-    Path(name).write_text(text)
+    Path(name).write_bytes(text.encode())
     result = cudalock(*arguments.split())
     assert (result.code, everything()) == (2, {Path(name): text.encode()})
     assert message in result.err
@@ -311,7 +311,7 @@ def test_no_secret_is_written(cudalock, new_index, monkeypatch):
 
 def test_an_edit_that_is_made_meanwhile_is_kept(cudalock, monkeypatch):
     def slowly(*arguments, solve=resolve.solve_all):
-        Path(TXT).write_text("lib # mine\n")
+        Path(TXT).write_bytes(b"lib # mine\n")
         return solve(*arguments)
 
     Path(TXT).write_text("lib\n")

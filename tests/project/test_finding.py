@@ -10,6 +10,7 @@ from cudalock.project.finding import project_files
 from support.fakes import torch_wheel
 from support.packages import sdist, wheel
 from support.projects import add, imports, write_files
+from support.systems import WHEEL_PLATFORM
 
 A100 = ("--driver", "535.183.01", "--gpu", "A100", "--distro", "ubuntu:22.04")
 ENVIRONMENT = "name: mine\ndependencies:\n  - python\n"
@@ -21,7 +22,7 @@ name = "pypi"
 
 [packages]
 Lib = "<2"
-other = {version = "*", sys_platform = "== 'win32'"}
+other = {version = "*", sys_platform = "== 'darwin'"}
 
 [dev-packages]
 tool = "*"
@@ -32,7 +33,7 @@ name = mine
 [options]
 install_requires =
     lib<2  # why
-    other; sys_platform == "win32"
+    other; sys_platform == "darwin"
 
 [options.extras_require]
 dev = tool
@@ -307,7 +308,7 @@ def test_a_setup_cfg_with_old_line_endings(cudalock):
 
 
 def test_a_marker_stays_with_its_package_and_a_semicolon_ends_a_command(cudalock):
-    line = "pip install lib 'other; sys_platform == \"win32\"'; echo tool\n"
+    line = "pip install lib 'other; sys_platform == \"darwin\"'; echo tool\n"
     write_files({"setup.sh": line, "ci.yml": "dependencies: " + "#" * 99})
     assert cudalock("resolve").pins == {"lib": "2"}
 
@@ -377,7 +378,7 @@ def test_a_file_of_requirements_gains_nothing_for_code_that_only_warns(cudalock,
 
 
 def test_a_stated_version_is_not_worth_compiling(cudalock, index):
-    index.publish(wheel("kit", "1", tag="cp36-cp36m-manylinux1_x86_64"))
+    index.publish(wheel("kit", "1", tag=f"cp36-cp36m-{WHEEL_PLATFORM}"))
     index.publish(sdist("kit", "1"))
     add(index, "kit", "2")
     Path("README.md").write_text("pip install kit==1\n")

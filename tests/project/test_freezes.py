@@ -9,6 +9,7 @@ from cudalock.urls import GitUrl
 from support.fakes import publish_torch_family
 from support.packages import sdist, wheel
 from support.projects import write_project
+from support.systems import IS_WINDOWS
 
 FILE = Path("requirements.txt")
 A100 = ("--driver=535.183.01", "--gpu=A100", "--distro=ubuntu:22.04", "--python=3.11")
@@ -60,7 +61,7 @@ def test_the_time_of_a_build_binds_nothing(cudalock, index):
 @pytest.mark.parametrize("place", ["/home/me/tqdm", "/home/me/dist/tqdm-4.0-py3-none-any.whl"])
 def test_any_other_missing_path_is_an_error(cudalock, place):
     result = resolved(cudalock, [f"tqdm @ file://{place}", "six @ file:///croot/six/work"])
-    assert (result.code, place in result.err) == (2, True)
+    assert (result.code, str(Path(place)) in result.err) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +146,7 @@ def test_old_names(cudalock, index, line, pins):
     assert resolved(cudalock, [line], "--cuda=cpu", "--as-of=today", "--python=3.11").pins == pins
 
 
-def test_a_folder_that_declares_the_same_lines_does_not_bring_them_back(cudalock, index):
+def test_a_folder_that_declares_the_same_lines_does_not_bring_them_back(cudalock, index, for_linux):
     index.add("scikit-learn")
     write_project(Path("own"), "own", lines := ["pywin32==306", "sklearn", "six"])
     assert resolved(cudalock, ["-e ./own", *lines], "--as-of=today").code == 0
@@ -170,7 +171,7 @@ def test_an_unchanged_freeze_asks_no_index(cudalock, index):
 
 
 def test_a_second_sync_has_nothing_to_do(cudalock, index):
-    FILE.write_text(f"{BUILT}\nufw==0.36\npywin32==306\n")
+    FILE.write_text(f"{BUILT}\nufw==0.36\n" + "pywin32==306\n" * (not IS_WINDOWS))
     assert cudalock("sync", "--as-of=today").pins == {"tqdm": "4.0"}
     index.requests.clear()
     Path("../cache").rename("../old-cache")
@@ -223,7 +224,7 @@ def test_a_triton_that_a_person_pinned_binds(cudalock, torches):
 
 
 @pytest.fixture
-def variants(index, monkeypatch):
+def variants(index, monkeypatch, for_linux):
     publish_torch_family(index)
     monkeypatch.setenv("CUDALOCK_TORCH_INDEX", f"{index.base}/whl")
     for label in ("cu126", "cu130"):

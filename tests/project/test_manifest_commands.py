@@ -33,6 +33,7 @@ from support.manifests import (
     reference,
     write,
 )
+from support.systems import IS_WINDOWS, linux
 
 SYSTEM = ["--python=3.11", "--platform=linux-x86_64", "--distro=ubuntu:22.04"]
 NEW = [*SYSTEM, "--driver=580.65.06", "--gpu=A100"]
@@ -133,6 +134,7 @@ def test_the_targets_system_decides_a_condition(cudalock):
     assert "Compatible: nuget:TorchSharp-cuda-windows==0.105.2" in out
 
 
+@linux
 def test_the_toolchain_of_a_manifest_is_detected(cudalock, monkeypatch, tmp_path):
     write({tmp_path / "julia": "#!/bin/sh\necho julia version 1.9.4\n"})
     (tmp_path / "julia").chmod(0o755)
@@ -296,9 +298,8 @@ MAPPED = '<packageSource key="{}"><package pattern="{}" /></packageSource>'
 )
 def test_nugets_settings_add_up(index, monkeypatch, text, url):
     monkeypatch.delenv("CUDALOCK_NUGET_INDEX")
-    write(
-        {Path.home() / ".nuget/NuGet/NuGet.Config": f"<configuration>{feeds(a=A)}</configuration>"}
-    )
+    own = Path.home() / ("" if IS_WINDOWS else ".nuget") / "NuGet/NuGet.Config"
+    write({own: f"<configuration>{feeds(a=A)}</configuration>"})
     write({"NuGet.Config": f"<configuration>{text}</configuration>"})
     settings = Settings(requirements=("nuget:TorchSharp",))
     assert index_settings(settings).nuget_index == url

@@ -72,14 +72,16 @@ def uv(index, *arguments):
         ([".[all]"], "1"),
     ],
 )
-def test_a_pin_is_for_an_extra_or_group_however_it_is_reached(write, cudalock, arguments, version):
+def test_a_pin_is_for_an_extra_or_group_however_it_is_reached(
+    write, cudalock, arguments, version, for_linux
+):
     groups = 'cuda = ["acme"]\ndev = [{include-group = "cuda"}]\nextras = ["mine[all]"]\n'
     write(f'{HEAD}{GPU}[dependency-groups]\n{groups}plain = ["acme"]\n')
     assert cudalock("resolve", *arguments).code == 0
     assert locked()["acme"] == version
 
 
-def test_a_pin_for_an_extra_of_a_member_that_another_requires(write, cudalock):
+def test_a_pin_for_an_extra_of_a_member_that_another_requires(write, cudalock, for_linux):
     write(f'{HEAD}dependencies = ["one"]\n[tool.uv.workspace]\nmembers = ["parts/*"]\n')
     write(HEAD.replace("mine", "one") + 'dependencies = ["two[all]"]', "parts/one/pyproject.toml")
     write((HEAD + GPU).replace("mine", "two"), "parts/two/pyproject.toml")

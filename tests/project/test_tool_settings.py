@@ -15,6 +15,7 @@ from support.channel import Channel
 from support.fakes import torch_wheel
 from support.packages import dynamic_sdist, sdist, wheel
 from support.projects import write_project
+from support.systems import SITE
 
 HEAD = '[project]\nname = "mine"\nversion = "1"\ndependencies = ["ours", "both"]\n'
 PRIVATE = {"ours": "1", "both": "1", "plain": "1.0"}
@@ -361,7 +362,7 @@ def test_uvs_variables_do_not_change_an_install(index, cudalock, monkeypatch, se
     Path("other.txt").write_text("lib==2\n")
     monkeypatch.setenv(*setting.split("="))
     assert cudalock("install").code == 0
-    installed = sorted(path.stem for path in Path(".venv").glob("lib/*/site-packages/*.dist-info"))
+    installed = sorted(path.stem for path in Path(".venv", SITE).glob("*.dist-info"))
     assert installed == ["built-1.0", "lib-1"]
 
 

@@ -48,7 +48,8 @@ def test_a_lock_is_the_same_in_any_checkout(cudalock, tmp_path, monkeypatch):
 def test_a_typed_url_is_recalled_in_another_checkout(cudalock, tmp_path, monkeypatch):
     write_project(Path("my libs/acme"), "acme", [])
     assert cudalock("resolve", f"acme @ {Path('my libs/acme').resolve().as_uri()}").code == 0
-    monkeypatch.chdir(Path.cwd().rename(tmp_path / "moved"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(Path("project").rename("moved"))
     assert locked(cudalock("resolve")) == {"acme": "my libs/acme"}
 
 

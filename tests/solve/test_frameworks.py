@@ -7,7 +7,7 @@ import pytest
 
 from cudalock.facts import frameworks
 from cudalock.facts.tables import read_text
-from support.systems import PYTHON
+from support.systems import PYTHON, linux
 
 MADE_UP = """
 [loom]
@@ -65,6 +65,7 @@ def test_tensorflow_needs_a_target_unless_its_extra_is_asked_for(index, cudalock
     assert cudalock("resolve", "tensorflow[and-cuda]", "--platform=linux-x86_64").code == 0
 
 
+@linux
 def test_an_old_tensorflow_is_led_to_libdevice(index, cudalock):
     index.add("tensorflow", "2.13.1")
     index.add("nvidia-cuda-nvcc-cu11", "11.8.89")

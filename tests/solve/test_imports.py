@@ -354,7 +354,7 @@ def test_jax_moves_to_a_release_whose_jaxlib_is_still_there(index, cudalock):
     assert result.pins == {"jax": "0.4", "jaxlib": "0.4"}
 
 
-def test_a_package_goes_back_whose_cython_refuses_a_pinned_numpy(index, cudalock):
+def test_a_package_goes_back_whose_cython_refuses_a_pinned_numpy(index, cudalock, for_linux):
     for version, year in ("1.26", 2023), ("2.0", 2024):
         index.publish(wheel("numpy", version), uploaded=f"{year}-01-01")
     check = "if old:\n    raise ImportError('arrow requires NumPy 2.0 or newer')"
@@ -378,7 +378,7 @@ def test_a_build_gets_what_it_takes_for_granted(index, cudalock, line):
     index.add("setuptools", "81", files={"pkg_resources/__init__.py": ""})
     index.add("setuptools", "82")
     index.add("pip")
-    index.add("cython", files={"Cython/__init__.py": ""})
+    index.add("cython", files={"Cython/__init__.py": ""}, own_module=False)
     hook = f"def get_requires_for_build_wheel(*_, **__):\n    {line}\n    return []"
     index.publish(dynamic_sdist("old", build_requires=["setuptools"], prelude=hook))
     assert cudalock("sync", "old").pins == {"old": "1.0"}

@@ -13,6 +13,7 @@ from cudalock.model.libtorch import Wrapper
 from cudalock.model.toolchains import Toolchain
 from support.fakes import publish_torch_family
 from support.packages import wheel
+from support.systems import linux
 
 CASES = tomllib.loads(Path(__file__).with_name("wrapper_cases.toml").read_text())["case"]
 SYSTEM = ["--python=3.11", "--platform=linux-x86_64"]
@@ -80,7 +81,7 @@ def test_every_row_is_well_formed_and_has_a_source():
     assert {a.version.public for a in archives.archives()} <= set(map(str, torch.pypi_builds()))
 
 
-def test_rust_and_python_get_one_libtorch(index, cudalock):
+def test_rust_and_python_get_one_libtorch(index, cudalock, for_linux):
     publish_torch_family(index)
     result = cudalock("resolve", "torchvision", "cargo:tch", *HOST, "--json")
     assert result.pins == {"torch": "2.11.0", "torchvision": "0.26.0"}
@@ -91,7 +92,7 @@ def test_rust_and_python_get_one_libtorch(index, cudalock):
     ]
 
 
-def test_a_wrapper_holds_torch_back(index, cudalock):
+def test_a_wrapper_holds_torch_back(index, cudalock, for_linux):
     publish_torch_family(index)
     result = cudalock("resolve", "torch", "cargo:tch==0.18.1", *HOST)
     assert result.pins == {"torch": "2.5.1"}
@@ -106,14 +107,14 @@ def test_a_wrapper_holds_torch_back(index, cudalock):
         (["nuget:TorchSharp-cuda-linux==0.105.0", "torch"], "shadowed-library"),
     ],
 )
-def test_a_torch_that_cannot_be_shared(index, cudalock, request_, code):
+def test_a_torch_that_cannot_be_shared(index, cudalock, request_, code, for_linux):
     publish_torch_family(index)
     result = cudalock("resolve", *request_, *HOST, "--json")
     assert (result.code, set(result.codes())) == (1, {code})
     assert result.json["fixes"]
 
 
-def test_a_source_that_is_off_is_no_refusal(index, cudalock):
+def test_a_source_that_is_off_is_no_refusal(index, cudalock, for_linux):
     publish_torch_family(index)
     result = cudalock("resolve", "cargo:tch==0.24.0", *HOST, "--driver=535.183.01", "--json")
     assert (result.code, result.json["compatible"]) == (4, None)
@@ -121,7 +122,7 @@ def test_a_source_that_is_off_is_no_refusal(index, cudalock):
     assert not Path("pylock.toml").exists()
 
 
-def test_a_variant_from_pytorchs_index_serves(index, cudalock, monkeypatch):
+def test_a_variant_from_pytorchs_index_serves(index, cudalock, monkeypatch, for_linux):
     publish_torch_family(index)
     index.publish(wheel("torch", "2.11.0+cu126"), variant="cu126")
     monkeypatch.setenv("CUDALOCK_TORCH_INDEX", index.torch_url)
@@ -151,7 +152,7 @@ def test_bad_requirements(cudalock, arguments, code, message):
 
 
 @pytest.mark.parametrize("name", ["cargo:tch", "julia:Torch", "native:libtorch"])
-def test_no_gpu_and_no_target_is_asked_about(cudalock, name):
+def test_no_gpu_and_no_target_is_asked_about(cudalock, name, for_linux):
     result = cudalock("explain", name)
     assert (result.code, "--cuda cpu" in result.err) == (2, True)
 
@@ -174,6 +175,7 @@ def test_toolchain_order(own, floor, reaches):
     assert Toolchain.parse(f"x={own}").reaches(Toolchain("x", floor)) is reaches
 
 
+@linux
 def test_toolchains_are_detected_saved_and_overridden(cudalock, tmp_path, monkeypatch):
     printed = {"dotnet": "5.0.201", "julia": "julia version 1.11.3", "go": "no such thing"}
     for name, text in printed.items():

@@ -25,6 +25,7 @@ from support.feeds import (
 )
 from support.native import FIXTURES, library
 from support.packages import wheel
+from support.systems import linux
 
 GPU = ["--driver=580.65.06", "--gpu=A100"]
 NUGET = ["nuget:TorchSharp==0.101.2", f"nuget:{CUDA_PACKAGE}==2.1.0.1", *GPU]
@@ -168,7 +169,7 @@ def test_a_feed_that_fails_gives_no_answer(nuget, index, cudalock, fault):
     assert not Path("pylock.toml").exists()
 
 
-def test_another_source_stands_in_with_a_warning(nuget, archives, index, cudalock):
+def test_another_source_stands_in_with_a_warning(nuget, archives, index, cudalock, for_linux):
     nuget({"other": {}})
     publish_torch_family(index)
     archives("cu124/libtorch-cxx11-abi-shared-with-deps-2.5.1+cu124.zip", fake_libtorch())
@@ -249,6 +250,7 @@ def test_the_second_lock_format_opens_whole(cudalock, snapshot):
     snapshot(cudalock("export", "--format=nuget").out)
 
 
+@linux
 def test_notebook_lines_hold_any_path_and_no_split_package(cudalock):
     shutil.copy(FIXTURES / "pylock.v2.toml", "pylock.toml")
     prefix = '/a--b---c/"d"/é'
@@ -290,7 +292,7 @@ def test_a_damaged_lock(cudalock, old, new):
         ),
     ],
 )
-def test_each_ecosystem_is_exported(archives, index, cudalock, requirement, expected):
+def test_each_ecosystem_is_exported(archives, index, cudalock, requirement, expected, for_linux):
     publish_torch_family(index)
     archives("cu124/libtorch-cxx11-abi-shared-with-deps-2.5.1+cu124.zip", fake_libtorch())
     archives("cu121/libtorch-cxx11-abi-shared-with-deps-2.1.2+cu121.zip", fake_libtorch())

@@ -27,7 +27,7 @@ def picks(result):
 
 
 @pytest.fixture
-def crates(index, monkeypatch):
+def crates(index, monkeypatch, for_linux):
     monkeypatch.setenv("CUDALOCK_CRATES_INDEX", f"{index.base}/crates")
     publish_torch_family(index)
     index.static["/crates/config.json"] = json.dumps({"dl": f"{index.base}/dl"}).encode()
@@ -100,7 +100,7 @@ def test_a_registrys_text_reaches_no_file(crates, cudalock):
     assert cudalock("explain", "cargo:tch==1.0.0", *HOST).code == 4
 
 
-def test_a_new_djl_has_the_variants_of_its_jni_library(index, cudalock, monkeypatch):
+def test_a_new_djl_has_the_variants_of_its_jni_library(index, cudalock, monkeypatch, for_linux):
     monkeypatch.setenv("CUDALOCK_MAVEN_REPOSITORY", f"{index.base}/maven")
     publish_torch_family(index)
     shim = described("libdjl_torch.so", NEW_STRINGS)

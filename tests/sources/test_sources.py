@@ -19,6 +19,7 @@ from cudalock.net.cache import Once
 from cudalock.net.layers import PYPI
 from support.index import basic
 from support.packages import dynamic_sdist, sdist, wheel
+from support.systems import IS_WINDOWS
 
 GPU = ("--driver", "535.183.01", "--gpu", "A100", "--distro", "ubuntu:22.04")
 BULK = {"big/data.bin": random.Random(0).randbytes(3 << 20)}
@@ -225,6 +226,11 @@ def tls_index(new_index, tmp_path, monkeypatch):
         command = ["openssl", "req", "-x509", *key, "-subj", f"/CN={name}", *files, *flags]
         subprocess.run(command, check=True, capture_output=True)
 
+    if IS_WINDOWS:  # conda's openssl has no settings there.
+        (settings := tmp_path / "openssl.cnf").write_text(
+            "[req]\nx509_extensions=ca\n[ca]\nbasicConstraints=CA:TRUE\n"
+        )
+        monkeypatch.setenv("OPENSSL_CONF", str(settings))
     make("authority")
     make(
         *("server", "-CA", tmp_path / "authority.pem", "-CAkey", tmp_path / "authority.key"),
@@ -356,7 +362,7 @@ def test_a_named_wheel_for_another_platform(cudalock):
     assert cudalock("resolve", path, "--json").codes() == ["no-build"]
 
 
-def test_static_metadata_in_pyproject_needs_no_build(index, cudalock):
+def test_static_metadata_in_pyproject_needs_no_build(index, cudalock, for_linux):
     pyproject = """[project]
 name = "a"
 version = "1.0"
@@ -406,7 +412,9 @@ def test_an_sdist_cannot_write_outside_its_folder(index, cudalock):
     assert cudalock("resolve", "a", "--json").codes() == ["broken-release"]
 
 
-def test_a_mirror_of_pytorchs_index_with_only_variant_folders(index, cudalock, monkeypatch):
+def test_a_mirror_of_pytorchs_index_with_only_variant_folders(
+    index, cudalock, monkeypatch, for_linux
+):
     index.lists_all_variants = False
     index.add("torch", "2.10.0")
     index.publish(wheel("torch", "2.11.0+cu126"), variant="cu126")

@@ -7,6 +7,7 @@ from urllib.parse import quote
 import pytest
 
 from support.packages import wheel
+from support.systems import SITE
 
 HOST = ["--driver=570.133.20", "--gpu=A100", "--distro=ubuntu:22.04", "--platform=linux-x86_64"]
 HOST += [f"--python={sys.version_info[0]}.{sys.version_info[1]}"]
@@ -111,7 +112,7 @@ def test_a_lock_from_outside_the_firewall_installs(pytorch, new_index, cudalock,
     assert refused.code == 4
     assert f"allow {second.base.removeprefix('http://')}" in refused.err
     assert cudalock("install").code == 0
-    assert list(Path(".venv").glob("lib/*/site-packages/demo-1.0.dist-info"))
+    assert Path(".venv", SITE, "demo-1.0.dist-info").exists()
     assert locked() == before
 
 

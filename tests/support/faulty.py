@@ -25,6 +25,7 @@ from support.feeds import (
 from support.index import Index
 from support.native import library
 from support.packages import sdist, wheel
+from support.systems import lock_for_linux
 
 GPU = ["--driver=580.65.06", "--gpu=A100"]
 ARCHIVE = "cu111/libtorch-cxx11-abi-shared-with-deps-1.8.0+cu111.zip"
@@ -175,6 +176,7 @@ def publish(kind, server, monkeypatch):
         server.add("nvidia-nvtx-cu11", "11.8.86", files=files)
         return ["julia:Torch", *GPU]
     elif kind.startswith("conda"):
+        lock_for_linux(monkeypatch)
         forge = Channel(server, "conda-forge")
         forge.add_python()
         forge.add_project("tool", "1")

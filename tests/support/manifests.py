@@ -1,5 +1,6 @@
 """Small project files of other languages."""
 
+import os
 from pathlib import Path
 
 from cudalock.project.collected import Collected
@@ -19,6 +20,9 @@ def read(platform="linux-x86_64"):
     collected = Collected()
     for path in manifests_in(Path()):
         read_manifest(path, collected, platform)
+    collected.requirements[:] = (
+        line._replace(where=line.where.replace(os.sep, "/")) for line in collected.requirements
+    )
     return collected
 
 

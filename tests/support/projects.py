@@ -25,7 +25,9 @@ def build_wheel(folder, *_, **__):
     return _build(folder, {{"{name}.py": open("{name}.py").read()}})
 
 def build_editable(folder, *_, **__):
-    return _build(folder, {{"{name}.pth": os.getcwd()}})
+    # Before 3.13, Python reads it in Windows' code page.
+    here = os.getcwd().encode("mbcs") if os.name == "nt" else os.getcwd()
+    return _build(folder, {{"{name}.pth": here}})
 """
 
 

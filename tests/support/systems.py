@@ -3,14 +3,19 @@
 import os
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
+
+from cudalock.host import target
 
 IS_WINDOWS = os.name == "nt"
 BIN = "Scripts" if IS_WINDOWS else "bin"
 PYTHON = "Scripts/python.exe" if IS_WINDOWS else "bin/python"
 SITE = "Lib/site-packages" if IS_WINDOWS else f"lib/python3.{sys.version_info.minor}/site-packages"
+WHEEL_PLATFORM = "win_amd64" if IS_WINDOWS else "manylinux1_x86_64"
 _OF_LINUX = ("bash", "cc", "git", "readelf", "sh")
 _TESTS = str(Path(__file__).parent.parent)
 
@@ -21,6 +26,17 @@ windows = pytest.mark.skipif(not IS_WINDOWS, reason="it is about Windows")
 def needs_linux(why):
     if IS_WINDOWS:
         pytest.skip(why, allow_module_level=True)
+
+
+def lock_for_linux(monkeypatch):
+    """For packages that only Linux has: Windows locks them for Linux, and skips at an install."""
+    if IS_WINDOWS:
+        host = replace(target.bare_host(), platform="linux-x86_64", glibc=Version("2.36"))
+        monkeypatch.setattr(target, "bare_host", lambda: host)
+        monkeypatch.setattr(target, "detect_system", dict)
+        monkeypatch.setattr(
+            "cudalock.install.create.templates", lambda _: needs_linux("it installs for Linux")
+        )
 
 
 def _skip_what_windows_lacks(event, arguments):

@@ -98,7 +98,7 @@ def extract_tar(path: Path, destination: Path, check_size: Callable[[int], None]
                 check_size(size := size + entry.size)
                 check_limits(count, size, entry.name)
                 archive.extract(entry, destination, filter="data")
-    except tarfile.TarError as error:
+    except (tarfile.TarError, ValueError) as error:  # The filter's, for a path on another drive.
         raise DamagedArchive(str(error)) from error
 
 

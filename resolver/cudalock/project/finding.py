@@ -80,7 +80,7 @@ def project_files(folder: Path, *, may_search: bool = True) -> Declaration:
     code = [path for path in found.paths if not is_auxiliary(path)] or found.paths
     guides = _guides(found.others, code)
     paths = _declaring(folder, found.others, code, guides) or [*guides, *_notebooks(code)]
-    return Declaration(tuple(str(folder / path) for path in paths), bool(paths or code))
+    return Declaration(tuple((folder / p).as_posix() for p in paths), bool(paths or code))
 
 
 def _is_setup_script(path: Path) -> bool:

@@ -88,6 +88,8 @@ class Repository:
         self._waits.close()
         self.http.close()
         self._pool.shutdown(wait=False, cancel_futures=True)
+        if "channels" in vars(self):
+            self.channels.close()
 
     def speculate(self, work: Callable[[], object]) -> None:
         """Do in the background what may be needed soon. A failure surfaces only if it is."""

@@ -63,6 +63,10 @@ class Channels:
         self._offers: dict[tuple[str, str, str, str], list[Record]] = {}
         self._failure: Exception | None = None
 
+    def close(self) -> None:
+        """rattler maps its cache into memory, and Windows replaces no file that is mapped."""
+        self._gateways.clear()
+
     def urls(self, channel: str) -> list[str]:
         """A name such as `defaults` is several."""
         try:
