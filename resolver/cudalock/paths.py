@@ -1,10 +1,12 @@
 """Operations on paths, where Windows asks more than other systems."""
 
 import os
+import re
+import shlex
 import shutil
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -71,3 +73,14 @@ def alias(file: Path, name: Path) -> None:
         os.link(file, name)
     except OSError:  # They are on two drives, or on one that has no hard links.
         shutil.copyfile(file, name)
+
+
+def to_paste(words: Iterable[str]) -> str:
+    """Returns arguments for this system's shells. Of Windows' two, cmd knows no single quotes.
+
+    They escape a double quote differently, but only a marker has one, and that takes either kind.
+    """
+    if not IS_WINDOWS:
+        return shlex.join(words)
+    plain = (word.replace('"', "'") for word in words)
+    return " ".join(w if re.fullmatch(r"[\w+=:./\\-]+", w) else f'"{w}"' for w in plain)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import zipfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,10 @@ from hypothesis import strategies as st
 
 from cudalock.binary.elf import MalformedBinary
 from cudalock.binary.pe import read_dll
-from cudalock.host.system import vc_runtime
+from cudalock.host.system import bare_host, vc_runtime
 from cudalock.model.host import NO_VC_RUNTIME
 from cudalock.model.sonames import linux_name
+from cudalock.paths import to_paste
 from support.packages import wheel
 from support.windows import dll, dlls
 
@@ -81,3 +83,17 @@ def test_the_hook_puts_nvidias_folders_in_path_when_the_package_is_imported(inde
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     before, after = (set(line.split(os.pathsep)) for line in done.stdout.splitlines())
     assert after - before == {os.path.abspath(f"site/nvidia/{x}/bin") for x in ("cudnn", "cublas")}
+
+
+@pytest.mark.parametrize("flag", ["--distro=ubuntu:22.04", "--glibc=2.31"])
+def test_a_fact_of_linux_names_linux_on_any_machine(cudalock, monkeypatch, flag):
+    here = replace(bare_host(), platform="windows-x86_64")
+    monkeypatch.setattr("cudalock.host.target.bare_host", lambda: here)
+    assert cudalock("host", "--driver=560.94", "--json").json["platform"] == "windows-x86_64"
+    assert cudalock("host", flag, "--json").json["platform"] == "linux-x86_64"
+
+
+def test_a_command_can_be_pasted_into_cmd_and_powershell(monkeypatch):
+    monkeypatch.setattr("cudalock.paths.IS_WINDOWS", True)
+    words = ["numpy<2", 'b; os_name == "nt"', "--gpu=RTX 4090", r"C:\a.txt", "a==1"]
+    assert to_paste(words) == r""""numpy<2" "b; os_name == 'nt'" "--gpu=RTX 4090" C:\a.txt a==1"""

@@ -24,7 +24,7 @@ def names():
 
 
 @pytest.fixture
-def jax(index):
+def jax(index, for_linux):
     index.add("jax", "0.6", requires=["jax-cuda12-plugin; extra == 'cuda12'"], extras=["cuda12"])
     index.add("jax-cuda12-plugin", "0.6")
 
@@ -82,7 +82,7 @@ def test_choices_apply_to_what_is_added_later(index, new_index, cudalock, flags)
     assert cudalock("resolve", "--check").code == 0
 
 
-def test_cuda_and_allowances_last_until_another_gpu_is_named(index, cudalock):
+def test_cuda_and_allowances_last_until_another_gpu_is_named(index, cudalock, for_linux):
     publish_torch_family(index)
     assert cudalock("resolve", "torch==2.11.0", *GPU, "--allow=driver-too-old").code == 0
     assert cudalock("resolve").pins == {"torch": "2.11.0"}
@@ -93,7 +93,7 @@ def test_cuda_and_allowances_last_until_another_gpu_is_named(index, cudalock):
     assert (tool()["gpu"], tool()["hosts"][0]["distro"]) == (True, "ubuntu:22.04")
 
 
-def test_what_a_file_no_longer_says_is_forgotten(index, cudalock):
+def test_what_a_file_no_longer_says_is_forgotten(index, cudalock, for_linux):
     publish_torch_family(index)
     Path("requirements.txt").write_text("--only-binary torch\ntorch\n")
     Path("pyproject.toml").write_text('[tool.cudalock]\ncuda = "cpu"\n')
@@ -129,7 +129,7 @@ def test_a_python_that_overruled_the_projects(index, cudalock):
     assert tool()["hosts"][0]["python"] == "3.10"
 
 
-def test_a_released_lock_gives_its_hosts_and_choices(index, cudalock):
+def test_a_released_lock_gives_its_hosts_and_choices(index, cudalock, for_linux):
     publish_torch_family(index)
     shutil.copy(FIXTURES / "pylock.v1.toml", LOCK)
     before = tool()
@@ -222,3 +222,12 @@ def test_a_fix_works_with_the_secret_in_the_projects_file(new_index, cudalock, f
     Path("requirements.txt").write_text(f"{flag} {url}\nours\n")
     assert cudalock("resolve", "--upgrade").pins == {"ours": "1"}
     assert secret not in str(fix) + LOCK.read_text()
+
+
+def test_on_windows_one_flag_amends_the_locks_host(index, cudalock, monkeypatch):
+    index.add("lib")
+    monkeypatch.setattr("cudalock.workflow.inputs.saved_flags.IS_WINDOWS", True)
+    host = ("--platform=windows-x86_64", "--driver=560.94", "--gpu=A100")
+    assert cudalock("resolve", "lib", *host).code == cudalock("resolve", "--gpu=H100").code == 0
+    (saved,) = tool()["hosts"]
+    assert (saved["driver"], saved["platform"]) == ("560.94", "windows-x86_64")

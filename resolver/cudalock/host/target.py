@@ -60,8 +60,11 @@ def stand_in(here: Host, target: Host) -> Host:
 def overlay(host: Host, facts: Facts) -> Host:
     """Apply `facts`, and forget what they show to be about some other machine."""
 
-    if names_macos(facts.get("distro")) and not host.platform.startswith("macos"):
-        facts = {"platform": "macos-arm64", **facts}
+    if names_macos(facts.get("distro")):
+        if not host.platform.startswith("macos"):
+            facts = {"platform": "macos-arm64", **facts}
+    elif any(map(facts.get, ("distro", "glibc", "musl"))) and not host.platform.startswith("linux"):
+        facts = {"platform": "linux-x86_64", **facts}
 
     def changes(fact: str) -> bool:
         return fact in facts and facts[fact] != getattr(host, fact)

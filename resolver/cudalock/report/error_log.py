@@ -1,8 +1,8 @@
 """How the answer of `doctor --log` is shown."""
 
-import shlex
 from collections.abc import Iterator
 
+from cudalock.paths import to_paste
 from cudalock.report.findings import cause_lines, wrapped
 from cudalock.report.terminal import Terminal
 from cudalock.report.verdict import Json, edit_lines, fix_lines, printable, verdict_json
@@ -33,6 +33,6 @@ def _choices(findings: Findings) -> Iterator[str]:
     for number, fix in enumerate(findings.remedies, 1):
         yield from wrapped(f"fix {number}: {fix.message}")
         yield from edit_lines(fix.edits or ())
-        yield from [f"  with {shlex.join(fix.beside_edits)}"] if fix.beside_edits else ()
+        yield from [f"  with {to_paste(fix.beside_edits)}"] if fix.beside_edits else ()
     first = next(n for n, fix in enumerate(findings.remedies, 1) if fix.args)
     yield from wrapped(f"Run this again with --apply-fix {first}, and then `cudalock sync`")

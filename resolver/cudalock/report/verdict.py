@@ -1,12 +1,12 @@
 """The causes, warnings and fixes of a verdict, as lines and as JSON, with no secret in them."""
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cudalock.model.causes import Cause
+from cudalock.paths import to_paste
 from cudalock.report.findings import cause_json, cause_lines, warning_text, wrapped
 from cudalock.report.host import host_line, host_summary
 from cudalock.urls import public, without_credentials
@@ -104,7 +104,7 @@ def choice_lines(findings: Findings, *, can_apply: bool) -> Iterator[str]:
     for number, fix in enumerate(findings.remedies, 1):
         yield from wrapped(f"fix {number}: {fix.message}")
         yield from _command(fix) if fix.edits is None else edit_lines(fix.edits)
-        yield from [f"  with {shlex.join(fix.beside_edits)}"] if fix.beside_edits else ()
+        yield from [f"  with {to_paste(fix.beside_edits)}"] if fix.beside_edits else ()
     command = "this again with" if can_apply else "`cudalock resolve` with the same inputs and"
     yield from wrapped(f"To apply a fix and lock, run {command} --apply-fix N")
 
@@ -112,4 +112,4 @@ def choice_lines(findings: Findings, *, can_apply: bool) -> Iterator[str]:
 def _command(fix: "Remedy") -> list[str]:
     """A command stays on one line, so that it can be pasted."""
     elsewhere = ["-o", str(fix.lock)] if fix.lock != Path("pylock.toml") else []
-    return [f"  {shlex.join(['cudalock', 'resolve', *fix.args, *elsewhere])}"] if fix.args else []
+    return [f"  {to_paste(['cudalock', 'resolve', *fix.args, *elsewhere])}"] if fix.args else []

@@ -13,7 +13,7 @@ from cudalock.host.platforms import names_macos
 from cudalock.lock.inputs import located, portable
 from cudalock.lock.lockfile import Lock
 from cudalock.model.settings import Values
-from cudalock.paths import relative
+from cudalock.paths import IS_WINDOWS, relative
 from cudalock.project.collected import PYTHON_VERSION, Choice
 from cudalock.project.formats.pyproject import Pyproject
 from cudalock.project.reading import PYPROJECT
@@ -85,8 +85,10 @@ def keeps_hosts(given: Settings, lock: Lock) -> bool:
         return False
     if names_macos(given.distro):
         return lock.platform.startswith("macos")
-    is_amended = given.driver or given.gpus or given.distro or given.glibc
-    return lock.platform.startswith("linux") or not is_amended
+    if given.distro or given.glibc:
+        return lock.platform.startswith("linux")
+    amended = ("linux", "windows") if IS_WINDOWS else "linux"
+    return lock.platform.startswith(amended) or not (given.driver or given.gpus)
 
 
 def to_save(values: Values, folder: Path) -> dict[str, Any]:

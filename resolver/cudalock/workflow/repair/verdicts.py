@@ -1,6 +1,5 @@
 """The error for a lock that no repair has mended, with what to do next."""
 
-import shlex
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -12,6 +11,7 @@ from cudalock.logs.recognise import recognise
 from cudalock.model.causes import Code
 from cudalock.model.listing import counted
 from cudalock.model.sonames import is_for_gpus
+from cudalock.paths import to_paste
 from cudalock.project.code.imported import read_project
 from cudalock.validate.command import Obstacle
 from cudalock.validate.probes.tracing import missing_in
@@ -114,7 +114,7 @@ def validation_refusal(
     )
     copies = read_project(folder).copies if (folder := job.request.folder) else {}
     hints += (
-        f"the project has its own {c.package}: `cudalock add -e {shlex.quote('./' + own)}`"
+        f"the project has its own {c.package}: `cudalock add -e {to_paste(['./' + own])}`"
         if (own := copies.get(c.package))
         else f"`cudalock add` the package that has {c.package}, "
         f"or do without by --allow {c.code}:{c.package}"
