@@ -20,7 +20,7 @@ from cudalock.solve.pythons import choose_python
 from cudalock.sources.uv import Uv
 from cudalock.validate.command import Failure, Ran
 from cudalock.workflow.inputs.target import allows
-from cudalock.workflow.repair.sets import Holds, Sets
+from cudalock.workflow.repair.sets import Holds, Sets, versions_in
 from cudalock.workflow.solving import Solved
 
 _YEAR = timedelta(days=365)
@@ -48,9 +48,13 @@ def ends(
     if old:
         yield End(f"the releases of {old.path} as it was", old)
     if day := _projects_day(sets):
-        yield from end(f"the releases of {day}", sets.of_day(day, holds))
-        if (python := _python_of(day, sets)) and (other := sets.on(python)):
-            yield from end(f"the releases of {day} on Python {python}", other.of_day(day, {}))
+        label, python = f"the releases of {day}", _python_of(day, sets)
+        if python and (own := sets.of_day_on(day, python)):
+            # Solving for that day on a much later Python would walk through years of releases.
+            yield from end(label, sets.preferring(versions_in(own.lock), holds))
+            yield from end(f"{label} on Python {python}", own)
+        else:
+            yield from end(label, sets.of_day(day, holds))
     callers = failure.check.trail or (() if first.request.moment else first.resolution.headline)
     if versions := _of_callers(sets, callers):
         yield from end("the releases of each caller's day", sets.preferring(versions, holds))

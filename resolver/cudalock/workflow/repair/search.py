@@ -124,11 +124,11 @@ class Search:
             return self._find_end()
         now, failure = self._now, self._now.ran.failures[0]
         failing, passing = versions_in(now.solved.lock), versions_in(self._end[0].lock)
-        named, rest = suspects(self._sets, failure, self._unloaded, failing, passing)
+        named, near, rest = suspects(self._sets, failure, self._unloaded, failing, passing)
         is_open = self._sets.versions.__contains__
         holds = [
             Hold(name, passing[name], failure, failing[name])
-            for name in filter(is_open, (*named, *rest))
+            for name in filter(is_open, (*named, *near, *rest))
             if passing[name] != self._sets.versions[name]
             if name not in now.holds or now.holds[name].version != passing[name]
         ]
@@ -139,10 +139,12 @@ class Search:
         def is_past(some: Sequence[Hold]) -> bool:
             return bool((tried := holding(some)) and not tried.ran.has(failure))
 
-        left, likely = holds, sum(hold.name in named for hold in holds)
-        cuts = iter([1, likely - 1][:likely])  # The likeliest, and the others that it names.
+        left = holds
         while left[1:]:
-            cut = min(next(cuts, len(left) // 2), len(left) - 1)
+            # The likeliest goes alone, then each kind of suspect, and then each half.
+            kinds = (named[:1], named, near)
+            sizes = (sum(hold.name in kind for hold in left) for kind in kinds)
+            cut = next((size for size in sizes if 0 < size < len(left)), len(left) // 2)
             left = left[:cut] if is_past(left[:cut]) else left[cut:]
         if left and not is_past(left):  # It takes several, so the last of those is held first.
             count = bisect_left(range(len(holds)), True, 1, key=lambda n: is_past(holds[:n]))

@@ -1,5 +1,6 @@
 """Sets of releases near the one that failed the user's command, each solved for the host."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -16,15 +17,19 @@ from cudalock.model.earlier import Earlier
 from cudalock.model.ecosystems import CONDA, is_conda, is_foreign
 from cudalock.model.host import Python
 from cudalock.model.problems.installed import FailedTest
-from cudalock.model.request import Observation
+from cudalock.model.request import Observation, Request
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.offers.releases import Release
 from cudalock.sources.repository import Repository
 from cudalock.validate.command import Failure
 from cudalock.workflow.inputs.target import on_python
+from cudalock.workflow.job import Job
 from cudalock.workflow.repair.blame import as_stored
 from cudalock.workflow.repair.trial import solution_for
 from cudalock.workflow.solving import Solved
+
+_TIME_LIMIT = 90
+"""The seconds after which a set that is still unsolved is passed over."""
 
 
 @dataclass(frozen=True)
@@ -92,17 +97,26 @@ class Sets:
     def of_day(self, day: Day, holds: Holds) -> Solved | None:
         return self._solved(holds, day=day, earlier=Earlier(is_dropped=not day.date))
 
+    def of_day_on(self, day: Day, python: Python) -> Solved | None:
+        return self._on(python, Earlier(), day)
+
     def on(self, python: Python) -> "Sets | None":
         """Returns the sets on another Python, if the request can be met there."""
+        job = self.first.job
+        first = self._on(python, job.earlier(job.inputs.settings.upgrade))
+        return Sets(first, self.repository) if first else None
+
+    def _on(self, python: Python, earlier: Earlier, day: Day | None = None) -> Solved | None:
         inputs, host = on_python(self.first.job.inputs, self.first.job.host, python)
         job = replace(self.first.job, inputs=inputs, host=host)
-        earlier = job.earlier(inputs.settings.upgrade)
         # What was seen, like a lock's files, holds for one Python.
-        request = replace(self.first.request, observed=(), earlier=earlier)
-        found = solution_for(request, host, self.repository)
-        return (
-            Sets(Solved(found, self.first.is_new, job, request), self.repository) if found else None
-        )
+        return self._for(job, replace(self.first.request, observed=(), earlier=earlier), day)
+
+    def _for(self, job: Job, request: Request, day: Day | None) -> Solved | None:
+        """The lock's own day stays, whichever the releases are of."""
+        dated, deadline = replace(request, day=day or request.day), time.monotonic() + _TIME_LIMIT
+        found = solution_for(dated, job.host, self.repository, deadline)
+        return Solved(found, self.first.is_new, job, request) if found else None
 
     def restated(self, solved: Solved, holds: Holds) -> Solved:
         """Returns the same releases, for the reasons that those holds give."""
@@ -110,11 +124,8 @@ class Sets:
         return replace(solved, request=replace(solved.request, observed=seen))
 
     def _solved(self, holds: Holds, *, earlier: Earlier, day: Day | None = None) -> Solved | None:
-        first = self.first
-        request = replace(self.restated(first, holds).request, earlier=earlier)
-        dated = replace(request, day=day or request.day)
-        found = solution_for(dated, first.job.host, self.repository)
-        return replace(first, resolution=found, request=request, validation=None) if found else None
+        request = replace(self.restated(self.first, holds).request, earlier=earlier)
+        return self._for(self.first.job, request, day)
 
     def _observation(self, hold: Hold) -> Observation:
         name, version = hold.name, hold.version

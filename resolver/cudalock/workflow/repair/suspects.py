@@ -11,8 +11,10 @@ from packaging.version import Version
 from cudalock.diagnose.doctor.bounds import AtHand, Bounds
 from cudalock.errors import NoAnswer
 from cudalock.facts import nvidia
+from cudalock.facts.distributions import distribution_of
 from cudalock.logs.recognise import recognise
 from cudalock.model.ecosystems import is_conda
+from cudalock.project.code.imported import FileRole, read_project
 from cudalock.solve.imports.reader import Reader
 from cudalock.validate.command import Failure, Ran
 from cudalock.workflow.repair.blame import missing_package, nearest_with
@@ -62,8 +64,8 @@ def suspects(
     unloaded: frozenset[str],
     failing: Mapping[str, Version],
     passing: Mapping[str, Version],
-) -> tuple[list[str], list[str]]:
-    """Returns the packages that differ: those that the failure points to, and the rest.
+) -> list[list[str]]:
+    """Returns the packages that differ: those that the failure names, their like, and the rest.
 
     Within each kind of evidence, the furthest from its caller's day comes first.
     """
@@ -84,9 +86,17 @@ def suspects(
 
     named = ranked([check.provider], check.trail[::-1], *([name] for name in check.mentions))
     used = [name for each in (*check.trail[-1:], *check.mentions) for name in graph.get(each, ())]
-    rest = [name for name in ranked(used, sorted(moved)) if name not in named]
-    tied = _tied(sets, moved) - {*sets.first.resolution.headline}
-    return named, [name for name in rest if name not in tied]
+    known = {*named, *_tied(sets, moved) - {*sets.first.resolution.headline}}
+    near = [name for name in ranked(used, _imported(sets)) if name not in known]
+    return [named, near, [name for name in ranked(sorted(moved)) if name not in {*known, *near}]]
+
+
+def _imported(sets: Sets) -> list[str]:
+    """Returns the well-known packages that the project's main code imports."""
+    folder = sets.first.request.folder
+    imports = read_project(folder).imports if folder else ()
+    usual = (distribution_of(each.name) for each in imports if each.role is not FileRole.ASIDE)
+    return sorted({each.package for each in usual if each})
 
 
 def _tied(sets: Sets, moved: Set[str]) -> set[str]:

@@ -1,5 +1,6 @@
 """Resolving by trial: install, load, and move what a failure points to until it is gone."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -247,10 +248,12 @@ class Bench:
         return None
 
 
-def solution_for(request: Request, host: Host, repository: Repository) -> Resolution | None:
+def solution_for(
+    request: Request, host: Host, repository: Repository, deadline: float = math.inf
+) -> Resolution | None:
     """Returns None where there is none, with no search for causes or fixes."""
     with suppress(Incompatible, SearchLimit), passing_over_failed_builds():
-        return lockable(resolve(request, host, repository), request, host, repository)
+        return lockable(resolve(request, host, repository, deadline), request, host, repository)
     return None
 
 
