@@ -22,8 +22,8 @@ _LOGIN = re.compile(
     r"(?<!ssh)://[^/\s]*@|://[^/\s:@]*:[^/\s]*@"
     # A password with a bare slash. After a port or a drive letter, the slash starts the path.
     r"|://[^/\s:@\[]*:(?!\d+\b|[/\\])[^\s@]{0,500}@"
-    # A URL that was taken for a path, which has one slash left.
-    r"|(?:(?<=http)|(?<=https)):/[^/\s]*@"
+    # A URL that was taken for a path, which has one slash left, of either kind.
+    r"|(?:(?<=http)|(?<=https)):[/\\][^/\s]*@"
 )
 _URL = re.compile(
     r"((?:git\+)?https?://[^/\s?#]*)([^\s?#'\"]*)(\?[^\s#'\"]*(?<![,:;)]))?", re.IGNORECASE

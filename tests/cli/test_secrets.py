@@ -6,7 +6,7 @@ import shutil
 import string
 import subprocess
 import sys
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import pytest
 
@@ -80,7 +80,7 @@ def test_an_index_in_the_projects_file(private, leaks, kind, api):
     )
     assert leaks(*commands, allowed=["requirements.txt"]) == []
     code = "import built, ours; print(ours.__version__)"
-    assert subprocess.check_output([f".venv/{PYTHON}", "-c", code]) == b"1\n"
+    assert subprocess.check_output([f".venv/{PYTHON}", "-c", code], text=True) == "1\n"
 
 
 @pytest.mark.parametrize("kind", ["path", "query"])
@@ -334,3 +334,8 @@ def test_ordinary_urls_stay_whole(url):
 )
 def test_a_known_layout_vouches_only_for_its_own_folders(url):
     assert "hush" not in public(url.format("hush"))
+
+
+@pytest.mark.parametrize("kind", [PurePosixPath, PureWindowsPath])
+def test_a_url_that_was_taken_for_a_path_loses_its_login(kind):
+    assert TOKEN not in public(f"cannot read {kind(f'https://me:{TOKEN}@host/a.txt')}")
