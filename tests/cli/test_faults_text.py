@@ -17,11 +17,14 @@ from cudalock.lock_format import BASE_FORMAT
 from support.faulty import faulty, publish
 from support.native import FIXTURES
 from support.projects import write_project
+from support.systems import IS_WINDOWS, linux
 
 __all__ = ["faulty"]
 
 LOCK = Path("pylock.toml")
 ODD = "a b'c\"d$(touch ran)`touch ran`${HOME}\ntouch ran #<&>]]--{root}é"
+if IS_WINDOWS:  # It allows none of these in a name.
+    ODD = re.sub('["<>\n]', "", ODD)
 
 
 @pytest.mark.parametrize("kind", ["archive", "conda"])
@@ -44,14 +47,14 @@ def test_a_prefix_in_a_dotnet_export(cudalock, form):
     if form == "nuget":
         assert len(ElementTree.fromstring(text).findall(".//PackageReference")) == 2
     (literal,) = re.findall(r"Load\((.*)\);$", text, re.MULTILINE)
-    assert json.loads(literal) == f"{Path(ODD).absolute()}/libtorch/lib/libtorch.so"
+    assert json.loads(literal) == str(Path(ODD, "libtorch/lib/libtorch.so").absolute())
 
 
 def test_a_folder_in_the_lock_and_in_requirements(index, cudalock):
     name = ODD.replace("\n", "")
     write_project(Path(name), "tool", [])
     assert cudalock("resolve", f"tool @ {Path(name).absolute().as_uri()}").code == 0
-    assert tomllib.loads(LOCK.read_text())["packages"][0]["directory"]["path"] == name
+    assert tomllib.loads(LOCK.read_text("utf-8"))["packages"][0]["directory"]["path"] == name
     lines = cudalock("export", "--format=requirements").out.splitlines()
     assert shlex.split(lines[-1].removeprefix("#"))[-1] == f"./{name}/"
 
@@ -65,6 +68,7 @@ def test_a_url_and_a_hash_stay_one_word_in_requirements(index, cudalock):
     assert (len(line.split()), "${" in line, "\\" in line) == (4, False, False)
 
 
+@linux
 def test_a_locks_name_in_a_dockerfile(cudalock):
     name = "pylock.a b'\"$HOME*.toml"
     shutil.copy(FIXTURES / "pylock.v1.toml", name)

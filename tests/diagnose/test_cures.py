@@ -10,7 +10,7 @@ from uv import find_uv_bin
 
 from support.packages import metadata_text, sdist
 from support.projects import add, write_files
-from support.systems import PYTHON
+from support.systems import PYTHON, WHEEL_PLATFORM
 
 TXT, LOG = Path("requirements.txt"), Path("../log")
 PLAIN = "class Base: pass\nclass Font(Base): pass\n"
@@ -239,7 +239,7 @@ def test_nobody_is_sent_to_resolve_for_a_lock_that_it_made(index, cudalock):
 
 def test_a_build_that_lacks_rust_gets_the_python_with_a_wheel(index, cudalock):
     index.publish(sdist("fast", files={"PKG-INFO": metadata_text("fast", "1.0")}))
-    index.add("fast", tag="cp310-cp310-manylinux_2_17_x86_64")
+    index.add("fast", tag=f"cp310-cp310-{WHEEL_PLATFORM}")
     LOG.write_text(
         "Downloading fast-1.0.tar.gz\nBuilding wheel for fast\nerror: can't find Rust compiler"
     )

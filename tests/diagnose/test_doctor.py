@@ -13,13 +13,14 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from support import systems
 from support.fakes import torch_wheel, write_driver
 from support.native import container, described, gpu_library, libraries
 from support.packages import wheel
 
 TARGET = ("--driver", "535.183.01", "--gpu", "A100", "--distro", "ubuntu:22.04")
 LINUX = "py3-none-manylinux1_x86_64"
-SITE = Path(f".venv/lib/python3.{sys.version_info.minor}/site-packages")
+SITE = Path(".venv", systems.SITE)
 OWN = "_ZN3c104cuda9SetDeviceEa"
 CUDART = "nvidia/cuda_runtime/lib/libcudart.so.12"
 
@@ -265,20 +266,20 @@ def test_a_top_level_package_that_does_not_import(environment, cudalock, code, e
 
 
 def test_the_receipt_says_what_was_requested(index, cudalock):
-    index.add("app", requires=["lib", "unused"])
-    index.add("lib")
+    index.add("app", requires=["kit", "unused"])
+    index.add("kit")
     index.publish(plain("unused", "1 / 0"))
-    cudalock("resolve", "app", "lib")
+    cudalock("resolve", "app", "kit")
     cudalock("install")
     assert cudalock("doctor").code == 0
-    (SITE / "lib/__init__.py").unlink()  # It may be a hard link into a cache.
-    (SITE / "lib/__init__.py").write_text("raise OSError('damaged')")
+    (SITE / "kit/__init__.py").unlink()  # It may be a hard link into a cache.
+    (SITE / "kit/__init__.py").write_text("raise OSError('damaged')")
     (cause,) = cudalock("doctor", "--json").json["causes"]
-    assert (cause["package"], cause["found"]) == ("lib", "OSError: damaged")
-    for folder in SITE.glob("lib*"):
+    assert (cause["package"], cause["found"]) == ("kit", "OSError: damaged")
+    for folder in SITE.glob("kit*"):
         shutil.rmtree(folder)
     result = cudalock("doctor", "--json")
-    assert (result.code, result.json["fixes"][0]["message"][:12]) == (1, "Put lib back")
+    assert (result.code, result.json["fixes"][0]["message"][:12]) == (1, "Put kit back")
     shutil.rmtree(os.environ["CUDALOCK_CACHE_DIR"])
     assert (cudalock("install").code, cudalock("doctor").code) == (0, 0)
 

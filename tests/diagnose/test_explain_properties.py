@@ -68,7 +68,7 @@ hosts = st.fixed_dictionaries(
 LABELS = {"driver": "driver", "gpus": "compute", "glibc": "glibc", "python": "Python"}
 
 
-def test_conflicts_with_the_host_are_minimal_and_their_fixes_resolve(index, cudalock):
+def test_conflicts_with_the_host_are_minimal_and_their_fixes_resolve(index, cudalock, for_linux):
     publish_torch_family(index)
 
     def explain(requirements, facts):

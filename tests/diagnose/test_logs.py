@@ -17,6 +17,7 @@ from cudalock.host.system import bare_host
 from cudalock.logs.clues import Clues
 from cudalock.logs.recognise import recognise
 from cudalock.model.causes import Code
+from support.systems import linux
 
 CASES = tomllib.loads(Path(__file__).with_name("logs.toml").read_text(encoding="utf-8"))["case"]
 SAVED = {
@@ -43,6 +44,7 @@ def test_a_log_however_it_was_saved(case, cudalock):
         assert all(text in result.out for text in case.get("says", ())), (way, result.out)
 
 
+@linux
 def test_several_causes_are_ranked_and_told_apart(cudalock, monkeypatch, snapshot):
     log = b"/env/site-packages/kit/_C.so: undefined symbol: _ZN3c105ErrorC2ENS_14SourceLocationESs"
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(log)))
@@ -58,7 +60,7 @@ def test_nothing_is_recognised(cudalock):
 def test_a_log_is_never_markup(cudalock, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     Path("log").write_text(
-        "version `GLIBC_2.30' not found (required by /x/[red]{who}\x07\u202e.so)"
+        "version `GLIBC_2.30' not found (required by /x/[red]{who}\x07\u202e.so)", "utf-8"
     )
     assert "[red]{who}??.so needs glibc 2.30" in cudalock("doctor", "--log", "log").out
 

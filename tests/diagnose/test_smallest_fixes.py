@@ -9,6 +9,8 @@ from cudalock.sources.uv import Uv
 from support.packages import wheel
 from support.projects import write_files, write_project
 
+pytestmark = pytest.mark.usefixtures("for_linux")
+
 TXT = Path("requirements.txt")
 A100 = ("--driver=580.65.06", "--gpu=A100")
 RTX = ("--driver=580.65.06", "--gpu=RTX 5090")

@@ -11,7 +11,7 @@ import pytest
 from cudalock.sources.build.torch_projects import built_with
 from support.fakes import torch_wheel
 from support.packages import metadata_text, sdist, wheel
-from support.systems import PYTHON
+from support.systems import PYTHON, linux
 
 TARGET = ("--driver", "535.183.01", "--gpu", "A100", "--gpu", "RTX 4090")
 BACKEND = """
@@ -252,6 +252,7 @@ def test_a_locked_nvcc_is_found_at_run_time_unless_the_user_has_chosen(builds, i
     assert home(CUDA_HOME="/mine") == Path("/mine")
 
 
+@linux
 def test_install_warns_of_a_compiler_that_this_machine_lacks(index, cudalock, monkeypatch):
     index.add("triton", "3.1.0")
     assert "warning" not in cudalock("resolve", "triton", *TARGET).err

@@ -17,6 +17,9 @@ from support.fakes import torch_wheel
 from support.feeds import fake_libtorch
 from support.native import FIXTURES, described, library
 from support.packages import wheel
+from support.systems import linux
+
+pytestmark = linux
 
 A100 = ("--driver", "535.183.01", "--gpu", "A100")
 NATIVE = "py3-none-manylinux_2_17_x86_64"

@@ -11,13 +11,14 @@ from pathlib import Path
 import pytest
 
 from support.packages import wheel
+from support.systems import SITE
 
 INSTALL = ("install", "--ignore-host")
 FILES = {"kit/model.py": "size = 1\n"}
 
 
 def installed(name):
-    return next(Path(".venv").glob(f"lib/*/site-packages/{name}"))
+    return Path(".venv", SITE, name)
 
 
 def cached(tmp_path, name):

@@ -17,6 +17,7 @@ from support.crashes import child_runs
 from support.faulty import BULK, faulty, publish
 from support.native import FIXTURES
 from support.projects import commit, write_project
+from support.systems import linux
 
 __all__ = ["faulty"]
 
@@ -142,6 +143,7 @@ def start(*arguments):
         ("conda", "tool-2-0.conda", "install"),
     ],
 )
+@linux
 def test_ctrl_c_does_not_wait_for_a_stalled_server(
     faulty, cudalock, monkeypatch, kind, ending, command
 ):
@@ -173,6 +175,7 @@ def test_a_killed_download_leaves_nothing_after_the_next(faulty, cudalock, monke
     assert [p for p in (tmp_path / "cache").rglob("partial-*") if p.suffix != ".lock"] == []
 
 
+@linux
 def test_the_next_validate_clears_a_killed_ones_environment(faulty, cudalock, tmp_path):
     faulty.add("a")
     assert cudalock("resolve", "a").code == 0
@@ -190,6 +193,7 @@ def test_the_next_validate_clears_a_killed_ones_environment(faulty, cudalock, tm
     assert os.listdir(tmp_path / "cache/scratch") == []
 
 
+@linux
 def test_a_uv_that_outlives_its_run_cannot_write_to_the_next(faulty, cudalock, monkeypatch):
     faulty.add("first")
     faulty.add("second")
@@ -238,7 +242,7 @@ def test_an_old_environment_that_is_half_deleted_is_not_put_back(upgrade, cudalo
     "files",
     [
         ["bin/backup.sh", "lib/notes"],
-        ["pyvenv.cfg", "scripts/train.py"],
+        pytest.param(["pyvenv.cfg", "scripts/train.py"], marks=linux),
         ["pyvenv.cfg/notes"],
         ["cudalock.json", "bin/backup.sh"],
         ["conda-meta/history", "cudalock.json"],
@@ -255,6 +259,7 @@ def test_a_folder_that_only_looks_like_an_environment(cudalock, files):
 
 
 @pytest.mark.parametrize("flags", [["export", "--format=requirements"], ["host", "--json"]])
+@linux
 def test_output_to_a_full_disk(flags):
     shutil.copy(FIXTURES / "pylock.v1.toml", LOCK)
     with open("/dev/full", "w") as full:

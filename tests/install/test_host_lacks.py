@@ -7,12 +7,13 @@ import pytest
 
 from support.native import libraries
 from support.packages import dynamic_sdist, metadata_text, sdist, wheel
+from support.systems import WHEEL_PLATFORM
 
 TXT = Path("requirements.txt")
 LINUX = "manylinux_2_17_x86_64"
 OWN = f"--python=3.{sys.version_info.minor}"
 OLDER = f"3.{sys.version_info.minor - 1}"
-OLDER_TAG = "cp{0}-cp{0}-{1}".format(OLDER.replace(".", ""), LINUX)
+OLDER_TAG = "cp{0}-cp{0}-{1}".format(OLDER.replace(".", ""), WHEEL_PLATFORM)
 
 
 def messages(result):
@@ -54,6 +55,7 @@ def test_rust_is_said_with_the_python_that_has_a_wheel(index, cudalock, monkeypa
     index.add("fast", tag=OLDER_TAG)
     TXT.write_text("fast==1.0\n")
     monkeypatch.setenv("RUSTC", sys.executable)
+    monkeypatch.setattr("cudalock.host.compilers._has_visual_cpp", lambda _: True)
     assert "missing-toolchain" not in cudalock("explain", OWN, "--json").codes("warnings")
     monkeypatch.setenv("RUSTC", "no-such-compiler")
     result = cudalock("explain", OWN, "--json")

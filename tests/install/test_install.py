@@ -9,7 +9,7 @@ import pytest
 from cudalock.install.prefix import layout
 from support.native import FIXTURES
 from support.packages import wheel
-from support.systems import PYTHON
+from support.systems import BIN, PYTHON, SITE
 
 TARGET = ("--driver", "580.95.05", "--gpu", "RTX 4090")
 
@@ -33,7 +33,7 @@ def test_scripts_work_from_the_final_folder(index, cudalock):
     index.add("tool", files={"tool/__init__.py": "def run(): print('ran')", **entry_points})
     cudalock("resolve", "tool", "-o", "pylock.gpu.toml")
     assert cudalock("install", "pylock.gpu.toml", "--prefix", "envs/my env").code == 0
-    assert subprocess.check_output(["envs/my env/bin/tool"], text=True) == "ran\n"
+    assert subprocess.check_output([f"envs/my env/{BIN}/tool"], text=True) == "ran\n"
     assert os.listdir("envs") == ["my env"]
 
 
@@ -56,7 +56,7 @@ def test_another_file_of_the_same_version_is_a_change(installed, cudalock):
 
 def test_a_removed_package_is_a_change(installed, cudalock):
     cudalock("install")
-    shutil.rmtree(next(Path(".venv").glob("lib/*/site-packages/a-2.dist-info")))
+    shutil.rmtree(Path(".venv", SITE, "a-2.dist-info"))
     assert cudalock("install", "--json").json["changed"]
 
 
@@ -125,7 +125,7 @@ def test_a_lock_with_local_wheels_can_be_moved(cudalock, monkeypatch, tmp_path):
     assert run_python("import a; print(a.__version__)") == "1.0"
 
 
-def test_a_host_without_a_gpu_is_refused_before_any_download(index, cudalock):
+def test_a_host_without_a_gpu_is_refused_before_any_download(index, cudalock, for_linux):
     index.add("torch", "2.11.0")
     cudalock("resolve", "torch", *TARGET)
     index.requests.clear()
@@ -135,7 +135,9 @@ def test_a_host_without_a_gpu_is_refused_before_any_download(index, cudalock):
     assert cudalock("install", "--ignore-host").code == 0
 
 
-def test_an_older_driver_is_refused_unless_the_lock_allows_it(index, cudalock, fake_driver):
+def test_an_older_driver_is_refused_unless_the_lock_allows_it(
+    index, cudalock, fake_driver, for_linux
+):
     index.add("torch", "2.11.0")
     fake_driver()
     cudalock("resolve", "torch", *TARGET)
@@ -153,7 +155,7 @@ def test_an_older_driver_is_refused_unless_the_lock_allows_it(index, cudalock, f
     ],
 )
 @pytest.mark.parametrize("command", ["install", "validate"])
-def test_a_lock_that_cannot_load_here(index, cudalock, command, tag, flags, code):
+def test_a_lock_that_cannot_load_here(index, cudalock, command, tag, flags, code, for_linux):
     index.add("a", tag=tag)
     cudalock("resolve", "a", *flags)
     assert cudalock(command, "--json").codes() == [code]

@@ -13,6 +13,9 @@ from support.fakes import torch_wheel
 from support.feeds import fake_libtorch, publish_archive
 from support.native import library
 from support.packages import wheel
+from support.systems import linux
+
+pytestmark = linux
 
 GPU = ["--driver=580.65.06", "--gpu=A100"]
 SPLIT_CUDA = ("libtorch_cuda.so", "libtorch_cuda_cu.so", "libtorch_cuda_cpp.so")

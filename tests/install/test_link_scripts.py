@@ -6,6 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support.systems import linux
+
+pytestmark = linux
+
 NOTICE = """#!/bin/bash
 set -e
 cat << EOF >> $PREFIX/.messages.txt

@@ -10,15 +10,20 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from support.channel import SITE
 from support.native import FIXTURES
 from support.packages import wheel
-from support.systems import PYTHON
+from support.systems import BIN, IS_WINDOWS, PYTHON, SITE, linux
 
 VENV = Path(".venv")
-OWN = ["lib/model.py", "bin/train.sh", f"{SITE}/a/weights/big.pt", f"{SITE}/mine.pth", "pip.conf"]
+OWN = [
+    "lib/model.py",
+    f"{BIN}/train.sh",
+    f"{SITE}/a/weights/big.pt",
+    f"{SITE}/mine.pth",
+    "pip.conf",
+]
 OWN += (
-    f"bin/{name}" for name in ("python_env.sh", "pythonrc.py", "python3_x.sh", "activate.local")
+    f"{BIN}/{name}" for name in ("python_env.sh", "pythonrc.py", "python3_x.sh", "activate.local")
 )
 
 
@@ -34,7 +39,7 @@ def is_kept(*paths):
 
 def version(module="a"):
     code = f"import {module}; print({module}.__version__)"
-    return subprocess.run([VENV / PYTHON, "-c", code], capture_output=True).stdout.decode()
+    return subprocess.run([VENV / PYTHON, "-c", code], capture_output=True, text=True).stdout
 
 
 def add_by_hand(dist):
@@ -61,17 +66,17 @@ def old(request, index, cudalock):
 
 def test_the_users_files_survive(old, cudalock):
     keep(*OWN)
-    (VENV / "bin/train.sh").chmod(0o750)
     (VENV / "share/empty").mkdir(parents=True)
-    (VENV / "lib/data").symlink_to("../../../outside")
+    if not IS_WINDOWS:
+        (VENV / "bin/train.sh").chmod(0o750)
+        (VENV / "lib/data").symlink_to("../../../outside")
     assert version() == "1\n"
     result = cudalock("install")
     assert (result.code, version(), is_kept(*OWN)) == (0, "2\n", True)
-    assert (VENV / "bin/train.sh").stat().st_mode & 0o777 == 0o750
-    assert (os.readlink(VENV / "lib/data"), os.listdir(VENV / "share")) == (
-        "../../../outside",
-        ["empty"],
-    )
+    if not IS_WINDOWS:
+        assert (VENV / "bin/train.sh").stat().st_mode & 0o777 == 0o750
+        assert os.readlink(VENV / "lib/data") == "../../../outside"
+    assert os.listdir(VENV / "share") == ["empty"]
     assert ("your edits" in result.err, list(VENV.rglob("gone.py"))) == (False, [])
     assert cudalock("resolve", "a==1").code == cudalock("install").code == 0
     assert (version(), is_kept(*OWN)) == ("1\n", True)
@@ -87,17 +92,18 @@ def test_a_file_in_a_packages_way_is_a_refusal(old, cudalock, path):
 
 @pytest.mark.parametrize("when", [1, 2**32])
 def test_edits_of_installed_files_are_saved_whatever_their_times(old, cudalock, when):
-    edited = [f"{SITE}/a/gone.py", "bin/activate", "bin/activate.fish"]
+    other = "activate.bat" if IS_WINDOWS else "activate.fish"
+    edited = [f"{SITE}/a/gone.py", f"{BIN}/activate", f"{BIN}/{other}"]
     for path in edited:
         (VENV / path).unlink()
         keep(path)
         os.utime(VENV / path, (when, when))
-    keep("bin/python_tool.py")
-    os.utime(VENV / "bin/python_tool.py", (1, 1))
+    keep(f"{BIN}/python_tool.py")
+    os.utime(VENV / f"{BIN}/python_tool.py", (1, 1))
     os.utime(VENV / "pyvenv.cfg", (2**33, 2**33))
     result = cudalock("install")
     assert (result.code, "cudalock-saved" in result.err) == (0, True)
-    assert is_kept("bin/python_tool.py")
+    assert is_kept(f"{BIN}/python_tool.py")
     for path in edited:
         assert (VENV / "cudalock-saved/1" / path).read_text() == f"# {path}"
 
@@ -125,6 +131,7 @@ def test_another_tools_file_may_never_have_matched_its_record(old, cudalock):
     assert f"replaced {SITE}/a/gone.py, " in cudalock("install").err
 
 
+@linux
 def test_a_link_in_place_of_an_installed_file_is_saved(old, cudalock):
     (VENV / "bin/activate").unlink()
     (VENV / "bin/activate").symlink_to("../../mine.sh")
@@ -133,10 +140,10 @@ def test_a_link_in_place_of_an_installed_file_is_saved(old, cudalock):
 
 
 def test_a_venv_still_sees_the_systems_packages(old, cudalock):
-    settings, line = VENV / "pyvenv.cfg", "include-system-site-packages = "
-    settings.write_text(settings.read_text().replace(f"{line}false", f"{line}true"))
+    settings, line = VENV / "pyvenv.cfg", b"include-system-site-packages = "
+    settings.write_bytes(settings.read_bytes().replace(line + b"false", line + b"true"))
     assert "your edits" not in cudalock("install").err
-    assert (f"{line}true" in settings.read_text(), version()) == (True, "2\n")
+    assert (line + b"true" in settings.read_bytes(), version()) == (True, "2\n")
 
 
 def test_the_loader_wheel_is_part_of_the_lock(old, cudalock):
@@ -167,6 +174,7 @@ def test_a_project_that_is_its_own_environment(old, cudalock, monkeypatch):
 
 
 @pytest.mark.parametrize("old", ["ours"], indirect=True)
+@linux
 def test_files_follow_site_packages_to_another_python(old, cudalock):
     keep("lib/python3.6/site-packages/a/weights.pt")
     assert cudalock("install").code == 0
@@ -219,10 +227,13 @@ def test_the_users_conda_variables_stay_and_the_locks_follow_the_lock(channel, c
 
 
 @pytest.mark.parametrize("wanted", ["a", "conda:a"])
-@pytest.mark.parametrize("path", ["a", "a/__init__.py", "a-1.0.dist-info", "../../../bin/activate"])
-def test_what_was_deleted_is_put_back(index, channel, cudalock, wanted, path):
+@pytest.mark.parametrize(
+    "path", ["a", "a/__init__.py", "a-1.0.dist-info", os.path.relpath(f"{BIN}/activate", SITE)]
+)
+def test_what_was_deleted_is_put_back(index, request, cudalock, wanted, path):
     index.add("a")
-    channel.add_project("a")
+    if wanted != "a":
+        request.getfixturevalue("channel").add_project("a")
     assert cudalock("resolve", wanted).code == cudalock("install").code == 0
     assert version() == "1.0\n"
     assert not cudalock("install", "--json").json["changed"]

@@ -238,7 +238,7 @@ def test_imports_alone_give_an_environment(cudalock, index):
     assert set(cudalock("resolve", "lib").pins) == {"lib", "protobuf", "pyyaml", "tqdm"}
 
 
-@pytest.mark.parametrize("module", ["lib", "cv2"])
+@pytest.mark.parametrize("module", ["tool", "cv2"])
 def test_a_module_that_nothing_confirms_is_named_and_not_installed(cudalock, index, module):
     add(index, "cv2", "1")
     index.add("opencv-python-headless", "1", files={"other_name/__init__.py": ""})

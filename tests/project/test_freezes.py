@@ -79,7 +79,7 @@ def test_any_other_missing_path_is_an_error(cudalock, place):
         ("pickle", "part of Python"),
     ],
 )
-def test_litter_is_left_out(cudalock, index, line, reason):
+def test_litter_is_left_out(cudalock, index, line, reason, for_linux):
     index.add("bleak-winrt", tag="cp311-cp311-win_amd64")
     result = resolved(cudalock, [BUILT, line], "--as-of=today")
     assert set(result.pins) == {"tqdm"}

@@ -98,7 +98,7 @@ def test_a_pin_for_an_extra_of_a_member_that_another_requires(write, cudalock, f
         ('platform = "!=linux"', 'platform = "linux || darwin"', "--platform=windows-x86_64"),
     ],
 )
-def test_poetrys_conditions(write, cudalock, head, public, private, flag):
+def test_poetrys_conditions(write, cudalock, head, public, private, flag, for_linux):
     both = f'acme = [{{{public}, source = "pypi"}}, {{{private}, source = "corp"}}]'
     write(f"{head}[tool.poetry.dependencies]\n{both}\n{POETRY_INDEX}")
     assert cudalock("resolve", "--python=3.11").pins == {"acme": "1"}

@@ -15,7 +15,7 @@ from support.channel import Channel
 from support.fakes import torch_wheel
 from support.packages import dynamic_sdist, sdist, wheel
 from support.projects import write_project
-from support.systems import SITE
+from support.systems import IS_WINDOWS, SITE
 
 HEAD = '[project]\nname = "mine"\nversion = "1"\ndependencies = ["ours", "both"]\n'
 PRIVATE = {"ours": "1", "both": "1", "plain": "1.0"}
@@ -134,6 +134,8 @@ def test_a_supplemental_source_serves_what_the_others_cannot(private, cudalock):
 def test_a_file_applies_to_typed_requirements_too(private, cudalock, monkeypatch, name, text):
     monkeypatch.delenv("PIP_CONFIG_FILE")
     monkeypatch.setenv("VIRTUAL_ENV", os.path.abspath("../active"))
+    if IS_WINDOWS:
+        name = name.replace(".config/", "").replace("pip.conf", "pip.ini")
     write(name, text, private)
     assert cudalock("resolve", "ours", "both").pins == PRIVATE
 

@@ -7,6 +7,7 @@ import pytest
 
 from support.fakes import torch_wheel
 from support.projects import write_project
+from support.systems import WHEEL_PLATFORM
 
 HOST = ("--driver=535.183.01", "--gpu=A100", "--distro=ubuntu:22.04", "--python=3.11")
 TXT, TOML = Path("requirements.txt"), Path("pyproject.toml")
@@ -92,7 +93,7 @@ def test_a_flag_that_the_lock_kept_is_left_out(cudalock):
 
 
 def test_another_python_widens_the_projects_range(cudalock, index):
-    index.add("old", tag="cp310-cp310-manylinux_2_17_x86_64")
+    index.add("old", tag=f"cp310-cp310-{WHEEL_PLATFORM}")
     TOML.write_text(f'{HEAD}requires-python = ">=3.11,<4"\ndependencies = ["old"]\n')
     fix = cudalock("resolve", "--json").json["fixes"][0]
     assert cudalock("explain", *fix["args"]).code == 0

@@ -11,6 +11,7 @@ import pytest
 from cudalock.sources.uv import Uv
 from support.packages import wheel
 from support.projects import imports, write_files, write_project
+from support.systems import WHEEL_PLATFORM
 
 A100 = ("--driver=580.65.06", "--gpu=A100")
 CODE = "import base\n" + "x = 1\n" * 30
@@ -248,7 +249,7 @@ def test_but_not_beside_its_twin(index, cudalock):
 
 def wheels_for(index, text, day, *minors):
     for minor in minors:
-        publish(index, text, day, tag=f"cp3{minor}-cp3{minor}-manylinux1_x86_64")
+        publish(index, text, day, tag=f"cp3{minor}-cp3{minor}-{WHEEL_PLATFORM}")
 
 
 @pytest.mark.parametrize(

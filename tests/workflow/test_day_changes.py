@@ -10,6 +10,8 @@ from cudalock.project.code import references
 from support.packages import wheel
 from support.projects import write_files
 
+pytestmark = pytest.mark.usefixtures("for_linux")
+
 DAY = "--as-of=2023-06-01"
 RTX, A100 = (("--driver=580.65.06", f"--gpu={gpu}") for gpu in ("RTX 5090", "A100"))
 LOADS = "import torch\n\ndef resume(path):\n    return torch.load(path, map_location='cpu')\n"

@@ -16,7 +16,7 @@ from support.fakes import publish_torch_family
 from support.native import FIXTURES, libraries
 from support.packages import dynamic_sdist, wheel
 from support.projects import commit, write_project
-from support.systems import PYTHON
+from support.systems import PYTHON, linux
 
 
 def hosts(**nodes):
@@ -42,7 +42,7 @@ def kubernetes(*nodes):
 
 
 @pytest.fixture
-def family(index):
+def family(index, for_linux):
     publish_torch_family(index)
 
 
@@ -169,7 +169,7 @@ def test_the_sample_fleet_file_opens_whole(cudalock):
     [("windows-x86_64", "win_amd64"), ("linux-aarch64", "manylinux_2_28_aarch64")],
 )
 def test_pypis_cpu_build_for_another_platform_is_not_taken_for_a_gpu(
-    index, cudalock, platform, tag
+    index, cudalock, platform, tag, for_linux
 ):
     index.add("torch", "2.8.0", tag=f"cp311-cp311-{tag}", files={"torch/version.py": "cuda = None"})
     flags = (f"--platform={platform}", "--python=3.11")
@@ -229,6 +229,7 @@ def test_a_carried_file_with_another_hash_is_not_installed(index, cudalock):
     assert cudalock("install", "--offline", "--find-links=files").code == 0
 
 
+@linux
 def test_concurrent_installs_share_a_cache(index, channel, cudalock):
     channel.add_project("tool")
     index.add("plain")

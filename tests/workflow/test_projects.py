@@ -141,7 +141,7 @@ dev = [{include-group = "test"}, "lint"]
         (("--all-extras", "--group=dev"), "fast docs tests lint"),
     ],
 )
-def test_a_pyproject(cudalock, arguments, more):
+def test_a_pyproject(cudalock, arguments, more, for_linux):
     Path("requirements.txt").write_text("ignored\n")
     result = resolved(cudalock, PYPROJECT, *arguments, name="pyproject.toml")
     assert set(result.pins) == {"app", "lib", *more.split()}

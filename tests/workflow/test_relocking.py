@@ -62,7 +62,7 @@ def test_upgrading_what_is_not_locked(aged, cudalock):
     assert (result.code, "the lock has no ap" in result.err) == (2, True)
 
 
-def test_a_new_requirement_fits_in_with_the_pins(index, cudalock):
+def test_a_new_requirement_fits_in_with_the_pins(index, cudalock, for_linux):
     publish_torch_family(index)
     assert cudalock("resolve", "torch==2.0.1", *NEW).code == 0
     assert cudalock("resolve", "torch", "torchvision", *NEW).pins["torchvision"] == "0.15.2"
@@ -71,7 +71,7 @@ def test_a_new_requirement_fits_in_with_the_pins(index, cudalock):
     assert cudalock("resolve", "torch", "torchvision", *OLD).pins["torch"] == "2.10.0"
 
 
-def test_a_pin_moves_rather_than_have_something_old_compiled(index, cudalock):
+def test_a_pin_moves_rather_than_have_something_old_compiled(index, cudalock, for_linux):
     for version in ("1", "2"):
         index.add("numpy", version)
     assert cudalock("resolve", "numpy").code == 0
@@ -111,7 +111,7 @@ def test_another_tools_lock_is_a_starting_point(aged, cudalock):
     assert cudalock("resolve", "app", "other").pins == {"app": "1", "lib": "1", "other": "1"}
 
 
-def test_check_needs_no_index_for_an_unchanged_lock(index, cudalock):
+def test_check_needs_no_index_for_an_unchanged_lock(index, cudalock, for_linux):
     publish_torch_family(index)
     Path("requirements.txt").write_text("torch\n")
     assert cudalock("resolve", *OLD).code == 0
@@ -132,7 +132,9 @@ def test_check_needs_no_index_for_an_unchanged_lock(index, cudalock):
         ("torch", ("--python=3.12",), "Python 3.11 -> 3.12"),
     ],
 )
-def test_check_says_whether_the_lock_still_fits(index, cudalock, requirements, flags, fault):
+def test_check_says_whether_the_lock_still_fits(
+    index, cudalock, requirements, flags, fault, for_linux
+):
     publish_torch_family(index)
     assert cudalock("resolve", "torch", *OLD).code == 0
     before = Path("pylock.toml").read_bytes()
@@ -238,7 +240,7 @@ def test_why(aged, index, cudalock):
     assert cudalock("explain", "--why", "absent").code == 2
 
 
-def test_the_matrix(index, cudalock, snapshot):
+def test_the_matrix(index, cudalock, snapshot, for_linux):
     publish_torch_family(index)
     host = ("--driver=535.183.01", "--gpu=P100", "--distro=centos:7", "--platform=linux-x86_64")
     snapshot(cudalock("explain", "torch", "--matrix", *host, "--python=3.12").out)

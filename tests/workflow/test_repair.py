@@ -10,6 +10,7 @@ from cudalock.workflow.repair import trial
 from support.fakes import torch_wheel
 from support.packages import wheel
 from support.projects import add
+from support.systems import IS_WINDOWS
 
 CPU = ("--cuda", "cpu", "--validate", "--as-of=today")
 HIDDEN = "exec('from base import old')"
@@ -138,8 +139,9 @@ def test_a_module_that_was_missing_is_added_in_a_release_that_has_it(index, cuda
 
 
 def test_no_release_is_tried_for_a_library_that_the_system_lacks(index, cudalock):
+    absent = "absent.dll" if IS_WINDOWS else "libabsent.so.1"
     for version in "12":
-        add(index, "app", version, "import ctypes; ctypes.CDLL('libabsent.so.1')")
+        add(index, "app", version, f"import ctypes; ctypes.CDLL({absent!r})")
     result = cudalock("resolve", "app", *CPU, "--json")
     assert (result.codes(), result.err.count("installing the wheels")) == (["missing-library"], 1)
 
@@ -168,7 +170,7 @@ def test_this_machines_gpu_does_not_judge_another_target(index, cudalock, fake_d
 
 def test_a_target_that_this_machine_cannot_load(index, cudalock):
     index.add("app")
-    result = cudalock("resolve", "app", "--platform", "windows-x86_64", "--validate")
+    result = cudalock("resolve", "app", "--platform", "macos-arm64", "--validate")
     assert result.code == 2
     assert "--validate needs a machine that can load the lock" in result.err
 

@@ -25,7 +25,7 @@ GLIBCXX_3.4.30, Python 3.11, linux-x86_64
 
 
 @pytest.fixture
-def stack(index):
+def stack(index, for_linux):
     for version in ("2.10.0", "2.11.0", "2.12.0", "2.16.0"):
         index.add("torch", version, tag="cp311-cp311-manylinux_2_28_x86_64")
     index.add("torchvision", "0.25.0", requires=["torch==2.10.0", "pillow"])

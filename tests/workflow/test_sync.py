@@ -12,7 +12,7 @@ import pytest
 
 from support.fakes import torch_wheel
 from support.projects import add, imports, start_project, write_project
-from support.systems import PYTHON
+from support.systems import BIN, PYTHON, SITE, WHEEL_PLATFORM, linux
 
 HIDDEN = "exec('from base import old')"
 UNREADABLE = "import base\ngetattr(base, 'old')"
@@ -146,10 +146,11 @@ def test_with_a_fake_gpu_it_runs_the_kernels(index, cudalock, fake_driver):
 
 def test_a_damaged_environment_is_installed_again(cudalock, project):
     assert cudalock("sync").code == 0
-    next(Path(".venv").glob("lib/*/site-packages/base/__init__.py")).unlink()
+    Path(".venv", SITE, "base/__init__.py").unlink()
     assert cudalock("sync", "--json").json["changed"] is True
 
 
+@linux
 def test_a_kill_in_the_middle_loses_nothing(index, cudalock, project, tmp_path):
     assert cudalock("sync").code == 0
     started, go = tmp_path / "started", tmp_path / "go"
@@ -178,8 +179,9 @@ def test_a_jupyter_kernel_has_the_environments_variables(index, cudalock, projec
         folder = Path(cudalock(command, "--kernel", "--json").json["kernel"])
         assert list((tmp_path / "jupyter/kernels").iterdir()) == [folder]
     spec, prefix = json.loads((folder / "kernel.json").read_text()), Path(".venv").resolve()
-    assert spec["argv"][:3] == [f"{prefix}/{PYTHON}", "-m", "ipykernel_launcher"]
-    assert spec["env"] == {"PATH": f"{prefix}/bin:${{PATH}}", "VIRTUAL_ENV": str(prefix)}
+    assert spec["argv"][:3] == [str(prefix / PYTHON), "-m", "ipykernel_launcher"]
+    path = f"{prefix / BIN}{os.pathsep}${{PATH}}"
+    assert spec["env"] == {"PATH": path, "VIRTUAL_ENV": str(prefix)}
 
 
 @pytest.mark.parametrize("is_static", [True, False])
@@ -215,7 +217,7 @@ def test_well_known_modules_that_the_project_imports_are_added_at_once(index, cu
 
 def test_it_takes_the_python_that_old_pins_have_wheels_for(index, cudalock):
     for minor in (8, 9):
-        index.add("old", "1", tag=f"cp3{minor}-cp3{minor}-manylinux1_x86_64")
+        index.add("old", "1", tag=f"cp3{minor}-cp3{minor}-{WHEEL_PLATFORM}")
     Path("requirements.txt").write_text("old==1\n")
     assert cudalock("resolve", "--as-of=today").code == 1
     assert cudalock("sync", "--python=3.11").code == 1

@@ -3,6 +3,9 @@
 import pytest
 
 from support.projects import add
+from support.systems import linux
+
+pytestmark = linux
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from uv import find_uv_bin
 from support.faulty import faulty  # noqa: F401
 from support.packages import wheel
 from support.projects import add, imports, start_project, write_files, write_project
+from support.systems import BIN, SITE
 
 LOCK = Path("pylock.toml")
 HIDDEN = "exec('from base import old')"
@@ -151,9 +152,10 @@ def test_a_file_that_is_put_in_the_environment_during_a_sync_is_kept(
     index, cudalock, project, tmp_path
 ):
     assert cudalock("sync").code == 0
-    add(index, "slow", "1", run_at_import(["touch", ".venv/bin/mine.sh"], tmp_path / "touched"))
+    touch = [sys.executable, "-c", f"open('.venv/{BIN}/mine.sh', 'x')"]
+    add(index, "slow", "1", run_at_import(touch, tmp_path / "touched"))
     Path("requirements.txt").write_text("app\nslow\n")
-    assert (cudalock("sync").code, Path(".venv/bin/mine.sh").exists()) == (0, True)
+    assert (cudalock("sync").code, Path(".venv", BIN, "mine.sh").exists()) == (0, True)
 
 
 def test_a_repair_reaches_every_target_with_that_pair(index, cudalock, project):
@@ -273,7 +275,6 @@ def test_doctor_runs_no_script_that_setup_py_develop_installed(cudalock, project
     info = {"PKG-INFO": "Name: train\nVersion: 1\n", "top_level.txt": "train\n"}
     write_files({f"train.egg-info/{name}": text for name, text in info.items()})
     write_files({"setup.py": "", "train/__init__.py": CLEARS % str(outputs)})
-    (site,) = Path(".venv").glob("lib/*/site-packages")
-    (site / "easy-install.pth").write_text(os.getcwd())
+    Path(".venv", SITE, "easy-install.pth").write_text(os.getcwd())
     assert "running train, which does work" in cudalock("doctor").out
     assert (outputs / "best.pt").exists()

@@ -1,6 +1,7 @@
 """When `cudalock sync` says that a project loads, it does."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 from support.fakes import torch_wheel
 from support.projects import add, imports, write_files, write_project
+from support.systems import BIN
 
 # Reading cannot tell which names it has.
 OPAQUE = "globals().update(dict.fromkeys(eval({!r})))"
@@ -117,7 +119,10 @@ def test_a_new_command_is_installed(cudalock, project):
     with open("pyproject.toml", "a") as file:
         file.write('[project.scripts]\nserve = "own:main"\n')
     assert cudalock("sync").code == 0
-    assert subprocess.run([".venv/bin/serve"], check=False).returncode == 0
+    assert (
+        subprocess.run([shutil.which("serve", path=Path(".venv", BIN))], check=False).returncode
+        == 0
+    )
 
 
 @pytest.mark.parametrize("flags", [[], ["--offline"]])
