@@ -167,3 +167,11 @@ def test_the_newest_torch_that_runs(hosts):
     print(f"{len(hosts)} hosts, {refused} refused, {len(wrong)} wrong")
     assert not wrong
     assert 0 < refused < len(hosts)
+
+
+def test_a_builds_cure_outlasts_what_its_backend_asks_for(cudalock):
+    asks = "setup(name='own', version='1', py_modules=['own'], setup_requires=['setuptools_scm'])"
+    Path("setup.py").write_text(f"import pkg_resources\nfrom setuptools import setup\n{asks}\n")
+    Path("own.py").touch()
+    result = cudalock("sync", "--as-of=today", "--cuda=cpu")
+    assert (result.code, "again with setuptools<82" in result.err) == (0, True)

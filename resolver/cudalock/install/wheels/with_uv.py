@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import cycle
+from itertools import chain, cycle
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import tomlkit
@@ -27,6 +28,7 @@ from cudalock.net.settings import IndexSettings
 from cudalock.sources.index.file_hosts import FileHosts
 from cudalock.sources.uv import Uv, UvFailed, python_in
 
+_BOUNDS = "build-constraint-dependencies"
 _SAMPLE = 16 << 10
 _REJECTED = "Failed to parse metadata from built wheel"
 
@@ -126,7 +128,7 @@ def _put(
 
     def put_building(
         chosen: Sequence[Package],
-        settings: Mapping[str, object],
+        settings: Mapping[str, Any],
         dates: Sequence[str] = (),
         carried: Sequence[str] = (),
         error: UvFailed | None = None,
@@ -157,7 +159,7 @@ def _put(
         bounds = [*numpy_bounds(lock), *(pins.read_text(encoding="utf-8").split() if pins else ())]
         key = [*dates, *(b for b in bounds if b not in spare_bounds(package, lock))]
         variables = {package.name: {"CUDALOCK_BUILD_TOOLS": " ".join(key)}}
-        settings = {"extra-build-variables": variables, "build-constraint-dependencies": bounds}
+        settings = {"extra-build-variables": variables, _BOUNDS: bounds}
         carried = [f"--constraints={pins.absolute().as_uri()}"] if pins else []
         put_building([package], settings, dates, carried)
 
@@ -181,7 +183,7 @@ def _put(
 
 def _build_with_cures(
     run: Callable[..., None],
-    settings: Mapping[str, object],
+    settings: Mapping[str, Any],
     report: Callable[[str], None],
     error: UvFailed | None = None,
 ) -> None:
@@ -198,7 +200,9 @@ def _build_with_cures(
                     raise error
                 added[failed].append(cure)
                 report(f"building {failed} again with {cure}")
-            text = tomlkit.dumps({**settings, "extra-build-dependencies": added})
+            # What a backend goes on to ask for, such as setuptools-scm, may bring a newer one.
+            bounds = [*settings.get(_BOUNDS, ()), *chain.from_iterable(added.values())]
+            text = tomlkit.dumps({**settings, "extra-build-dependencies": added, _BOUNDS: bounds})
             (path := Path(scratch, "uv.toml")).write_text(text, encoding="utf-8")
             try:
                 return run("--config-file", path)

@@ -24,6 +24,8 @@ from cudalock.sources.uv import Uv, UvFailed, python_in
 
 METADATA_TIME_LIMIT = 900
 _LINES_SHOWN = 8
+_WHEELS_ONLY = "--no-build leaves out releases that have no wheel"
+_WITHOUT_IT = "to install only what the project requires, name a requirements file with -r"
 
 
 class BackendFailed(Exception):
@@ -171,7 +173,7 @@ def built_metadata(
         except BackendFailed as error:
             raise BuildFailed(
                 f"cannot learn the dependencies of {label}, because its build failed:\n{error}",
-                hints=["--no-build leaves out releases that have no wheel"],
+                hints=[_WITHOUT_IT if label == Path.cwd().name else _WHEELS_ONLY],
                 file=label,
                 output=error.output,
             ) from error

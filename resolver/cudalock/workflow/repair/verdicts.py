@@ -124,7 +124,8 @@ def validation_refusal(
     hints += dict.fromkeys(
         f"`cudalock add` the package that has {c.module}"
         for c in found.failures
-        if c.importer and c.module and not c.provider and found.fails_on([c])
+        if c.importer and not c.provider and found.fails_on([c])
+        if any(each.kind == "module" for each in c.missing)
         if c.module.partition(".")[0] not in sys.stdlib_module_names
     )
     return Incompatible(f"validation failed, and {reason}", causes, hints=hints)
