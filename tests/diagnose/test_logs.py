@@ -17,7 +17,7 @@ from cudalock.host.system import bare_host
 from cudalock.logs.clues import Clues
 from cudalock.logs.recognise import recognise
 from cudalock.model.causes import Code
-from support.systems import linux
+from support.systems import linux, needs_linux
 
 CASES = tomllib.loads(Path(__file__).with_name("logs.toml").read_text(encoding="utf-8"))["case"]
 SAVED = {
@@ -35,6 +35,8 @@ SAVED = {
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["story"])
 def test_a_log_however_it_was_saved(case, cudalock):
+    if "demangled" in case["story"]:
+        needs_linux("Linux's C++ runtime demangles")
     for way, save in SAVED.items():
         Path("log").write_bytes(save(case["log"]))
         result = cudalock("doctor", "--log", "log", "--json")

@@ -6,6 +6,7 @@ import pytest
 
 from support.fakes import torch_wheel
 from support.native import libraries, library
+from support.systems import linux
 
 TARGET = ("--driver", "535.183.01", "--gpu", "RTX 4090")
 
@@ -146,7 +147,7 @@ def test_a_library_that_only_the_users_variables_supply(lock_torch, cudalock, cu
 @pytest.mark.parametrize(
     ("code", "found"),
     [
-        ("import os; os.kill(os.getpid(), 9)", "killed by signal 9"),
+        pytest.param("import os; os.kill(os.getpid(), 9)", "killed by signal 9", marks=linux),
         ("import os; os._exit(0)", "exited with status 0"),
         ("raise SystemExit", "SystemExit"),
         ("import time; time.sleep(60)", "no answer within 3 seconds"),
