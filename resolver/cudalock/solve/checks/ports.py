@@ -1,6 +1,6 @@
 """On Windows, triton-windows must be of the series of triton that torch pins on Linux.
 
-torch.compile calls Triton's internals: https://github.com/woct0rdho/triton-windows#installation
+torch.compile calls Triton's internals. woct0rdho/triton-windows@00938811:README.md pairs them so.
 """
 
 from collections.abc import Sequence
