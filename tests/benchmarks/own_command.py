@@ -25,8 +25,9 @@ HOST = (f"--driver={survey.DRIVER}", "--gpu=A100")
 SEARCH_SECONDS = 1200
 
 
-def command(trial, log):
-    variables = {"PYTHONPATH": trial.scratch, "QUICK_PART_LOG": log, **survey.TEST_VARIABLES}
+def command(trial):
+    variables = {"PYTHONPATH": trial.scratch, **survey.TEST_VARIABLES}
+    variables["QUICK_PART_LOG"] = trial.scratch / "outcomes"
     variables["QUICK_PART_ONLY"] = trial.scratch / "only.json"
     words = ["unshare", "-rn", "env", *(f"{name}={value}" for name, value in variables.items())]
     words += ["python", *survey.PYTEST, f"--timeout={survey.TEST_SECONDS}"]
@@ -37,7 +38,10 @@ def pins(project):
     return dict(each.split("==") for each in survey.pins_of(project)[1:] if each[-1] != "=")
 
 
-def synced(trial, *flags):
+def synced(trial, passing, *flags):
+    (trial.scratch / "only.json").write_text(json.dumps(passing))
+    files = sorted({name.partition("::")[0] for name in passing})
+    flags = (*flags, f"--test={command(trial)} {shlex.join(files)}")
     start, log = time.monotonic(), trial.scratch / "output.json"
     words = shlex.join([str(CUDALOCK), "sync", "--json", *HOST, *flags])
     status, _ = trial.run("sh", "-c", f"{words} > {log}", good=(), seconds=SEARCH_SECONDS)
@@ -48,50 +52,50 @@ def synced(trial, *flags):
     return found | {"error": report.get("error")}
 
 
-def tried(trial):
-    """Returns nothing for a project of which no test passes on its own day."""
-    project, release, log = trial.project, trial.release, trial.scratch / "outcomes"
-    shutil.copy(quick_part.__file__, trial.scratch)
-    with (project / "pyproject.toml").open("a") as file:
-        print(f"\n[tool.cudalock]\nrequirements = {survey.tools_of(release)}", file=file)
+def on_its_day(trial):
+    """Returns the lock of the project's own day, and the tests that pass with it."""
     trial.run(CUDALOCK, "sync", *HOST, good=(0, 3))
-    log.touch()
-    every = f"{command(trial, log)} --continue-on-collection-errors {shlex.join(release.tests)}"
+    (log := trial.scratch / "outcomes").touch()
+    every = f"{command(trial)} --continue-on-collection-errors {shlex.join(trial.release.tests)}"
     status, _ = trial.run(CUDALOCK, "run", "sh", "-c", every, good=(), seconds=survey.TESTS_SECONDS)
     outcomes = survey.outcomes(log.read_text(), status)
-    if not (passing := [name for name, outcome in outcomes.items() if outcome == "passed"]):
-        return {}
-    (trial.scratch / "only.json").write_text(json.dumps(passing))
-    files = sorted({name.partition("::")[0] for name in passing})
-    test = f"--test={command(trial, log)} {shlex.join(files)}"
+    passing = [name for name, outcome in outcomes.items() if outcome == "passed"]
+    return {"passing": passing, "lock": (trial.project / "pylock.toml").read_text()}
 
-    before, lock = pins(project), project / "pylock.toml"
-    of_its_day = lock.rename(trial.scratch / lock.name)
-    shutil.rmtree(project / ".venv")
-    if not is_broken(today := synced(trial, "--as-of=today", test)):
-        return {"today": today}
 
-    of_its_day.replace(lock)
-    shutil.rmtree(project / ".venv", ignore_errors=True)
-    upgrade = synced(trial, "--upgrade", test)
-    common = before.keys() & (after := pins(project)).keys()
+def with_today(trial, day):
+    return synced(trial, day["passing"], "--as-of=today")
+
+
+def upgraded(trial, day):
+    (trial.project / "pylock.toml").write_text(day["lock"])
+    before = pins(trial.project)
+    upgrade = synced(trial, day["passing"], "--upgrade")
+    common = before.keys() & (after := pins(trial.project)).keys()
     moved = sum(Version(after[name]) > Version(before[name]) for name in common)
-    return {"today": today, "upgrade": upgrade | {"packages": len(common), "moved": moved}}
+    return upgrade | {"packages": len(common), "moved": moved}
 
 
-def result_of(release, results):
-    if not (path := results / f"{release.id}.json").exists():
+def result_of(step, release, results, *given):
+    """Returns what the step found in a new copy of the project, or nothing if `sync` failed."""
+    if not (path := results / f"{release.id}.{step.__name__}.json").exists():
         if shutil.disk_usage(results).free < survey.MIN_FREE_BYTES:
             subprocess.run([survey.UV, "cache", "clean", "--quiet"], check=False)
         with tempfile.TemporaryDirectory(prefix="work-", dir=results) as scratch:
             trial = survey.Trial(release, Path(scratch))
+            shutil.copy(quick_part.__file__, trial.scratch)
+            with (trial.project / "pyproject.toml").open("a") as file:
+                print(f"\n[tool.cudalock]\nrequirements = {survey.tools_of(release)}", file=file)
             try:
-                found = tried(trial)
+                found = step(trial, *given)
             except survey.Failed:
                 found = {}
         path.with_suffix(".log").write_text(trial.printed)
         path.write_text(json.dumps(found, indent=1))
-    return json.loads(path.read_text())
+    if "runs" in (found := json.loads(path.read_text())):
+        outcome = f"exit {found['exit']} after {found['runs']} runs, {found['seconds']} s"
+        print(f"{release.id} {step.__name__}: {outcome}")
+    return found
 
 
 def passes(result):
@@ -102,13 +106,15 @@ def is_broken(today):
     return not (passes(today) and today["runs"] == 1)
 
 
-def summarise(rows):
-    broken = [row for row in rows if is_broken(row["today"])]
-    failing, upgrades = ([row[key] for row in broken] for key in ("today", "upgrade"))
+def summarise(todays):
+    failing = list(filter(is_broken, todays))
     runs = [each["runs"] for each in failing if passes(each)]
-    print(f"\n{len(rows)} pass on their own day. With --as-of today {len(failing)} fail.")
+    print(f"\n{len(todays)} pass on their own day. With --as-of today {len(failing)} fail.")
     if runs:
         print(f"--test mends {len(runs)}, in a median of {statistics.median(runs):g} runs.")
+
+
+def summarise_upgrades(upgrades):
     shares = [each["moved"] / each["packages"] for each in upgrades if passes(each)]
     print(f"From their own day, --upgrade --test passes for {len(shares)}", end="")
     if shares:
@@ -122,14 +128,14 @@ def run(folder, options):
     (sdists := (results := (options.results or folder).resolve()) / "sdists").mkdir(
         parents=True, exist_ok=True
     )
-    rows = []
+    todays, broken = [], []
     for release in islice(releases.drawn(options.list, options.seed, sdists), options.count):
-        if release.id.startswith(tuple(options.only or [""])):
-            found = result_of(release, results)
-            rows += [found] * bool(found)
-            parts = (
-                f"{key} exit {r['exit']} after {r['runs']} runs, {r['seconds']} s"
-                for key, r in found.items()
-            )
-            print(f"{release.id}: {'; '.join(parts) or 'no test passes on its day'}")
-    summarise(rows)
+        if not release.id.startswith(tuple(options.only or [""])):
+            continue
+        if (day := result_of(on_its_day, release, results)).get("passing"):
+            todays.append(result_of(with_today, release, results, day))
+            broken += [(release, day)] * is_broken(todays[-1])
+        else:
+            print(f"{release.id}: no test passes on its day")
+    summarise(todays)
+    summarise_upgrades([result_of(upgraded, release, results, day) for release, day in broken])
