@@ -1,6 +1,6 @@
 """Run `host`, `doctor` and `validate` on a torch environment, and print a report in Markdown.
 
-It uses no network and installs nothing. docs/verification.md says how to carry it to a machine.
+It uses no network and installs nothing. docs/measurements.md says how to carry it to a machine.
 """
 
 import argparse

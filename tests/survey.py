@@ -1,7 +1,7 @@
 """How often a lock of an older release imports, with cudalock and with uv.
 
 It draws releases of 2022 to 2025 by a seed, locks each with both tools, installs each lock with uv
-and imports the package. That runs the packages' code. See docs/imports.md.
+and imports the package. That runs the packages' code. See docs/measurements.md.
 """
 
 import argparse

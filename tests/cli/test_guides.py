@@ -1,4 +1,4 @@
-"""The commands of docs/guides.md, against loopback indexes, a fake driver and stand-in tools."""
+"""The manual's shell commands, against loopback indexes, a fake driver and stand-in tools."""
 
 import json
 import os
@@ -13,9 +13,17 @@ from support.fakes import torch_wheel, write_driver
 from support.feeds import fake_libtorch, publish_registry
 from support.native import library
 
-TEXT = (Path(__file__).parents[2] / "docs/guides.md").read_text(encoding="utf-8")
-GUIDES = dict(section.split("\n", 1) for section in TEXT.split("\n## ")[1:])
-FILES = {"toml": "pyproject.toml", "yaml": "environment.yml"}
+DOCS = Path(__file__).parents[2] / "docs"
+TEXTS = {page.stem: page.read_text(encoding="utf-8") for page in sorted(DOCS.rglob("*.md"))}
+GUIDES = {name: text for name, text in TEXTS.items() if "```sh" in text and name != "speed"}
+# This is what a page takes its reader to have already, beyond a `requirements.txt` with torch.
+GIVEN = {
+    "new-gpu": "echo torch==1.12.1 > requirements.txt; cudalock resolve --python 3.11 && exit 1",
+    "projects": "echo torch==2.7.1 > frozen.txt; cudalock host -o cluster.toml",
+    "troubleshooting": """cudalock sync; echo 'Segmentation fault' > error.txt
+        echo 'NVIDIA A100-SXM4-80GB, 535.183.01' > report.txt""",
+    **dict.fromkeys(("conda", "rust", "dotnet", "julia", "java"), "rm requirements.txt train.py"),
+}
 LABELS = {
     "nvidia.com/gpu.product": "NVIDIA-A100",
     "nvidia.com/cuda.driver-version.full": "535.183.01",
@@ -38,6 +46,8 @@ def world(index, channel, tmp_path, monkeypatch):
     libraries = {f"torch/lib/{name}": data for name, data in fake_libtorch().items()}
     for version in ("2.7.1", "2.10.0"):
         index.publish(torch_wheel(version, cuda="12.8", files=libraries))
+    index.publish(torch_wheel("1.12.1", cuda="10.2"))
+    index.add("einops")
     index.add("timm", requires=["torch"])
     index.add("nvidia-nvtx-cu11", files={"nvidia/nvtx/lib/libnvToolsExt.so.1": library()})
     channel.add_cuda("12.0")
@@ -52,18 +62,16 @@ def world(index, channel, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(write_driver(tmp_path / "driver")))
     Path("requirements.txt").write_text("torch\n")
-    Path("frozen.txt").write_text("torch==2.7.1\n")
+    Path("train.py").write_text("import torch\n")
 
 
-@pytest.mark.parametrize("title", GUIDES)
-def test_a_guide(world, title):
-    blocks = re.findall(r"```(\w+)\n(.*?)```", GUIDES[title], re.DOTALL)
-    for kind, text in blocks:
-        if kind in FILES:
-            Path(FILES[kind]).write_text(text)
-    script = "".join(text for kind, text in blocks if kind == "sh")
+@pytest.mark.parametrize("page", GUIDES)
+def test_a_pages_commands_succeed(world, page):
+    for name, text in re.findall(r"```(?:toml|yaml)\n# (\S+)\n(.*?)```", GUIDES[page], re.DOTALL):
+        Path(name).write_text(text)
+    script = [GIVEN.get(page, ""), *re.findall(r"```sh\n(.*?)```", GUIDES[page], re.DOTALL)]
     done = subprocess.run(
-        ["bash", "-euxo", "pipefail", "-c", script], capture_output=True, text=True
+        ["bash", "-euxo", "pipefail", "-c", "\n".join(script)], capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     assert list(Path().glob("pylock*.toml"))
