@@ -2,17 +2,16 @@
 
 import re
 import time
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from cudalock.diagnose.doctor.served_uses import UNREAD, UNSET, Served, homes_in, served
+from cudalock.diagnose.doctor.served_uses import UNSET, homes_in, served
 from cudalock.errors import NoAnswer
 from cudalock.facts.distributions import usual_package
 from cudalock.facts.modules import often_imported
@@ -22,10 +21,17 @@ from cudalock.model.host import Host
 from cudalock.model.metadata import BadMetadata
 from cudalock.model.problems.pairs import ChangedApi
 from cudalock.model.request import Request
-from cudalock.pysource.definitions import Homes, list_homes
+from cudalock.pysource.definitions import list_homes
 from cudalock.pysource.modules import module_paths
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.imports.reader import is_plain, series_of
+from cudalock.solve.imports.nearest import (
+    UNREAD,
+    Served,
+    name_reader,
+    sampled_places,
+    ways_to_change,
+)
+from cudalock.solve.imports.reader import Reader, is_plain, series_of
 from cudalock.solve.offers.releases import Release
 from cudalock.sources.repository import Repository
 
@@ -33,8 +39,6 @@ TIME_LIMIT = 120
 _OF_MODELS = ("transformers", "accelerate", "diffusers", "huggingface-hub", "torch")
 """With the most imported packages, these are searched for a class that nothing else places."""
 _HORIZON = timedelta(days=8 * 365)
-_STEPS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 27, 36, 48, 64, 96, 128)
-"""The series that are read, by their distance. Most breaks are recent, and most names last long."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,9 @@ class Bounds:
         found = Reading()
         for name in dict.fromkeys(self._candidates(use)):
             self._check_time()
-            if own := self._of_package(use, name):
+            with closing(Reader(self._catalog)) as reader:
+                own = self._of_package(use, name, reader)
+            if own:
                 found = own if own.problem or not found.package else found
                 if own.problem or use.is_of_module or name in map(self._package, use.packages):
                     break
@@ -133,7 +139,9 @@ class Bounds:
         for name in names:
             releases, version = self._releases(name), self._at_hand.version(name)
             some = [_nearest(releases, version)] if releases else []
-            some += (releases[place] for place in _places(releases) if releases and not version)
+            some += (
+                releases[place] for place in sampled_places(releases) if releases and not version
+            )
             for release in some:
                 with suppress(BadMetadata):
                     if metadata := self._catalog.sampled_metadata(release):
@@ -144,24 +152,26 @@ class Bounds:
         own = {each.version.public: each for each in self._catalog.with_files(name)}
         return list(filter(is_plain, own.values()))
 
-    def _of_package(self, use: FailedUse, name: str) -> Reading | None:
+    def _of_package(self, use: FailedUse, name: str, reader: Reader) -> Reading | None:
         """Returns None if the use is not of this package."""
         if not (releases := self._releases(name)):
             return None
         version = self._at_hand.version(name)
         start = _nearest(releases, version)
-        likely: Homes = {} if use.is_of_module else homes_in(start, self._repository)
         if use.is_of_module:
-            with closing(self._catalog.readings.python_code(start.sample, name)) as code:
-                if use.top not in code.modules and use.name != use.top:
-                    return None
-        elif use.top not in likely:
+            if use.top not in reader.code(start).modules and use.name != use.top:
+                return None
+            is_attribute = use.how is Failed.ATTRIBUTE
+            serves = name_reader(use.name, start, self._catalog, reader, is_attribute=is_attribute)
+        elif use.top in (likely := homes_in(start, self._repository)):
+            serves = partial(served, use, likely=likely, repository=self._repository)
+        else:
             return None
 
         @cache
         def read(release: Release) -> Served:
             self._check_time()
-            return served(use, release, likely, self._repository)
+            return serves(release)
 
         if read(start).is_met and use.name == use.top and use.is_of_module:
             return Reading(name, is_absent=True)
@@ -173,11 +183,11 @@ class Bounds:
             is_renamed = use.how is Failed.TOO_FEW and own.required == first.required
             return own.is_met != first.is_met and not is_renamed
 
-        place, limit = releases.index(start), start.published and start.published - _HORIZON
-        older = [r for r in releases[place:] if not (limit and (r.published or limit) < limit)]
-        for steps in (older, releases[place::-1]):
-            pair = _first_change(steps, differs)
-            if not pair or (not failing and any(read(r).opaque & {UNREAD} for r in pair)):
+        limit = start.published and start.published - _HORIZON
+        recent = [r for r in releases if not (limit and (r.published or limit) < limit)]
+        for way in ways_to_change(start, recent, differs):
+            pair = way[-2:]
+            if not failing and any(UNREAD in read(each).opaque for each in pair):
                 continue
             later = max(pair, key=lambda each: each.version)
             if is_added := read(later).is_met:
@@ -191,24 +201,13 @@ class Bounds:
                 use.how, use.name, use.argument, is_added, user * (user != name), bound
             )
             return Reading(name, first, problem, failing)
-        is_plain_lack = any(read(older[n]) == Served(False) for n in (0, *_places(older)))
+        older = recent[recent.index(start) :]
+        is_plain_lack = any(read(older[n]) == Served(False) for n in (0, *sampled_places(older)))
         return Reading(name, never_was=is_plain_lack and not read(start).is_met)
 
     def _check_time(self) -> None:
         if time.monotonic() > self._deadline:
             raise NoAnswer(f"reading the releases took more than {TIME_LIMIT} seconds")
-
-
-def _first_change(
-    steps: Sequence[Release], differs: Callable[[Release], bool]
-) -> tuple[Release, Release] | None:
-    """Returns the last release that is like the first of `steps`, and the one after it."""
-    places = _places(steps)
-    for last, place in zip([0, *places], places, strict=False):
-        if differs(steps[place]):
-            first = bisect_left(steps, True, last + 1, place, key=differs)
-            return steps[first - 1], steps[first]
-    return None
 
 
 def _series_start(
@@ -218,12 +217,6 @@ def _series_start(
     first = [each for each in releases if series_of(each) == series_of(lacking)][-1]
     before = releases[releases.index(first) + 1 :][:1]
     return first if before and read(before[0]).is_met else lacking
-
-
-def _places(steps: Sequence[Release]) -> list[int]:
-    """Returns where to look. Going back, a series is met at its latest patch."""
-    starts = sorted({series_of(r): n for n, r in reversed(list(enumerate(steps)))}.values())
-    return [*(starts[n] for n in _STEPS if n < len(starts)), len(steps) - 1]
 
 
 def _nearest(releases: Sequence[Release], version: Version | None) -> Release:

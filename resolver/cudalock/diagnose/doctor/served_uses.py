@@ -1,10 +1,8 @@
-"""Whether one release serves a use that has failed, read from its code."""
+"""Whether one release has a method or takes a call that has failed, read from its code."""
 
 import ast
 import re
-from contextlib import closing
 from functools import partial
-from typing import NamedTuple
 
 from cudalock.binary.members import Archive
 from cudalock.logs.uses import Failed, FailedUse
@@ -12,23 +10,14 @@ from cudalock.model.metadata import BadMetadata
 from cudalock.pysource.definitions import Definitions, Homes, list_homes
 from cudalock.pysource.exports import class_members, signature_of
 from cudalock.pysource.python_code import CODE_READERS
+from cudalock.solve.imports.nearest import UNREAD, Served
 from cudalock.solve.offers.releases import Release
 from cudalock.sources.repository import Repository
-from cudalock.sources.wheels.readings import Readings
 
-UNREAD = "unread"
 UNSET = "unset"
 """It is an attribute, which an object may not have been given yet."""
 # The decorators of scikit-learn and librosa that let a keyword still be given by position.
 _ALLOWS_POSITIONS = re.compile(r"deprecate_positional")
-
-
-class Served(NamedTuple):
-    is_met: bool
-    opaque: frozenset[str] = frozenset()
-    """The ways in which the release might do otherwise."""
-    required: int = 0
-    """How many arguments the function requires."""
 
 
 def homes_in(release: Release, repository: Repository) -> Homes:
@@ -45,10 +34,6 @@ def homes_in(release: Release, repository: Repository) -> Homes:
 
 def served(use: FailedUse, release: Release, likely: Homes, repository: Repository) -> Served:
     """`likely` has where another release defines each name. Raises `NoAnswer`."""
-    if use.is_of_module:
-        with closing(Readings(repository).python_code(release.sample, release.name)) as code:
-            absence = code.absence(use.name, is_attribute=use.how is Failed.ATTRIBUTE)
-            return Served(not absence, absence.opaque if absence else frozenset())
     try:
         with repository.open(release.sample) as archive:
             return _in_archive(use, archive, partial(homes_in, release, repository), likely)

@@ -1,6 +1,5 @@
 """From a failed check to the changes that might mend it, likeliest first."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -17,9 +16,8 @@ from cudalock.model.ecosystems import CONDA
 from cudalock.model.problems.installed import Beside, Without
 from cudalock.model.problems.pairs import ProjectImports
 from cudalock.model.request import Observation
-from cudalock.pysource.uses import NameUse, UseKind
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.imports.misses import Lack, MissFinder
+from cudalock.solve.imports.nearest import UNREAD, name_reader, ways_to_change
 from cudalock.solve.imports.reader import Reader, is_plain, is_readable, series_of
 from cudalock.solve.imports.undeclared import Undeclared
 from cudalock.solve.offers.releases import Release
@@ -197,30 +195,18 @@ def nearest_with(
     """
     names = [each.name for each in check.missing if each.name][:1]
     is_attribute = any(each.kind == "attribute" for each in check.missing)
-    kind = UseKind.ATTRIBUTE if is_attribute else UseKind.IMPORT
-    use, finder = NameUse(kind, ".".join([check.module, *names])), MissFinder(catalog, reader)
-
-    def has_it(release: Release) -> bool:
-        miss = finder.apparent(use, release)
-        return not (miss and miss.lack is Lack.NAME)
-
-    def opacity(release: Release) -> frozenset[str]:
-        return miss.opaque if (miss := finder.apparent(use, release)) else frozenset()
-
-    if not (check.module and is_readable(current)) or has_it(current):
+    if not (check.module and is_readable(current)):
         return None
-    rising = sorted(filter(is_readable, others), key=lambda each: each.version)
-    older = [each for each in reversed(rising) if each.version < current.version]
-    for way in (older, [each for each in rising if each.version > current.version]):
-        start = 0
-        for end in dict.fromkeys(min(2**n, len(way)) for n in range(len(way).bit_length() + 1)):
-            if way and has_it(way[end - 1]):
-                place = bisect_left(way, True, start, end - 1, key=has_it)
-                lacking = [current, *way[:place]]
-                if opacity(current) - opacity(lacking[-1]) and place:
-                    return None  # Some of those between make their names as they run.
-                return Nearest(way[place], lacking, not (place and opacity(lacking[-1])))
-            start = end
+    name = ".".join([check.module, *names])
+    read = name_reader(name, current, catalog, reader, is_attribute=is_attribute)
+    if (own := read(current)).is_met or UNREAD in own.opaque:
+        return None
+    releases = sorted(filter(is_readable, others), key=lambda each: each.version, reverse=True)
+    for *lacking, found in ways_to_change(current, releases, lambda each: read(each).is_met):
+        opaque = read(lacking[-1]).opaque
+        if own.opaque - opaque:
+            return None  # Some of those between make their names as they run.
+        return Nearest(found, lacking, not (lacking[1:] and opaque))
     return None
 
 
