@@ -44,7 +44,9 @@ class MemoryRepository:
         requires = [*release["requires"], *(f"{r}; extra == 'x'" for r in release["extra"])]
         return Metadata.parse(metadata_text(name, version, requires, extras=["x"]))
 
-    def remember(self, kind, *_, **__):
+    def remember(self, kind, _, compute, **__):
+        if kind.startswith("python-answer"):
+            return compute()
         assert kind.startswith("python-files")
         return []
 

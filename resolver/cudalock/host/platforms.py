@@ -103,6 +103,7 @@ class Interpreter:
             raise BadInput(f"cannot resolve for platform {host.platform}", hints=[hint])
         self._host = host
         self._any_version = any_version
+        self._ending_rank = cache(self._rank_of_ending)
         self._platform = PLATFORMS[host.platform]
         patch = host.python.patch
         self.version = Version(f"{host.python.series}.{_LATEST_PATCH if patch is None else patch}")
@@ -146,7 +147,12 @@ class Interpreter:
 
     def rank(self, filename: str) -> int | None:
         """Returns how well a wheel fits, lowest best, or None if it does not."""
-        ranks = (self._tags[tag] for tag in wheel_name(filename).tags if tag in self._tags)
+        # Most wheels are for other hosts, and share their endings with hundreds more.
+        rank = self._ending_rank("-".join(filename.rsplit("-", 3)[1:]))
+        return rank if rank is not None and wheel_name(filename).tags else None
+
+    def _rank_of_ending(self, ending: str) -> int | None:
+        ranks = (self._tags[tag] for tag in wheel_name(f"a-0-{ending}").tags if tag in self._tags)
         return min(ranks, default=None)
 
     def is_for_platform(self, filename: str) -> bool:

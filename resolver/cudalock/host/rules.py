@@ -312,5 +312,9 @@ def _system_problems(needs: Needs, host: Host) -> Iterator[Problem]:
     for soname in needs.libraries:
         if host.libraries and soname not in host.libraries:
             yield missing_library(soname, host, is_sure=is_sure)
-    if needs.executable_stack and host.glibc and host.glibc >= _REFUSES_EXECUTABLE_STACK:
+    if needs.executable_stack and host.glibc and refuses_executable_stacks(host):
         yield problems.ExecutableStack(_REFUSES_EXECUTABLE_STACK, host.glibc, is_sure)
+
+
+def refuses_executable_stacks(host: Host) -> bool:
+    return bool(host.glibc and host.glibc >= _REFUSES_EXECUTABLE_STACK)

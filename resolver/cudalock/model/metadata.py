@@ -18,6 +18,9 @@ Fields = dict[str, Any]
 """What `Metadata` is made of, as plain data that can be cached."""
 
 _KEPT = ("name", "version", "requires_dist", "requires_python", "provides_extra")
+_FOR_DEVELOPERS = re.compile(r"(benchmark|dev|doc|test)s?(-.*)?|testing|lint|typing|quality")
+_SHORTEST_README = 500
+_GPU_STEMS = ("cuda", "gpu", "torch", "nvidia")
 _GPU_WORDS = re.compile(r"\b(cuda|gpus?|(py)?torch)\b", re.IGNORECASE)
 
 
@@ -36,6 +39,8 @@ class Metadata:
     """Whether its summary, keywords or classifiers speak of GPUs or of torch."""
     built_with: frozenset[str] = frozenset()
     """For a source distribution, the words of `torch_projects.built_with`."""
+    is_about_other_things: bool = False
+    """Whether it describes itself at length, and nowhere speaks of GPUs or of torch."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -54,6 +59,7 @@ class Metadata:
                 frozenset(map(canonicalize_name, found.get("provides_extra", ()))),
                 found["mentions_gpu"],
                 frozenset(found["built_with"]),
+                found.get("is_about_other_things", False),
             )
         except KeyError as error:
             raise BadMetadata(f"its metadata has no {error.args[0]}") from error
@@ -63,7 +69,16 @@ class Metadata:
     @property
     def mentioned(self) -> set[str]:
         """The names that it requires under any extra or marker."""
-        return {canonicalize_name(re.split(r"[^\w.-]", text)[0]) for text in self.requires}
+        return set(map(_name_in, self.requires))
+
+    @property
+    def for_users(self) -> dict[str, list[str]]:
+        """Maps each name to the requirements on it, less those in extras for its developers."""
+        found: dict[str, list[str]] = {}
+        for text in self.requires:
+            if not _FOR_DEVELOPERS.fullmatch(_only_extra(text)):
+                found.setdefault(_name_in(text), []).append(text)
+        return found
 
     def requirements(self, extra: str) -> list[Requirement]:
         """Less those that are plainly for another extra, as most are. Raises `BadMetadata`."""
@@ -83,6 +98,19 @@ def fields(text: str) -> Fields:
         "mentions_gpu": any(map(_GPU_WORDS.search, about)),
         "built_with": others.get(BUILT_WITH.lower(), []),
     }
+
+
+def wheel_fields(data: bytes) -> Fields:
+    """Returns `fields` for a whole METADATA file. Raises `BadMetadata`."""
+    head, text = headers(data), data.decode(errors="replace").lower()
+    is_long = len(text) - len(head) >= _SHORTEST_README
+    is_other = is_long and not any(stem in text for stem in _GPU_STEMS)
+    return fields(head) | {"is_about_other_things": is_other}
+
+
+@cache
+def _name_in(text: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", text)[0])
 
 
 @cache

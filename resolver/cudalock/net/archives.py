@@ -7,10 +7,11 @@ import io
 import re
 import sys
 import tempfile
+import threading
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -41,6 +42,8 @@ _BLOCK = 128 << 10
 _LONGEST_BLOCK = 2 << 20
 # The fixed part of a zip member's header, and room for its name and extra field.
 _HEADER_ROOM = 1024
+_MAX_IDLE, _MOST_KEPT = 150, 20 << 20
+"""How many wheels are kept open, and the most bytes that one of them may have spooled."""
 
 
 class DamagedArchive(Exception):
@@ -134,6 +137,10 @@ class RemoteFile(io.RawIOBase):
             # Some servers have ranges but not the kind that counts from the end.
             self._fetch(f"0-{_BLOCK - 1}")
 
+    @property
+    def fetched(self) -> int:
+        return sum(end - start for start, end in self._held)
+
     def ensure(self, start: int, end: int) -> None:
         """Fetch what is missing of a span, in one request."""
         end = min(end, self._size)
@@ -214,6 +221,10 @@ class ZipArchive:
         self._zip = zipfile.ZipFile(stream)
         check_zipped(self._zip.infolist())
 
+    @property
+    def fetched(self) -> int:
+        return self._stream.fetched if isinstance(self._stream, RemoteFile) else 0
+
     def names(self) -> list[str]:
         return self._zip.namelist()
 
@@ -231,7 +242,7 @@ class ZipArchive:
 @contextmanager
 def open_file(http: Http, file: DistFile) -> Iterator[IO[bytes] | RemoteFile]:
     path = local_path(file.url)
-    with path.open("rb") if path else tempfile.TemporaryFile() as stream:
+    with path.open("rb") if path else tempfile.SpooledTemporaryFile(_BLOCK) as stream:
         yield stream if path else RemoteFile(http, file, stream)
 
 
@@ -244,3 +255,29 @@ def open_wheel(http: Http, file: DistFile) -> Iterator[ZipArchive]:
         except ZIP_DAMAGE as error:
             kind = "wheel" if file.is_wheel else "package"
             raise DamagedArchive(f"it is not a readable {kind}: {error}") from error
+
+
+class OpenWheels:
+    """Keeps the last wheels open, so that their next reader need not fetch the same parts."""
+
+    def __init__(self, http: Http) -> None:
+        self._http, self._lock = http, threading.Lock()
+        self._idle: dict[str, tuple[ExitStack, ZipArchive]] = {}
+
+    @contextmanager
+    def open(self, file: DistFile) -> Iterator[ZipArchive]:
+        """Lends a wheel to one reader at a time. Raises what `open_wheel` does."""
+        with self._lock:
+            stack, archive = self._idle.pop(file.url, None) or (ExitStack(), None)
+        with stack:
+            archive = archive or stack.enter_context(open_wheel(self._http, file))
+            yield archive
+            with self._lock:
+                if 0 < archive.fetched < _MOST_KEPT and file.url not in self._idle:
+                    self._idle[file.url] = stack.pop_all(), archive
+        self.close(leaving=_MAX_IDLE)
+
+    def close(self, leaving: int = 0) -> None:
+        with self._lock:
+            while len(self._idle) > leaving:
+                self._idle.pop(next(iter(self._idle)))[0].close()

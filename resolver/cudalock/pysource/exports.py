@@ -25,6 +25,7 @@ _Assignment = ast.Assign | ast.AnnAssign
 _NAMESPACES = {"globals", "locals", "vars", "exec"}
 _SETTERS = {*_NAMESPACES, "setattr", "install_config_module"}
 _OF_THE_NAMESPACE = re.compile(rb"(?:globals|locals|vars|exec) *\(|sys\.modules")
+_DYNAMIC_SIGNS = (b"__getattr__", b"sys.modules", b"locals(", b"vars(", b"exec(", b"exec (")
 _PLAIN_CLASS = re.compile(rb"class \w+(?:\(\))?:")
 _DEFINITION = re.compile(rb"(?m)^(?:class |def |async def )(\w+)|^(\w+) *[:=]")
 _QUOTED_PATH = re.compile(rb"""['"](\w+(?:\.\w+)+)['"]""")
@@ -78,22 +79,25 @@ class Interface:
 
 def read_interface(
     source: bytes | None, stub: ast.Module | None, path: str, module: str
-) -> tuple[ast.Module | None, Interface]:
-    """Returns a module's interface, and its tree with the bodies that this or `Scan` needs.
-
-    `source` is None for a compiled module. The tree is None for that, or if it does not parse.
-    """
+) -> Interface:
+    """Returns a module's interface. `source` is None for a compiled module."""
     if source is None:
-        return None, _interface(None, stub, path, module, b"")
+        return _interface(None, stub, path, module, b"")
     marks = [b"global", *[b"self.", b"cls."] * bool(_PLAIN_CLASS.search(source))]
 
     def is_needed(body: bytes) -> bool:
         return body.startswith(b"__getattr__") or any(m in body for m in marks) or may_patch(body)
 
-    tree = outlined(source, is_needed)
-    if (found := _interface(tree, stub, path, module, source)).is_dynamic:
-        found = _interface(tree := parsed(source), stub, path, module, source)
-    return tree, found
+    if b"\ndef __getattr__" not in source:
+        found = _interface(outlined(source, is_needed), stub, path, module, source)
+        if not found.is_dynamic:
+            return found
+    return _interface(parsed(source), stub, path, module, source)
+
+
+def may_be_dynamic(source: bytes, outline: bytes) -> bool:
+    """Whether its interface might be dynamic, by its text alone."""
+    return b"globals()" in source or any(sign in outline for sign in _DYNAMIC_SIGNS)
 
 
 def read_namespace(tree: ast.Module, path: str, module: str) -> Interface:
@@ -226,6 +230,11 @@ def _bind(nodes: Iterable[ast.AST], found: Interface, path: str, module: str) ->
                     found.stars.append(source)
                 else:
                     found.names[name] = source
+
+
+def made_by(node: ast.stmt) -> list[str]:
+    """Returns the names that a statement binds, unless it imports them."""
+    return [] if isinstance(node, Import) else _defined_by(node)
 
 
 def _defined_by(node: ast.AST) -> list[str]:

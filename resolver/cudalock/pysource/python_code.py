@@ -4,11 +4,18 @@ import ast
 import re
 from collections.abc import Callable, Mapping, Set
 from functools import cache, cached_property
-from itertools import islice
+from itertools import count, islice
 from typing import Any, NamedTuple, Protocol
 
 from cudalock.binary.members import Archive
-from cudalock.pysource.exports import Interface, Signature, defined_in, read_interface
+from cudalock.pysource.exports import (
+    Interface,
+    Signature,
+    defined_in,
+    made_by,
+    may_be_dynamic,
+    read_interface,
+)
 from cudalock.pysource.modules import (
     STRAY_FOLDERS,
     module_paths,
@@ -17,15 +24,18 @@ from cudalock.pysource.modules import (
     public_modules,
     read_source,
 )
-from cudalock.pysource.syntax import outlined
-from cudalock.pysource.uses import NameUse, Scan, UseKind, demands_in_words
+from cudalock.pysource.outline import only_imports, outline
+from cudalock.pysource.syntax import outlined, parsed
+from cudalock.pysource.uses import NameUse, Scan, UseKind, demands_in_words, may_patch
 
 # Raise it when a reader changes what it returns, so that cached readings are made again.
-CODE_READERS = 15
+CODE_READERS = 16
 MAX_STARS = 60
 """The most star imports that are followed for a name, after which all modules are searched."""
 _MAX_HOPS = 10
 _OF_AN_OBJECT = frozenset(["object"])
+
+Oracle = Callable[[str], bool]
 
 
 class MissingName(NamedTuple):
@@ -36,11 +46,14 @@ class MissingName(NamedTuple):
 
 
 class Module:
-    """One module's interface, aliases, patches and uses, from the plain data that is cached."""
+    """One module's aliases, patches and uses, from the plain data that is cached."""
 
     def __init__(self, table: Mapping[str, Any]) -> None:
         self._table = table
-        self.interface = Interface(**table.get("interface", {}))
+        self.may_be_dynamic: bool = table.get("may_be_dynamic", False)
+        self.has_star: bool = table.get("has_star", False)
+        self.defined: list[str] = table.get("defined", [])
+        """The classes and variables that its own statements make."""
         self.aliases: Mapping[str, str] = table.get("aliases", {})
         self.patched: list[str] = table.get("patched", [])
 
@@ -58,6 +71,9 @@ class Store(Protocol):
     def read(self, kind: str, part: str, read: Callable[[Archive], Any], task: str = "") -> Any:
         """Returns the plain data that `read` gives or once gave. `task` is shown meanwhile."""
 
+    def kept(self, kind: str, part: str, compute: Callable[[], Any]) -> Any:
+        """Returns the plain data that `compute` gives or once gave."""
+
     def close(self) -> None:
         """Closes the file, which is opened again if need be."""
 
@@ -70,11 +86,11 @@ class PythonCode:
 
     def __init__(self, store: Store, package: str, *, is_wheel: bool) -> None:
         self._package, self._is_wheel = package, is_wheel
-        self._read, self.close = store.read, store.close
+        self._read, self._kept, self.close = store.read, store.kept, store.close
         # A cached property would make all wheels queue.
         self.files = cache(store.files)
         self._definitions = cache(self._list_definitions)
-        self.module = cache(self._module)
+        self.module, self.interface = cache(self._module), cache(self._interface)
         self.modules_of = cache(self._modules_of)
 
     @cached_property
@@ -102,6 +118,26 @@ class PythonCode:
 
     def is_package(self, module: str) -> bool:
         return self.paths.get(module, "").endswith("__init__.py")
+
+    def recalled(self, question: str, work: Callable[[Oracle], Any], oracle: Oracle) -> Any:
+        """Returns the plain data that `work` gives, or once gave for the same answers.
+
+        It must depend only on the release, the question, and what it asks the oracle.
+        """
+
+        def recorded() -> tuple[dict[str, bool], Any]:
+            answers: dict[str, bool] = {}
+            return answers, work(cache(lambda word: answers.setdefault(word, oracle(word))))
+
+        kept = (self._kept("answer", f"{place} {question}", recorded) for place in count())
+        return next(found for was, found in kept if all(oracle(w) == was[w] for w in was))
+
+    def lazy_home(self, module: str, name: str) -> str:
+        """Returns where a module finds a name once that is asked for, or nothing."""
+        own = self.module(module)
+        if name in own.defined or not (own.may_be_dynamic and self.interface(module).is_dynamic):
+            return ""
+        return self.target(module, name) or ""
 
     def absence(self, name: str, *, is_attribute: bool = False) -> MissingName | None:
         """Returns what it lacks of a dotted name, or None if it has that or may have."""
@@ -152,12 +188,12 @@ class PythonCode:
 
     def is_hinted(self, name: str) -> bool:
         modules, rest = self.path_to(name, is_attribute=False)
-        return bool(rest) and rest[0] in self.module(modules[-1]).interface.hinted
+        return bool(rest) and rest[0] in self.interface(modules[-1]).hinted
 
     def is_imported_by_parent(self, module: str) -> bool:
         """Whether a submodule may be loaded with its package, and so be an attribute of that."""
         parent, _, name = module.rpartition(".")
-        if not self.is_package(parent) or (own := self.module(parent).interface).is_dynamic:
+        if not self.is_package(parent) or (own := self.interface(parent)).is_dynamic:
             return True
         sources = (*own.names.values(), *own.stars)
         return name in own.names or any(f"{each}.".startswith(f"{module}.") for each in sources)
@@ -169,7 +205,7 @@ class PythonCode:
 
     def target(self, module: str, name: str) -> str | None:
         """Returns what a name was imported as, "" if it is bound otherwise, and else None."""
-        modules = [] if name in self.module(module).interface.rejected else [module]
+        modules = [] if name in self.interface(module).rejected else [module]
         for each in modules:
             if each.partition(".")[0] not in self.modules:
                 return ""
@@ -177,7 +213,7 @@ class PythonCode:
                 homes = self._definitions().get(name, ())
                 below = (home for home in homes if not {*prefixes(home)}.isdisjoint(modules[1:]))
                 return next((f"{home}.{name}" for home in below), None)
-            own = self.module(each).interface
+            own = self.interface(each)
             is_exported = each == module or own.exported is None or name in own.exported
             if is_exported and (name in own.names or (each != module and own.exported)):
                 return own.names.get(name) or f"{each}.{name}" * (each != module)
@@ -188,8 +224,6 @@ class PythonCode:
     def called(self, name: str) -> list[NameUse]:
         """Returns what calling one of its functions uses."""
         module, _, last = name.rpartition(".")
-        if last not in self.module(module).interface.functions:
-            return []
 
         def read(archive: Archive) -> list[Any]:
             source = read_source(archive, path := self.paths[module]) or b""
@@ -237,22 +271,22 @@ class PythonCode:
         top = module.partition(".")[0]
         calls = (use.name for use in self.module(top).uses if use.kind is UseKind.CALL)
         homes = {top, *(home for name in calls for home in self.modules_of(name)[-1:])}
-        return any(module in self.module(home).interface.hooked for home in sorted(homes))
+        return any(module in self.interface(home).hooked for home in sorted(homes))
 
     def _has_only_its_files(self, package: str) -> bool:
         """Whether a package's submodules are just its files. TensorFlow makes others as it runs."""
-        own = self.module(package).interface
+        own = self.interface(package)
         makes_more = "__path__" in own.names or {"module", "unread"}.intersection(own.opaque)
         return self.is_package(package) and not makes_more
 
     def _opaque(self, module: str) -> frozenset[str]:
         """Returns how a module may gain names, which include a star from compiled code."""
-        own, stars = self.module(module).interface.opaque, [module]
+        own, stars = self.interface(module).opaque, [module]
         for each in islice(stars, MAX_STARS):
             makers = self.modules_of(each)[-1:] if each != module else ()
-            if any("unread" in self.module(maker).interface.opaque for maker in makers):
+            if any("unread" in self.interface(maker).opaque for maker in makers):
                 return frozenset([*own, "star"])
-            stars += (star for star in self.module(each).interface.stars if star not in stars)
+            stars += (star for star in self.interface(each).stars if star not in stars)
         return frozenset(own)
 
     def _members(self, name: str) -> list[str] | None:
@@ -265,34 +299,54 @@ class PythonCode:
         for _hop in range(_MAX_HOPS):
             module, _, last = name.rpartition(".")
             if (source := self.module(module).aliases.get(last, name)) == name:
-                return self.module(module).interface, last
+                return self.interface(module), last
             name = source
         return Interface(), ""
 
     def _module(self, module: str) -> Module:
+        """Most modules are only walked through, which takes far less than their interface."""
         if (path := self.paths.get(module)) is None:
             return Module({})
-        stem = module.replace(".", "/")
-        stub = next(iter(self.files() & {f"{stem}.pyi", f"{stem}/__init__.pyi"}), None)
 
         def read(archive: Archive) -> dict[str, Any]:
             source = read_source(archive, path) if path.endswith(".py") else None
-            stubbed = parse(archive, stub) if stub else None
-            tree, own = read_interface(source, stubbed, path or stub or "", module)
-            functions = {name: tuple(each) for name, each in own.functions.items()}
-            table: dict[str, Any] = {"interface": vars(own) | {"functions": functions}}
-            uses: list[NameUse] = []
-            if tree:
-                scan = Scan(tree, path, module)
-                table |= {"aliases": dict(scan.aliases), "patched": sorted({*scan.patched()})}
-                if stubbed and own.is_dynamic:
-                    scan.of_stub(stubbed)
-                uses = list(scan.uses)
-            elif f"{stem}.pyx" in self.files():
-                uses = demands_in_words(read_source(archive, f"{stem}.pyx") or b"")
-            return table | {"uses": [use.to_row() for use in uses]}
+            outer = outline(source or b"", may_patch)
+            if source is None or not (tree := parsed(outer) or parsed(source)):
+                cython = module.replace(".", "/") + ".pyx"
+                text = read_source(archive, cython) if cython in self.files() else None
+                return {"uses": [use.to_row() for use in demands_in_words(text or b"")]}
+            scan, may_be = Scan(tree, path, module), may_be_dynamic(source, outer)
+            table = {
+                "aliases": dict(scan.aliases),
+                "patched": sorted({*scan.patched()}),
+                "defined": [name for node in tree.body for name in made_by(node)] * may_be,
+                "may_be_dynamic": may_be,
+                "has_star": b"import *" in outer,
+            }
+            if may_be and (stub := self._stub_path(module)) and self.interface(module).is_dynamic:
+                text = read_source(archive, stub) or b""
+                scan.of_stub(parsed(only_imports(text)) or parsed(text) or ast.Module([], []))
+            return table | {"uses": [use.to_row() for use in scan.uses]}
 
         return Module(self._read("module", module, read))
+
+    def _interface(self, module: str) -> Interface:
+        if (path := self.paths.get(module)) is None:
+            return Interface()
+
+        def read(archive: Archive) -> dict[str, Any]:
+            source = read_source(archive, path) if path.endswith(".py") else None
+            stub = self._stub_path(module)
+            own = read_interface(
+                source, parse(archive, stub) if stub else None, path or stub, module
+            )
+            return vars(own) | {"functions": {k: tuple(v) for k, v in own.functions.items()}}
+
+        return Interface(**self._read("interface", module, read))
+
+    def _stub_path(self, module: str) -> str:
+        stem = module.replace(".", "/")
+        return max(self.files() & {f"{stem}.pyi", f"{stem}/__init__.pyi"}, default="")
 
     def _list_definitions(self) -> dict[str, list[str]]:
         """Maps each name to the modules that define it."""

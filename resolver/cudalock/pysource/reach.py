@@ -1,12 +1,12 @@
 """Following imports within one release, to all that they use of other packages."""
 
+import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cudalock.pysource.modules import STRAY_FOLDERS, prefixes
-from cudalock.pysource.python_code import PythonCode
+from cudalock.pysource.python_code import Oracle, PythonCode
 from cudalock.pysource.uses import ANY_CHILD, Doubt, NameUse, UseKind
 from cudalock.pysource.walk import Walk
 
@@ -19,6 +19,8 @@ _ASIDE = re.compile(
 )
 _MAX_NAME = 200
 """The longest name that is followed. Aliases such as `from .a import a` lengthen one for ever."""
+_ADDED = "+"
+"""Before a module, it asks whether that can be added, and not whether it is there."""
 
 
 class Reached(NamedTuple):
@@ -29,30 +31,34 @@ class Reached(NamedTuple):
     """Whether it may never be asked for, so that it is no reason to add an optional package."""
 
 
-@dataclass(frozen=True)
-class Reach:
-    uses: dict[NameUse, str]
-    """The uses of other packages, each with a file that has it."""
-    modules: Set[str]
-
-
 def reach(
     code: PythonCode,
     entries: Iterable[Reached],
     present: Set[str],
-    can_add: Callable[[str], object] = lambda _: False,
+    can_add: Callable[[str], object],
     *,
     is_deep: bool = True,
-) -> Reach:
-    """Returns the modules that the entries load, and what those use of other packages.
+) -> dict[NameUse, str]:
+    """Returns what the entries use of other packages, each with a file that has it.
 
     `present` has the top modules and packages that are there. `can_add` is asked of others.
     """
-    walk = _ReachWalk(code, present, can_add, is_deep)
-    for name, is_lazy in sorted(entries):
-        walk.add([NameUse(UseKind.IMPORT, name)], defer=is_lazy)
-    walk.run()
-    return Reach(unpatched(walk.found, walk.patched), walk.loaded)
+    ordered = sorted(entries)
+
+    def oracle(word: str) -> bool:
+        return bool(can_add(word[1:])) if word.startswith(_ADDED) else word in present
+
+    def work(ask: Oracle) -> list[Any]:
+        walk = _ReachWalk(code, ordered, ask, is_deep)
+        return [(use.to_row(), path) for use, path in unpatched(walk.found, walk.patched).items()]
+
+    question = hashlib.sha256(repr((is_deep, ordered)).encode()).hexdigest()
+    return {NameUse.from_row(row): path for row, path in code.recalled(question, work, oracle)}
+
+
+def loaded_by(code: PythonCode, names: Iterable[str]) -> Set[str]:
+    """Returns the modules that importing those names loads, with no other package there."""
+    return _ReachWalk(code, sorted(map(Reached, names)), lambda _: False, True).loaded
 
 
 def unpatched(uses: dict[NameUse, str], patched: Set[str]) -> dict[NameUse, str]:
@@ -68,13 +74,21 @@ def settled(use: NameUse, *, is_lazy: bool = False) -> NameUse:
     return use._replace(when=(), doubt=doubt)
 
 
-def front(code: PythonCode, present: Set[str]) -> Iterator[Reached]:
-    """Yields what a user of a package imports first, and what that offers to load next."""
+def front(code: PythonCode, present: Set[str]) -> list[Reached]:
+    """Returns what a user of a package imports first, and what that offers to load next."""
+
+    def work(is_present: Oracle) -> list[tuple[Any, ...]]:
+        return list(map(tuple, _front(code, is_present)))
+
+    return [Reached(*row) for row in code.recalled("front", work, present.__contains__)]
+
+
+def _front(code: PythonCode, is_present: Oracle) -> Iterator[Reached]:
     for top in code.entry_points:
         yield Reached(top)
         offered = [top]
         for module in offered:
-            for name in _offered_by(code, module, present, is_top=module == top):
+            for name in _offered_by(code, module, is_present, is_top=module == top):
                 home = code.modules_of(name)[-1]
                 # Deeper packages are the long tail, as the hundreds in `transformers.models` are.
                 depth = home.count(".") - top.count(".") + code.is_package(home)
@@ -83,13 +97,14 @@ def front(code: PythonCode, present: Set[str]) -> Iterator[Reached]:
                     yield Reached(home, is_lazy=True)
 
 
-def _offered_by(code: PythonCode, module: str, present: Set[str], *, is_top: bool) -> list[str]:
+def _offered_by(code: PythonCode, module: str, is_present: Oracle, *, is_top: bool) -> list[str]:
     """Returns a module's lazy names, and for a top one its subpackages and those in `__all__`."""
-    own = code.module(module)
-    names = [use.name for use in own.uses if use.doubt & Doubt.LAZY and present >= {*use.when}]
+    lazy = (use for use in code.module(module).uses if Doubt.LAZY in use.doubt)
+    names = [use.name for use in lazy if all(map(is_present, use.when))]
     for name in _children(code, module) if is_top else ():
         is_main = code.is_package(f"{module}.{name}") and not _ASIDE.fullmatch(name)
-        names += [f"{module}.{name}"] if is_main or name in (own.interface.exported or ()) else []
+        if is_main or name in (code.interface(module).exported or ()):
+            names.append(f"{module}.{name}")
     return list(filter(code.modules_of, names))
 
 
@@ -108,16 +123,19 @@ class _ReachWalk(Walk):
     """A walk over every use whose packages are present. It defers those that are lazy."""
 
     def __init__(
-        self, code: PythonCode, present: Set[str], can_add: Callable[[str], object], is_deep: bool
+        self, code: PythonCode, entries: Iterable[Reached], ask: Oracle, is_deep: bool
     ) -> None:
         super().__init__()
-        self._code, self._present, self._can_add, self._is_deep = code, present, can_add, is_deep
+        self._code, self._ask, self._is_deep = code, ask, is_deep
         self.found: dict[NameUse, str] = {}
         """The uses of other packages, each with its file."""
         self._seen: set[NameUse] = set()
+        for name, is_lazy in entries:
+            self.add([NameUse(UseKind.IMPORT, name)], defer=is_lazy)
+        self.run()
 
     def _follow(self, use: NameUse, file: str) -> Sequence[str]:
-        if use.when and not self._present >= {*use.when}:
+        if use.when and not all(map(self._ask, use.when)):
             return ()
         if (plain := settled(use)) in self._seen:
             return ()
@@ -138,9 +156,10 @@ class _ReachWalk(Walk):
         uses = [use for use in own.uses if Doubt.LAZY not in use.doubt]
         if self.is_deferred:
             needed = {use.top for use in uses if use.kind is UseKind.IMPORT and use == settled(use)}
-            if not all(map(self._can_add, sorted(needed - code.tops - self._present))):
+            if not all(self._ask(m) or self._ask(_ADDED + m) for m in sorted(needed - code.tops)):
                 return False
-        if module in own.interface.stars:  # With a computed `__all__`, as a rule.
+        # It has a computed `__all__`, as a rule.
+        if own.has_star and module in code.interface(module).stars:
             uses += _child_imports(code, module)
         self.patched.update(own.patched)
         self.add(uses, code.paths[module])
@@ -161,5 +180,5 @@ class _ReachWalk(Walk):
             if len(use.name) < _MAX_NAME and (rest or use.kind is UseKind.CALL):
                 kind = UseKind.ATTRIBUTE if use.kind is UseKind.IMPORT else use.kind
                 self.add([use._replace(kind=kind, name=target + dot + rest)], file)
-        elif own.interface.is_dynamic and code.modules_of(home := code.target(module, first) or ""):
+        elif code.modules_of(home := code.lazy_home(module, first)):
             self.add([NameUse(UseKind.IMPORT, home)], file or code.paths[module], defer=True)

@@ -38,11 +38,10 @@ class Attempt:
 def attempt(catalog: Catalog, *, best: bool = True) -> Attempt:
     """Runs the loop. Without `best`, any solution that meets the hard needs will do."""
     add_implied(catalog)
-    if best:
-        date_dependencies(catalog)
+    first = date_dependencies(catalog) if best else None
     universe, pairs = prepared(catalog, preferences=best)
     imports = ImportedNames(catalog)
     checks: list[Check] = [Prebuilt(), WheelContents(pairs), Libraries()]
     if best:
         checks += [Newest(), Doubts(pairs), imports, Files(), Toolchains()]
-    return Attempt(universe, pairs, imports, solve(universe, checks))
+    return Attempt(universe, pairs, imports, solve(universe, checks, first))

@@ -18,14 +18,15 @@ class Check(Protocol):
         """Returns the needs that a solution leaves unmet. It may repeat those that are known."""
 
 
-def solve(universe: Universe, checks: Sequence[Check]) -> Solution | Proof:
+def solve(
+    universe: Universe, checks: Sequence[Check], last: Solution | None = None
+) -> Solution | Proof:
     """Returns a solution, or a proof from hard needs alone. Raises `NoAnswer` or `BadInput`.
 
     Each round learns a need or gives up a preference, so the loop ends. A check is run only on a
-    solution in which those before it have found nothing new.
+    solution in which those before it have found nothing new. `last` is tried before any search.
     """
     needs = universe.needs
-    last: Solution | None = None
     while True:
         try:
             outcome = (last and universe.verified(last.pins)) or _search(universe)

@@ -21,34 +21,36 @@ OLD = timedelta(days=365)
 _MAX_ROUNDS = 3
 
 
-def date_dependencies(catalog: Catalog) -> None:
+def date_dependencies(catalog: Catalog) -> Solution | None:
     """Sets each package's moment: the project's day, or that of an old requested release.
 
     A release that had to move past its moment passes its own on to what only it brings in. All of
-    that depends on the search, and the search on the moments, so it is repeated.
+    that depends on the search, and the search on the moments, so it is repeated. Returns the
+    last draft, if that was made with the final moments.
     """
     request, timeline = catalog.request, catalog.timeline
     if default := request.moment:
         moments: dict[str, datetime | None] = {}
     elif request.day or request.earlier.is_dropped:
-        return
+        return None
     else:
         old = _old(catalog, likeliest := _likeliest(catalog))
         moments = dict.fromkeys(catalog.requested)
         for release in filter(_is_plain, old):
             moments |= dict.fromkeys(_required(catalog, release) - catalog.requested, old[release])
         if all(map(_is_plain, old)) and not any(moments.values()):
-            return
+            return None
         default = max(old.values()) if len(old) == len(likeliest) else None
     for _ in range(_MAX_ROUNDS):
         timeline.set(default, moments)
         if not (solution := draft(catalog)):
-            return
+            return None
         found = _moments(solution, catalog)
         if all(timeline.preferred_moment(name) == moment for name, moment in found.items()):
-            return
+            return solution
         moments = moments | found
     timeline.set(default, moments)
+    return None
 
 
 def old_requested(solution: Solution, catalog: Catalog) -> dict[Offer, datetime]:

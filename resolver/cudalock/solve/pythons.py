@@ -113,8 +113,7 @@ def _wanted(catalog: Catalog) -> tuple[list[_Wanted], SpecifierSet]:
     if not (request.moment or request.earlier.versions):
         return wanted, own
     add_implied(catalog)
-    date_dependencies(catalog)
-    solution = draft(catalog) or Solution({}, {})
+    solution = date_dependencies(catalog) or draft(catalog) or Solution({}, {})
     for name, release in solution.with_files.items():
         if not release.direct and (request.moment or request.earlier.has(name, release.version)):
             is_vital = name in family() or any(n.is_exact for n in solution.needs[Key(name)])

@@ -1,6 +1,7 @@
 """Everything that the solver learns from outside, each thing fetched once."""
 
 import hashlib
+import marshal
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,9 +28,9 @@ from cudalock.model.metadata import (
     Fields,
     Metadata,
     fields,
-    headers,
+    wheel_fields,
 )
-from cudalock.net.archives import DamagedArchive, open_wheel
+from cudalock.net.archives import DamagedArchive, OpenWheels
 from cudalock.net.cache import Cache, Once
 from cudalock.net.documents import Documents
 from cudalock.net.downloads import Downloads
@@ -72,6 +73,9 @@ class Repository:
         self._waits = Waits(report)
         self.report: Callable[[str], None] = self._waits.report
         self.http = Http(settings, self._waits)
+        self._wheels = OpenWheels(self.http)
+        self._grown: dict[str, dict[str, bytes]] = {}
+        """The small readings of each file that has new ones, by its key in the cache."""
         pages = Pages(self.http, self._cache, offline=settings.offline)
         hosts = FileHosts(settings, self.http, self._cache)
         self.indexes = Indexes(settings, pages, hosts, self.sha256)
@@ -90,6 +94,9 @@ class Repository:
         self._pool.shutdown(wait=False, cancel_futures=True)
         if "channels" in vars(self):
             self.channels.close()
+        self._wheels.close()
+        for key, parts in self._grown.copy().items():
+            self._cache.put("parts", key, parts.copy())
 
     def speculate(self, work: Callable[[], object]) -> None:
         """Do in the background what may be needed soon. A failure surfaces only if it is."""
@@ -124,7 +131,7 @@ class Repository:
 
         def zipped(url: str, read: Callable[[Archive], Any]) -> Any:
             def compute() -> Any:
-                with open_wheel(self.http, file) as archive:
+                with self._wheels.open(file) as archive:
                     return read(archive)
 
             return self.remember("wrapper-packages", file := DistFile(filename(url), url), compute)
@@ -160,7 +167,7 @@ class Repository:
 
     def open(self, file: DistFile) -> AbstractContextManager[Archive]:
         """Opens a wheel, or an sdist with its files shown as a wheel would have them."""
-        return open_wheel(self.http, file) if file.is_wheel else self._open_sdist(file)
+        return self._wheels.open(file) if file.is_wheel else self._open_sdist(file)
 
     @contextmanager
     def _open_sdist(self, file: DistFile) -> Iterator[Archive]:
@@ -199,11 +206,11 @@ class Repository:
 
         def read() -> Fields:
             if file.is_wheel:
-                return fields(self._wheel_metadata(file))
+                return wheel_fields(self._wheel_metadata(file))
             return fields(self._sdist_metadata(file, python, BuildDate.of(file, day_end)))
 
         def load() -> Metadata:
-            kind = "metadata" if file.is_wheel else f"sdist-metadata-3-{python.series}"
+            kind = "metadata-2" if file.is_wheel else f"sdist-metadata-3-{python.series}"
             return Metadata.of(self.remember(kind, file, read))
 
         metadata: Metadata = self._once.get(("parsed", file.url), load)
@@ -253,12 +260,22 @@ class Repository:
         """Returns what `compute` gives, cached by the file's hash.
 
         A file with none is trusted offline, or if its server says that it is the same.
-        A `costly` result is worth hashing such a file for.
+        A `costly` result is worth hashing such a file for. Other parts of a file are many and
+        small, so they share an entry, which is written on exit.
         """
+
+        def computed() -> Any:
+            try:
+                with self._waits.on(f"reading {file.name}"):
+                    return compute()
+            except (DamagedArchive, MalformedBinary) as error:
+                # It may be the mirror's copy that is damaged, so this must not change the answer.
+                failure = BadInput if local_path(file.url) else NoAnswer
+                raise failure(f"cannot read {local_path(file.url) or file.url}: {error}") from error
 
         def load() -> Any:
             sha256 = self.sha256(file) if costly else file.sha256
-            key = f"{file.name} {sha256 or file.url} {part}".rstrip()
+            key = _cache_key(file, sha256, part)
             local = local_path(file.url) is not None
             is_fixed = costly or (not local and (sha256 or file.is_tree or self.settings.offline))
             stamp = None if is_fixed or local else self._stamp(file)
@@ -266,20 +283,21 @@ class Repository:
                 cached = self._cache.get(kind, key)
                 if cached is not None:
                     return cached
-            try:
-                with self._waits.on(f"reading {file.name}"):
-                    value = compute()
-            except (DamagedArchive, MalformedBinary) as error:
-                # It may be the mirror's copy that is damaged, so this must not change the answer.
-                failure = BadInput if local else NoAnswer
-                raise failure(f"cannot read {local_path(file.url) or file.url}: {error}") from error
+            value = computed()
             if costly or not local:
                 self._cache.put(kind, key, value)
             if not (is_fixed or local):
                 self._cache.put(f"{kind}-stamps", key, stamp)
             return value
 
-        return self._once.get((kind, file.url, part), load)
+        if costly or not part:
+            return self._once.get((kind, file.url, part), load)
+        parts, own = self.remember("parts", file, dict), f"{kind} {part}"
+        if own not in parts:
+            parts[own] = marshal.dumps(computed())
+            if not local_path(file.url):
+                self._grown[_cache_key(file, file.sha256)] = parts
+        return marshal.loads(parts[own])
 
     def _stamp(self, file: DistFile) -> list[str] | None:
         def ask() -> list[str] | None:
@@ -291,7 +309,7 @@ class Repository:
         stamp: list[str] | None = self._once.get(("stamp", file.url), ask)
         return stamp
 
-    def _wheel_metadata(self, file: DistFile) -> str:
+    def _wheel_metadata(self, file: DistFile) -> bytes:
         def consume(response: "Response") -> bytes | None:
             return self.http.body(response, MAX_METADATA_BYTES) if response.ok else None
 
@@ -301,13 +319,13 @@ class Repository:
             url = f"{bare}.metadata{mark}{query}"
             data = self.http.fetch(url, consume, expected=(403, 404))
             if data and file.metadata_sha256 in (None, hashlib.sha256(data).hexdigest()):
-                return headers(data)
-        with open_wheel(self.http, file) as wheel:
+                return data
+        with self._wheels.open(file) as wheel:
             names = [n for n in wheel.names() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n)]
             if len(names) != 1:
                 raise BadMetadata(f"it has {len(names)} METADATA files instead of one")
             with wheel.open(names[0]) as member:
-                return headers(member.read(MAX_METADATA_BYTES + 1))
+                return member.read(MAX_METADATA_BYTES + 1)
 
     def _with_tools(self, stated: Metadata, file: DistFile) -> Metadata:
         """Add what only a source's files show: what it is compiled with."""
@@ -354,3 +372,7 @@ class Repository:
     def _download(self, file: DistFile, sink: IO[bytes] | None) -> str:
         """Return the file's hash, which must be the one promised."""
         return self.downloads.copy(file.url, file.sha256, sink)
+
+
+def _cache_key(file: DistFile, sha256: str | None, part: str = "") -> str:
+    return f"{file.name} {sha256 or file.url} {part}".rstrip()

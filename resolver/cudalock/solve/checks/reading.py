@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 from cudalock.facts import nvidia
 from cudalock.facts.flavours import headless_twin
 from cudalock.facts.packages import GPU_NAME
+from cudalock.host.rules import refuses_executable_stacks
 from cudalock.model.ecosystems import TORCH
+from cudalock.model.host import Host
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.checks.pairs import PairChecks
 from cudalock.solve.need import Need, unusable
@@ -50,14 +52,18 @@ def relevant(solution: Solution, catalog: Catalog) -> list[Release]:
     has_numpy2 = "numpy" in releases and releases["numpy"].version.major >= 2
 
     def is_relevant(name: str, release: Release) -> bool:
-        if TORCH in name or TORCH in graph[name] or (has_torch and name in requested):
+        if TORCH in name or TORCH in graph[name]:
             return True
         declared = catalog.metadata(release)
+        is_vouched = declared.is_about_other_things and _surely_loads(release, host)
+        is_asked = name in requested and not is_vouched
+        if has_torch and is_asked:
+            return True
         if release.is_pure:
             return has_torch and TORCH in declared.extras
         mentioned, uploaded = declared.mentioned, release.file.uploaded
         return (
-            (has_gpu and name in requested)
+            (has_gpu and is_asked)
             or (host.is_linux and bool(headless_twin(name)))
             or declared.mentions_gpu
             or bool((build := catalog.gpu.recorded(release)) and build.wants)
@@ -73,3 +79,10 @@ def relevant(solution: Solution, catalog: Catalog) -> list[Release]:
 
     found = solution.with_files.items()
     return [each for name, each in found if name not in exempt and is_relevant(name, each)]
+
+
+def _surely_loads(release: Release, host: Host) -> bool:
+    """Whether its tag vouches for its libraries here. manylinux takes libGL for granted."""
+    has_the_usual = not host.libraries or "libGL.so.1" in host.libraries
+    is_usual = has_the_usual and not refuses_executable_stacks(host)
+    return release.is_pure or (is_usual and "manylinux" in release.file.name)

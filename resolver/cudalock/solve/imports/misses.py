@@ -17,7 +17,7 @@ from cudalock.facts.modules import known_breaks
 from cudalock.model import names
 from cudalock.model.ecosystems import TORCH
 from cudalock.pysource.modules import prefixes
-from cudalock.pysource.reach import Reached, reach
+from cudalock.pysource.reach import Reached, loaded_by
 from cudalock.pysource.uses import Doubt, NameUse, UseKind
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader, series_of
@@ -134,7 +134,7 @@ class MissFinder:
             return False
         if miss.name not in then.paths or not then.is_imported_by_parent(miss.name):
             return False
-        return miss.name not in reach(now, map(Reached, imported), frozenset()).modules
+        return miss.name not in loaded_by(now, imported)
 
 
 def passes(check: NameUse, release: Release) -> bool:

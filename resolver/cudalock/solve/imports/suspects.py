@@ -3,10 +3,13 @@
 A provider that was current when its consumer was released is what the consumer was tested with.
 """
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import islice
+
+from packaging.version import Version
 
 from cudalock.facts.current import is_only_data
 from cudalock.facts.torch import family
@@ -28,6 +31,7 @@ _FAMILY_APART = timedelta(days=730)
 # Python 3.12 came out in October 2023. Until then any venv had setuptools, so few declared it.
 _SETUPTOOLS_WAS_GIVEN = datetime(2024, 1, 1, tzinfo=UTC)
 _FEW_MODULES = 40
+_FLOOR = re.compile(r"^[^;]*?[>~=]= *(\d+(?:\.\d+)*)")
 
 
 class Suspects:
@@ -65,11 +69,23 @@ class Suspects:
         if is_pure and moment < _SETUPTOOLS_WAS_GIVEN:
             return True
         for other, needs in self._partners(release, is_pure):
+            if not is_pure and self._is_within_floor(other, release, moment):
+                continue
             if self._has_moved(other, needs, moment, patience := self._patience(release)):
                 is_recent = patience and moment < (other.published or moment) < moment + _APART * 2
                 if not is_recent or self._may_miss(release, other, needs):
                     return True
         return False
+
+    def _is_within_floor(self, other: Offer, release: Release, moment: datetime) -> bool:
+        """Whether a partner is an older release, which a lower bound says that it supports.
+
+        Those who build wheels for many Pythons keep such bounds true. Many others do not.
+        """
+        texts = self._catalog.metadata(release).for_users.get(other.name, [])
+        floors = [Version(floor) for text in texts for floor in _FLOOR.findall(text)[:1]]
+        is_older = (self._reader.published(other) or moment) < moment
+        return is_older and bool(floors) and other.version >= min(floors)
 
     def _may_miss_triton(self, release: Release) -> bool:
         """On Linux torch brings it, so few declare it. On Windows nothing does."""
@@ -147,7 +163,7 @@ class Suspects:
 
         The newest counts too, so that a lock which has mended a fault is read and stays so.
         """
-        optional = self._catalog.metadata(release).mentioned | (set() if is_pure else {"numpy"})
+        optional = {*self._catalog.metadata(release).for_users, *["numpy"] * (not is_pure)}
         for name in sorted(optional.union(need.on.name for need in self.declared(release))):
             if name != release.name and (chosen := self._solution.releases.get(name)):
                 needs = self.declared(release, name)

@@ -127,7 +127,7 @@ class Usages:
         can_add = partial(self._undeclared.provider, release, is_lazy=True)
         code, is_deep = self._reader.code(release), release.name != TORCH
         uses = {_as_use(each): each.file for each in hidden_imports(release.name, release.version)}
-        return uses | reach(code, entries, present, can_add, is_deep=is_deep).uses
+        return uses | reach(code, entries, present, can_add, is_deep=is_deep)
 
     def _located(self, use: NameUse) -> tuple[str, NameUse]:
         package, name = known_provider(use.name, self._catalog.host.python)

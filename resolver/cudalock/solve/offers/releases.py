@@ -96,7 +96,7 @@ class Release(Offer):
     @cached_property
     def file(self) -> DistFile:
         """The best file; where `verdict` has causes, the one that comes closest."""
-        return min(self.files, key=self._file_rank)
+        return min([*filter(self._fits, self.files)] or self.files, key=self._file_rank)
 
     @cached_property
     def sample(self) -> DistFile:
@@ -194,8 +194,9 @@ class Release(Offer):
     def _suits(self, file: DistFile) -> bool:
         policy, interpreter = self._policy, self._policy.interpreter
         if file.is_wheel:
-            usable = interpreter.rank(file.name) is not None
-            usable &= self.direct or policy.request.files.takes_wheels(self.name)
+            usable = interpreter.rank(file.name) is not None and (
+                self.direct or policy.request.files.takes_wheels(self.name)
+            )
         else:
             usable = file.is_folder or policy.request.files.may_build(self.name)
             usable &= self.direct or self.name not in family()

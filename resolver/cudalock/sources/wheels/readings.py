@@ -160,7 +160,7 @@ class _CodeStore:
 
     def __init__(self, source: Source, file: DistFile) -> None:
         self._source, self._file = source, file
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._stack = ExitStack()
         self._archive: Archive | None = None
 
@@ -192,5 +192,8 @@ class _CodeStore:
                 except ZIP_DAMAGE as error:
                     raise DamagedArchive(f"it is not a readable wheel: {error}") from error
 
+        return self.kept(kind, part, compute)
+
+    def kept(self, kind: str, part: str, compute: Callable[[], Any]) -> Any:
         kind = f"python-{kind}-{CODE_READERS}"
         return self._source.remember(kind, self._file, compute, part=part)
