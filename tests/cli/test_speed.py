@@ -10,9 +10,11 @@ import pytest
 from cudalock.files import parse_toml
 from cudalock.model.metadata import Metadata
 from cudalock.net.progress import Tally, Waits
+from cudalock.pysource.walk import Walk
 from cudalock.sources.index import pages
 from support.fakes import torch_wheel
-from support.packages import dynamic_sdist, metadata_text
+from support.native import libraries
+from support.packages import dynamic_sdist, metadata_text, wheel
 
 TARGET = ("--driver=535.183.01", "--gpu=A100", "--distro=ubuntu:22.04")
 SLOW = {
@@ -25,6 +27,8 @@ SLOW = {
     "rich.console",
     "urllib.request",
 }
+NATIVE, PURE = "py3-none-manylinux_2_17_x86_64", "py3-none-any"
+TODAY = "--as-of=today"
 PROGRAM = """
 import atexit, sys
 atexit.register(lambda: print(*sys.modules))
@@ -126,3 +130,70 @@ def test_a_long_download_is_told_in_bytes_and_at_most_twenty_times(monkeypatch):
     tally.advance("b")
     assert (said[0], said[-1]) == ("downloaded 51.0 MB of 1.0 GB", "downloaded 1.0 GB of 1.0 GB")
     assert len(said) <= 20
+
+
+@pytest.fixture
+def aged(index):
+    """`app` imports what `base` 2 has dropped, and with `extra` there, what `other` 2 has."""
+    for name in ("base", "other"):
+        for version, year, text in (("1", 2022, "old = 1"), ("2", 2025, "")):
+            dist = wheel(name, version, files={f"{name}/__init__.py": text})
+            index.publish(dist, uploaded=f"{year}-01-01T00:00:00Z")
+    code = "from base import old\nif is_extra_available():\n    from other import old"
+    app = wheel("app", "1", ["base", "other"], files={"app/__init__.py": code})
+    index.publish(app, uploaded="2022-06-01T00:00:00Z")
+    index.add("extra")
+    index.add("bystander")
+
+
+def test_no_part_of_a_wheel_is_fetched_twice(index, cudalock, aged):
+    assert cudalock("resolve", "app", TODAY).pins["base"] == "1"
+    fetched = [path for path in index.paths("/app-") if path.endswith(".whl")]
+    assert len(fetched) == 1
+
+
+def test_code_is_walked_again_only_if_what_it_asks_about_has_changed(cudalock, aged, monkeypatch):
+    assert cudalock("resolve", "app", TODAY).pins["other"] == "2"
+    walks, run = [], Walk.run
+    monkeypatch.setattr(Walk, "run", lambda self: walks.append(run(self)))
+    assert cudalock("resolve", "app", "bystander", TODAY, "--upgrade").pins["base"] == "1"
+    assert not walks
+    assert cudalock("resolve", "app", "extra", TODAY, "--upgrade").pins["other"] == "1"
+    assert walks
+
+
+@pytest.mark.parametrize(
+    ("tag", "requires", "is_read"),
+    [(NATIVE, "base>=1", False), (NATIVE, "base", True), (PURE, "base>=1", True)],
+)
+def test_a_compiled_packages_floor_vouches_for_older_releases(
+    index, cudalock, tag, requires, is_read
+):
+    for version, year, text in (("1", 2022, ""), ("2", 2025, "new = 1")):
+        dist = wheel("base", version, files={"base/__init__.py": text})
+        index.publish(dist, uploaded=f"{year}-01-01T00:00:00Z")
+    app = wheel("app", "1", [requires], tag=tag, files={"app/__init__.py": "from base import new"})
+    index.publish(app, uploaded="2026-06-01T00:00:00Z")
+    result = cudalock("resolve", "app", "base==1", *TARGET, TODAY, "--json")
+    assert result.codes("warnings") == ["api-mismatch"] * is_read
+
+
+@pytest.mark.parametrize(
+    ("readme", "host", "is_read"),
+    [
+        ("Tables. " * 100, "", False),
+        ("Tables. " * 100 + "On a GPU too.", "", True),
+        ("Tables.", "", True),
+        ("Tables. " * 100, 'glibc = "2.41"', True),
+        ("Tables. " * 100, 'libraries = ["libc.so.6"]', True),
+    ],
+)
+def test_libraries_are_read_only_where_something_calls_for_it(
+    index, cudalock, tmp_path, readme, host, is_read
+):
+    files = libraries("kit/_C.so: module") | {"kit/__init__.py": "from . import _C"}
+    index.publish(wheel("kit", tag=NATIVE, files=files, readme=readme))
+    (path := tmp_path / "node.toml").write_text(f"format = 2\n[[hosts]]\n{host}\n")
+    result = cudalock("resolve", "kit", *TARGET[:2], "--host", str(path))
+    assert result.code == 0
+    assert ("reading the libraries of kit" in result.err) == is_read

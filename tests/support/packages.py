@@ -44,11 +44,13 @@ def wheel(
     files=None,
     inner=None,
     own_module=True,
+    readme="",
 ):
     """`inner` is the version in its metadata, where that is not the one in its name."""
     module = name.replace("-", "_")
     info = f"{module}-{inner or version}.dist-info"
     metadata = metadata_text(name, inner or version, requires, python, extras)
+    metadata += f"\n{readme}" * bool(readme)
     members = {
         **({f"{module}/__init__.py": f"__version__ = {version!r}\n"} if own_module else {}),
         **(files or {}),
