@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path, PurePosixPath
 
 import pytest
+import rattler
 
 from cudalock.install.unpacking import join_packages, unpack_archive
 from support.channel import SITE
@@ -124,12 +125,23 @@ def test_a_conda_package(channel, index, cudalock, outside, files, old):
     assert any(words in result.err for words in ("outside its", "outside the", "outside of"))
 
 
-def test_one_conda_package_does_not_write_through_anothers_link(channel, cudalock, outside):
+def test_one_conda_package_does_not_write_through_anothers_link(
+    channel, cudalock, outside, monkeypatch
+):
+    batches, install = [], rattler.install
+
+    def noting(records, **options):
+        batches.append({record.name.normalized for record in records})
+        return install(records, **options)
+
+    monkeypatch.setattr(rattler, "install", noting)
     links = {name: PurePosixPath(outside) for name in ("share/link", "etc/vendors")}
     channel.add("first", files=links)
     channel.add("second", depends=["first"], files={"share/link/file": "text"})
     assert cudalock("resolve", "conda:second").code == cudalock("install").code == 0
     assert (os.listdir(outside), Path(".venv/etc/vendors").resolve()) == ([], outside)
+    assert Path(".venv/share/link/file").read_text() == "text"
+    assert batches == [{"python", "first"}, {"python", "first", "second"}]
 
 
 @pytest.mark.parametrize(

@@ -21,16 +21,19 @@ from cudalock.sources.conda.packages import listed_paths
 _WRITTEN = re.compile(r"[^/]+|bin/activate|(conda-meta|libtorch)/.*|.*/_cudalock_[^/]*")
 
 
-def check_listing(http: Http, archive: Path) -> None:
-    """Before it is linked. Raises `NoAnswer`."""
+def checked_listing(http: Http, archive: Path) -> set[str]:
+    """The paths of a package that is not yet linked. Raises `NoAnswer`."""
+    names = set()
     try:
         for name in listed_paths(http, DistFile(archive.name, archive.as_uri())):
+            names.add(name)
             check_limits(0, 0, name)
             path = PureWindowsPath(name)  # It knows the separators and anchors of both systems.
             if path.anchor or ".." in path.parts or not path.parts:
                 raise DamagedArchive(f"it has an entry outside its folder: {name}")
     except DamagedArchive as error:
         raise NoAnswer(f"cannot install {archive.name}: {error}") from error
+    return names
 
 
 @contextmanager

@@ -3,17 +3,20 @@
 import asyncio
 import json
 import os
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from functools import partial
+from itertools import compress
+from pathlib import Path, PurePosixPath
 
 import rattler
 from rattler.exceptions import InstallerError, IoError, LinkError, TransactionError
 
 from cudalock.errors import NoAnswer
 from cudalock.files import cache_dir, scratch_folder
-from cudalock.install.conda.confinement import check_listing, confined
+from cudalock.install.conda.confinement import checked_listing, confined
 from cudalock.install.prefix import conda_meta
 from cudalock.install.prefix.installed import Installed
 from cudalock.lock.lockfile import Lock
@@ -63,16 +66,18 @@ def linked(
     paths = downloads.each(downloads.path, [package.file for package in lock.conda])
     # rattler goes by a file's name, and the cache keeps files under their hashes.
     with scratch_folder("conda-") as scratch:
+        records, listings = [], []
         for package, path in zip(lock.conda, paths, strict=True):
-            alias(path, scratch / package.file.name)
-            check_listing(downloads.http, scratch / package.file.name)
+            alias(path, archive := scratch / package.file.name)
+            records.append(_record(package, archive))
+            listings.append(checked_listing(downloads.http, archive))
         # An environment's files are hard links into this, so an edit there changes it too.
         unpacked = rattler.PackageCache.new_layered(
             [cache_dir() / "conda"], validation_mode=rattler.ValidationMode.full()
         )
-        linking = rattler.install(
-            [_record(package, scratch / package.file.name) for package in lock.conda],
-            prefix.absolute(),
+        link = partial(
+            rattler.install,
+            target_prefix=prefix.absolute(),
             package_cache=unpacked,
             platform=rattler.Subdir(SUBDIRS[lock.platform]),
             execute_link_scripts=False,
@@ -80,7 +85,8 @@ def linked(
             alternative_target_prefix=final.absolute(),
         )
         try:
-            asyncio.run(linking)
+            for batch in _batches(records, listings):
+                asyncio.run(link(batch))
         except (InstallerError, IoError, LinkError, TransactionError) as error:
             raise NoAnswer(f"linking the conda packages of {lock.path} failed: {error}") from error
     with confined(prefix):
@@ -124,6 +130,24 @@ def doubts(prefix: Path, installed: Installed, wheels: Sequence[str]) -> Iterato
         if shared := next((p for p in paths if p in owners and p.endswith((".py", ".so"))), None):
             path = os.path.relpath(shared, prefix)
             yield f"the wheel of {name} replaced {path} of conda's {owners[shared]} [file-conflict]"
+
+
+def _batches(
+    records: list[rattler.RepoDataRecord], listings: Sequence[set[str]]
+) -> list[list[rattler.RepoDataRecord]]:
+    """Returns what to link in turn, so that a folder comes after a file that has its path.
+
+    rattler links packages side by side, and which of the two stays, if either, is then chance.
+    """
+    files = set[str]().union(*listings)
+
+    def can_go_first(record: rattler.RepoDataRecord, names: set[str]) -> bool:
+        folders = map(PurePosixPath, set(map(posixpath.dirname, names)))
+        paths = (str(each) for folder in folders for each in (folder, *folder.parents))
+        return record.name.normalized == "python" or files.isdisjoint(paths)  # noarch needs it.
+
+    first = list(compress(records, map(can_go_first, records, listings)))
+    return [records] if len(first) == len(records) else [first, records]
 
 
 def _record(package: CondaPackage, path: Path) -> rattler.RepoDataRecord:
