@@ -111,6 +111,43 @@ def test_a_command_that_fails_only_sometimes_is_no_evidence(cudalock, project, f
     assert locked() == {"base": "5", "other": "5"}
 
 
+@pytest.mark.parametrize(
+    ("places", "error", "repeats"),
+    [(1, "ValueError", 2), (3, "ValueError", 0), (1, "ValueError('this was removed')", 0)],
+)
+def test_a_failure_is_run_again_only_while_it_may_be_chance(
+    cudalock, project, places, error, repeats
+):
+    check = f"import base, traceback\ndef check():\n    if base.f() != 1:\n        raise {error}\n"
+    thrice = "for _ in range(3):\n try: check()\n except ValueError: traceback.print_exc()\n"
+    write_files({"train.py": check + thrice * places + "raise SystemExit(base.f() != 1)"})
+    result = cudalock("sync", TEST)
+    assert result.pins == {"base": "3", "other": "5"}
+    assert result.err.count("the failing releases again: V") == repeats
+
+
+def test_a_break_between_series_takes_no_run_inside_one(index, cudalock):
+    for version in ("1.0", "2.0", "2.0.1", "2.0.2", "2.0.3", "3.0"):
+        publish(index, f"base {version}", f"202{version[0]}-01-01", returning(int(version < "3")))
+    commit("2021-06-01", {"requirements.txt": "base", "train.py": CHECK + "x = 1\n" * 30})
+    result = cudalock("sync", "--as-of=today", "--python=3.11", TEST)
+    assert result.pins == {"base": "2.0.3"}
+    assert "base 2.0.1" not in result.err
+    assert "base 2.0.2" not in result.err
+
+
+def test_the_package_that_the_project_uses_most_is_suspected_first(index, cudalock):
+    for name in ("joblib", "pandas", "scipy", "tqdm"):
+        for version in (1, 2):
+            publish(index, f"{name} {version}", f"202{version}-01-01", f"a = b = c = {version}")
+    code = "import joblib, pandas, scipy, tqdm\nfound = scipy.a, scipy.b, scipy.c\n"
+    code += "x = 1\n" * 30 + "assert found[0] == 1"
+    commit("2021-06-01", {"requirements.txt": "joblib\npandas\nscipy\ntqdm", "train.py": code})
+    result = cudalock("sync", "--as-of=today", "--python=3.11", TEST)
+    assert "test run 5, with scipy 1: passed" in result.err
+    assert runs() == 5
+
+
 def test_a_removed_name_is_found_by_reading(index, cudalock):
     for version in range(1, 12):
         add(index, "base", f"1.{version}", "old = 1" * (version < 4))

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import sys
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -45,7 +46,10 @@ _NO_TOOL = re.compile(
 _PROGRAM = re.compile(r"(?:^|[;&|(])\s*(?:\w+=\S*\s+)*(\w+)(?![^\s;&|)])")
 _PYTHON_SCRIPT = re.compile(rb"#! ?/\S*python|#!.*\n(.*\n){0,9}?.*(pyenv.* exec|'''exec' .*python)")
 _NOT_RUN = (126, 127, 9009)  # For a command that sh, or cmd, cannot find or execute.
-_BY_NATURE = ("AttributeError", "ImportError", "ModuleNotFoundError", "TypeError")
+_BY_NATURE = re.compile(
+    r"(Attribute|Import|ModuleNotFound|Name|NotImplemented|Syntax|Type)Error"
+    r"|.*(Deprecat|deprecated|FutureWarning|(been|was) removed|no longer (support|accept))"
+)
 
 
 class Obstacle(Enum):
@@ -72,6 +76,8 @@ class Failure:
     """The last such place in the user's own code."""
     is_of_tool: bool = False
     """Whether the program or module that the command starts is not there."""
+    ways: int = 1
+    """By how many different stacks it came in one run, as from several tests."""
 
     @property
     def said(self) -> str:
@@ -92,7 +98,7 @@ class Failure:
 
     @property
     def may_be_chance(self) -> bool:
-        return self.kind not in _BY_NATURE or "NoneType" in self.said
+        return not _BY_NATURE.match(self.said) or "NoneType" in self.said
 
     @property
     def obstacle(self) -> Obstacle | None:
@@ -130,7 +136,10 @@ class Ran:
         return self.failures[0].obstacle
 
     def has(self, failure: Failure) -> bool:
-        return any(each.mark == failure.mark for each in self.failures)
+        return self.sightings(failure) > 0
+
+    def sightings(self, failure: Failure) -> int:
+        return sum(each.ways for each in self.failures if each.mark == failure.mark)
 
 
 def check_command(command: str, prefix: Path) -> None:
@@ -162,7 +171,10 @@ def run_test(
         return Ran(ending, (), unloaded)
     printed = raised_in(Text.from_ansi(ending.printed).plain) if ending.status is not None else []
     errors = [each for each in printed if each.frames][-_MAX_FAILURES:]
-    found = {(f := _failure(each, installed, python)).mark: f for each in reversed(errors)}
+    stacks = {(str(each), *each.frames): each for each in reversed(errors)}
+    failures = [_failure(each, installed, python) for each in stacks.values()]
+    ways = Counter(each.mark for each in failures)
+    found = {each.mark: replace(each, ways=ways[each.mark]) for each in failures}
     plain = Failure(CheckResult("the command", ending.description))
     if tool := "".join(next(iter(_NO_TOOL.findall(ending.printed[-1000:])), ())):
         plain = _lacking(tool, ending.description)

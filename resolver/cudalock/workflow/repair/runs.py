@@ -36,7 +36,7 @@ class Runs:
         return digest(lock, self._prefix) in self._known
 
     def sightings(self, failure: Failure) -> int:
-        return sum(ran.has(failure) for ran in self._known.values())
+        return sum(ran.sightings(failure) for ran in self._known.values())
 
     def of(self, lock: Lock, news: Sequence[str] = ()) -> Ran | None:
         """Returns how the command did, or None if the lock cannot be built.

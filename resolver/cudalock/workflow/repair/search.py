@@ -24,6 +24,7 @@ from cudalock.workflow.solving import Solved
 _SPARE_RUNS = 2
 """How many more times a failure is run while nothing shows that a release is to blame."""
 _SIGHTINGS = 3
+_MOST_USED = 2
 # How likely a major, a minor and any other release is to be the one that breaks a caller.
 _WEIGHTS = (200, 40, 1)
 
@@ -67,6 +68,7 @@ class Search:
         self._unloaded = ran.unloaded
         self._read: set[tuple[str, Version | None]] = set()
         self._settled: dict[str, Hold] = {}
+        self._passing: Lock | None = None
 
     def result(self) -> Searched:
         found = self._found
@@ -94,6 +96,8 @@ class Search:
         ran = solved and self._runs.of(
             solved.lock, [f"{h.name} {h.version or 'added'}" for h in new]
         )
+        if solved and ran and not ran.failures:  # It is nearer than the end.
+            self._passing = solved.lock
         return Tried(solved, holds, ran) if solved and ran else None
 
     def _by_reading(self) -> bool:
@@ -123,7 +127,8 @@ class Search:
         if not self._end:
             return self._find_end()
         now, failure = self._now, self._now.ran.failures[0]
-        failing, passing = versions_in(now.solved.lock), versions_in(self._end[0].lock)
+        failing = versions_in(now.solved.lock)
+        passing = versions_in(self._passing or self._end[0].lock)
         named, near, rest = suspects(self._sets, failure, self._unloaded, failing, passing)
         is_open = self._sets.versions.__contains__
         holds = [
@@ -142,7 +147,7 @@ class Search:
         left = holds
         while left[1:]:
             # The likeliest goes alone, then each kind of suspect, and then each half.
-            kinds = (named[:1], named, near)
+            kinds = ((named or near)[:1], named, near[:_MOST_USED], near)
             sizes = (sum(hold.name in kind for hold in left) for kind in kinds)
             cut = next((size for size in sizes if 0 < size < len(left)), len(left) // 2)
             left = left[:cut] if is_past(left[:cut]) else left[cut:]
@@ -261,10 +266,15 @@ class Search:
 
 
 def _middle(steps: Sequence[Version]) -> int:
-    """Returns the inner place that best halves the chance of where a break lies."""
+    """Returns the inner place that best halves the chance of where a break lies.
+
+    It takes a run on each side to show a break, so the first and last of a series go first.
+    """
 
     def weight(first: Version, second: Version) -> int:
         return _WEIGHTS[(first.major == second.major) * (1 + (first.minor == second.minor))]
 
-    sums = [0, *accumulate(weight(*pair) for pair in pairwise(steps))]
-    return min(range(1, len(steps) - 1), key=lambda place: abs(2 * sums[place] - sums[-1]))
+    weights = [weight(*pair) for pair in pairwise(steps)]
+    sums, inner = [0, *accumulate(weights)], range(1, len(steps) - 1)
+    edges = [place for place in inner if max(weights[place - 1 : place + 1]) > _WEIGHTS[-1]]
+    return min(edges or inner, key=lambda place: abs(2 * sums[place] - sums[-1]))

@@ -1,6 +1,7 @@
 """Which packages a failure of the user's command points to."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import closing, suppress
 from datetime import timedelta
@@ -14,7 +15,7 @@ from cudalock.facts import nvidia
 from cudalock.facts.distributions import distribution_of
 from cudalock.logs.recognise import recognise
 from cudalock.model.ecosystems import is_conda
-from cudalock.project.code.imported import FileRole, read_project
+from cudalock.project.code.imported import FileRole, ProjectCode, read_project
 from cudalock.solve.imports.reader import Reader
 from cudalock.validate.command import Failure, Ran
 from cudalock.workflow.repair.blame import missing_package, nearest_with
@@ -67,7 +68,8 @@ def suspects(
 ) -> list[list[str]]:
     """Returns the packages that differ: those that the failure names, their like, and the rest.
 
-    Within each kind of evidence, the furthest from its caller's day comes first.
+    Of those named alike, the furthest from its caller's day comes first. Of their like, it is the
+    one that the project uses most.
     """
     check, graph = failure.check, {p.name: p.dependencies for p in sets.first.resolution.pins}
     callers = {called: caller for caller, called in pairwise(check.trail)}
@@ -84,19 +86,24 @@ def suspects(
         groups = (sorted(filter(moved.__contains__, k), key=gap, reverse=True) for k in kinds)
         return list(dict.fromkeys(name for group in groups for name in group))
 
-    named = ranked([check.provider], check.trail[::-1], *([name] for name in check.mentions))
+    # A package that only calls the code that raised is no likelier than any that the code uses.
+    stack = () if failure.place == failure.own_place else check.trail[::-1]
+    named = ranked([check.provider], stack, *([name] for name in check.mentions))
     used = [name for each in (*check.trail[-1:], *check.mentions) for name in graph.get(each, ())]
     known = {*named, *_tied(sets, moved) - {*sets.first.resolution.headline}}
-    near = [name for name in ranked(used, _imported(sets)) if name not in known]
+    uses = _uses(sets)
+    near = sorted(
+        (n for n in ranked(check.trail, used, [*uses]) if n not in known), key=lambda n: -uses[n]
+    )
     return [named, near, [name for name in ranked(sorted(moved)) if name not in {*known, *near}]]
 
 
-def _imported(sets: Sets) -> list[str]:
-    """Returns the well-known packages that the project's main code imports."""
-    folder = sets.first.request.folder
-    imports = read_project(folder).imports if folder else ()
-    usual = (distribution_of(each.name) for each in imports if each.role is not FileRole.ASIDE)
-    return sorted({each.package for each in usual if each})
+def _uses(sets: Sets) -> Counter[str]:
+    """Counts the names that the project's main code takes from each well-known package."""
+    code = read_project(folder) if (folder := sets.first.request.folder) else ProjectCode()
+    imported = {each.name for each in code.imports if each.role is not FileRole.ASIDE}
+    usual = map(distribution_of, sorted(imported | {use.name for use in code.uses}))
+    return Counter(each.package for each in usual if each)
 
 
 def _tied(sets: Sets, moved: Set[str]) -> set[str]:
