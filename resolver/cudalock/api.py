@@ -58,6 +58,8 @@ class Options(TypedDict, total=False):
     groups: Sequence[str]
     constraints: Sequence[str]
     overrides: Sequence[str]
+    additions: Sequence[str]
+    infer: bool
     target: str
     hosts: Sequence[StrPath]
     driver: str

@@ -1,6 +1,7 @@
 """Every failure that is not a bug, each with its exit code."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from cudalock.model.causes import Cause, Fix
 
@@ -12,6 +13,11 @@ class CudalockError(Exception):
     """A failure to report without a traceback."""
 
     exit_code: int
+    causes: tuple[Cause, ...] = ()
+    warnings: tuple[Cause, ...] = ()
+    fixes: tuple[Fix, ...] = ()
+    subject: Any = None
+    """The workflow's `Subject`: the host that was judged, and the inputs that a fix changes."""
 
     def __init__(self, message: str, *, hints: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -57,9 +63,6 @@ class NotCached(NoAnswer):
 
 class BuildFailed(NoAnswer):
     """A package's own build code failed here, which may not happen elsewhere."""
-
-    causes: tuple[Cause, ...] = ()
-    fixes: tuple[Fix, ...] = ()
 
     def __init__(
         self, message: str, *, hints: Sequence[str] = (), file: str = "", output: str = ""

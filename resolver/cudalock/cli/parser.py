@@ -284,10 +284,13 @@ def _add_requirements(parser: argparse.ArgumentParser) -> None:
         (["-c", "--constraint"], "FILE", "bounds that apply to packages only if they are needed"),
         (["--constrain"], "REQ", "one such bound"),
         (["--override"], "REQ", "use this in place of what packages declare"),
+        (["--with"], "REQ", "require this beside what the project does"),
         (["--without"], "NAME", "leave out the files' own requirement of that package"),
     ):
         _repeatable(inputs, *names, metavar=metavar, summary=summary)
     inputs.add_argument("--all-extras", action="store_true", help="every extra")
+    summary = "go by the project's imports, and only prefer the versions in its files"
+    inputs.add_argument("--infer", action="store_true", help=summary)
     _add_fresh(inputs)
 
 

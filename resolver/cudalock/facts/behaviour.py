@@ -21,6 +21,8 @@ class BehaviourChange:
     """Only a call with this keyword is affected."""
     change: str
     cure: str
+    is_rewrite: bool
+    """Whether code that meets it needs a port, and not a few edits."""
     source: str
 
     def is_met_by(self, name: str, keywords: frozenset[str] | None) -> bool:
@@ -43,7 +45,12 @@ def changes() -> list[BehaviourChange]:
             row["only_with"],
             row["change"],
             row["cure"],
+            bool(row["rewrite"]),
             f"recorded: {first_source(row)}",
         )
         for row in read_rows("behaviour.csv")
     ]
+
+
+def with_rewrites() -> set[str]:
+    return {each.package for each in changes() if each.is_rewrite}

@@ -89,6 +89,18 @@ class AddRequirement(Advice):
     requirement: str
 
 
+class AddForModule(Advice):
+    requirement: str
+    module: str
+    seen_in: str = ""
+    """The release that has it, if nothing but its name points to that package."""
+    named_at: str = ""
+    """The place in the instructions that names it, if it is a repository."""
+
+
+class GoByImports(Advice): ...
+
+
 class UseConda(Advice):
     items: tuple[str, ...]
 

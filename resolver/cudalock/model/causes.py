@@ -236,7 +236,7 @@ class Advice(Value):
 
 @dataclass(frozen=True)
 class Fix:
-    """A request that has been solved, or with no `requirements` something to do by hand."""
+    """A change to a request, or something to do by hand."""
 
     advice: Advice | str
     """A text is a cure from the data."""
@@ -247,6 +247,16 @@ class Fix:
     """Each requirement that it changes, as it was and as it is. Either may be empty."""
     implied: tuple[str, ...] = ()
     """The packages that only the project's code brings in, which a command line has to name."""
+    is_solved: bool = True
+
+    @property
+    def caveat(self) -> "Cause | None":
+        """What may still not work after it."""
+        return getattr(self.advice, "caveat", None)
+
+    @property
+    def is_action(self) -> bool:
+        return not (self.requirements or self.settings)
 
     @property
     def message(self) -> str:

@@ -126,6 +126,8 @@ class Variation:
     """Whether builds for other Pythons count too, which shows if the Python is to blame."""
     no_compile: bool = False
     """Whether to rule out the sdists of projects that publish native wheels."""
+    is_sketch: bool = False
+    """Whether such an sdist is taken to declare what its wheels do, which spares a build."""
     facts_only: bool = False
     """Whether libtorch is chosen from the shipped facts alone, which cannot give a lock."""
     doubts_day: bool = False

@@ -18,9 +18,11 @@ Changeable = Literal[
     "constraints",
     "overrides",
     "channels",
+    "additions",
+    "infer",
 ]
 """The settings that a fix may change."""
-Changed = str | tuple[str, ...] | None
+Changed = str | bool | tuple[str, ...] | None
 """A setting's new value. None leaves the setting out."""
 
 OF_THE_MACHINE = ("hosts", "gpus", "toolchains")
@@ -34,6 +36,7 @@ _FLAGS = {
     "constraint_files": "constraint",
     "constraints": "constrain",
     "overrides": "override",
+    "additions": "with",
     "hosts": "host",
     "gpus": "gpu",
     "toolchains": "toolchain",

@@ -15,7 +15,7 @@ _LISTS: tuple[str, ...] = ("requirements", "files", "extras", "groups", "constra
 _LISTS += (*OF_THE_MACHINE, "allow", "extra-index-urls", "find-links", "channels")
 _TEXTS: tuple[str, ...] = ("driver", "distro", "glibc", "python", "platform", "cuda", "index-url")
 _TEXTS += ("as-of", "exclude-newer")
-_SWITCHES = ("no-build", "pre", "no-index")
+_SWITCHES = ("no-build", "pre", "no-index", "infer")
 
 
 def read_config(path: Path) -> tuple[Values, dict[str, Values]]:

@@ -64,22 +64,26 @@ def usual_files(folder: Path) -> tuple[str, ...]:
     return tuple(map(str, [*own, *others[:1], *(others[-1:] if is_setup else ())]))
 
 
-def project_files(folder: Path, *, may_search: bool = True) -> Declaration:
+def project_files(folder: Path, *, may_search: bool = True, infer: bool = False) -> Declaration:
     """Returns the usual files, or else others, or else the instructions; and any wrapper's.
 
-    Raises `BadInput` if several files could be meant.
+    Raises `BadInput` if several files could be meant. With `infer`, they all are.
     """
     usual = usual_files(folder)
     wrappers = tuple(map(str, manifests_in(folder))) if usual or may_search else ()
     if usual or wrappers or not may_search:
-        return Declaration((*usual, *wrappers))
+        return Declaration((*usual, *wrappers), infer)
     # Anyone's home folder has somebody's scripts in it.
     if folder.resolve() in (Path.home(), *Path.home().parents):
         return Declaration()
     found = find_files(folder)
     code = [path for path in found.paths if not is_auxiliary(path)] or found.paths
     guides = _guides(found.others, code)
-    paths = _declaring(folder, found.others, code, guides) or [*guides, *_notebooks(code)]
+    lists = _declaring(folder, found.others, code, guides)
+    if lists[1:] and not infer:
+        hint = f"name one with -r, as in `cudalock sync -r {lists[0]}`, or serve all with --infer"
+        raise BadInput(f"several files could have the requirements: {some(lists, 8)}", hints=[hint])
+    paths = lists or [*guides, *_notebooks(code)]
     return Declaration(tuple((folder / p).as_posix() for p in paths), bool(paths or code))
 
 
@@ -92,7 +96,7 @@ def _is_setup_script(path: Path) -> bool:
 def _declaring(
     folder: Path, others: Sequence[str], code: Sequence[str], guides: Sequence[str]
 ) -> list[str]:
-    """Returns the one file of requirements that is nested or oddly named, if there is any."""
+    """Returns the likeliest files of requirements that are nested or oddly named."""
     outermost = _outermost([path for path in code if path.endswith(".py")])
     # Where the scripts are at the top, a list beside other code is only for that code.
     taken = (
@@ -114,9 +118,6 @@ def _declaring(
     if len({os.path.dirname(path) for path in lists}) == 1:
         # As at the top, conda's file outranks pip's. pip-tools compiles `.in` to `.txt`.
         lists = list(filter(is_yaml, lists)) or [p for p in lists if not p.endswith(".in")] or lists
-    if lists[1:]:
-        hint = f"name one with -r, as in `cudalock sync -r {lists[0]}`"
-        raise BadInput(f"several files could have the requirements: {some(lists, 8)}", hints=[hint])
     return lists
 
 

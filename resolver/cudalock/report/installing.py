@@ -1,5 +1,6 @@
 """How the results of `sync` and `install` are shown."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -80,7 +81,8 @@ def _show_work(found: Synced, terminal: Terminal) -> None:
             show_solved(solved, terminal)
     if found.validation:
         show_stages(found.validation, terminal, found.test_stage)
-    terminal.warnings(found.findings)
+    has_fixes = found.failure and found.failure.fixes  # It shows them.
+    terminal.warnings(replace(found.findings, fixes=()) if has_fixes else found.findings)
     own = tested.searched.best.holds if tested and tested.searched else ()
     if repairs := [f"  {text}" for change, text in repairs_of(found) if change.package not in own]:
         terminal.sections(["Repaired", *repairs])

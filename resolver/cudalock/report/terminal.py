@@ -105,7 +105,8 @@ class Terminal(Listener):
                 self.labelled("error", message, "bold red")
 
     def fail(self, error: CudalockError) -> None:
-        findings = Findings.of(error) if isinstance(error, Incompatible | BuildFailed) else None
+        has_findings = error.fixes or isinstance(error, Incompatible | BuildFailed)
+        findings = Findings.of(error) if has_findings else None
         message, *hints = map(printable, (str(error), *error.hints))
         if self.as_json:
             verdict = verdict_json(False if isinstance(error, Incompatible) else None, findings)

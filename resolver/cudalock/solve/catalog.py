@@ -345,7 +345,9 @@ class Catalog:
             return release.metadata()
         assert isinstance(release, Release)
         stated = self._declarations.stated(release.name, release.version)
-        file = replace(release.file, stated=stated) if stated else release.file
+        is_spared = self.request.variation.is_sketch and release.must_compile
+        file = release.sample if is_spared else release.file
+        file = replace(file, stated=stated) if stated else file
         return self._repository.metadata(file, self.host.python, self.request.moment)
 
     def sampled_metadata(self, release: Release) -> Metadata | None:

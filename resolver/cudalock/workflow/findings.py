@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from cudalock.errors import BuildFailed, Incompatible
+from cudalock.errors import CudalockError, Incompatible
 from cudalock.host.fleet import culprit
 from cudalock.model.causes import Cause, Fix
 from cudalock.model.host import Host
@@ -40,10 +40,8 @@ class Findings:
     hints: Sequence[str] = ()
 
     @classmethod
-    def of(cls, error: Incompatible | BuildFailed) -> Self:
-        if not isinstance(error, Incompatible):
-            return cls(causes=error.causes, fixes=error.fixes, hints=error.hints)
-        subject = error.subject if isinstance(error, Refusal) else Subject()
+    def of(cls, error: CudalockError) -> Self:
+        subject = error.subject or Subject()
         return cls(subject, error.causes, error.warnings, error.fixes, error.hints)
 
     @cached_property
@@ -68,10 +66,13 @@ class Refusal(Incompatible):
 
 @contextmanager
 def judging(subject: Subject) -> Iterator[None]:
-    """Gives its subject to a refusal that has none yet."""
+    """Gives its subject to an error that has none yet."""
     try:
         yield
     except Refusal:
         raise
     except Incompatible as error:
         raise Refusal(error, subject) from error
+    except CudalockError as error:  # The host is not to blame.
+        error.subject = error.subject or Subject(inputs=subject.inputs)
+        raise

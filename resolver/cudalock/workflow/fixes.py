@@ -39,7 +39,7 @@ _SPELLED_OUT = (
     *("index_url", "extra_index_urls", "find_links", "channels", "offline"),
 )
 """Both `resolve` and `explain` take these."""
-_ADDED_TO = ("overrides", "constraints")
+_ADDED_TO = ("overrides", "constraints", "additions")
 """A fix adds to these lists, and replaces any other setting."""
 
 
@@ -68,12 +68,12 @@ class _Plan:
 
 
 def remedy_for(fix: Fix, inputs: Inputs | None) -> Remedy:
-    if not fix.requirements:
+    if fix.is_action:
         return Remedy(fix.message)
     inputs = inputs or Inputs(Settings())
     fix = _for_manifests(fix, inputs)
-    remedy = Remedy(fix.message, _arguments(fix, inputs), inputs.path)
-    if not (inputs.settings.files and (plan := _plan(fix, inputs))):
+    remedy = Remedy(fix.message, _arguments(fix, inputs) * fix.is_solved, inputs.path)
+    if not ((inputs.settings.files or not fix.requirements) and (plan := _plan(fix, inputs))):
         if files := _manifests_moved(fix, inputs):
             # A lock alone would be for a release that the project does not build.
             return replace(remedy, message=f"{fix.message}; {some(files)} must then say so too")
@@ -92,6 +92,8 @@ def amended(fix: Fix, inputs: Inputs) -> Amendments | None:
     own = said_by(Origin.AMENDED)
     changed = _added_to(plan.values, {**said_by(Origin.GIVEN), **said_by(Origin.LOCK), **own})
     values = {**before.values, inputs.target: {**own, **changed, "requirements": plan.typed}}
+    if not (fix.requirements or "additions" in changed):
+        before = replace(before, settled={}, starts_over=True)
     return replace(before, drafts=plan.drafts, values=values)
 
 
@@ -139,10 +141,13 @@ def _is_outside_pythons(changed: Values, inputs: Inputs) -> bool:
 
 
 def _arguments(fix: Fix, inputs: Inputs) -> tuple[str, ...]:
-    values = inputs.settings.values(*_SPELLED_OUT)
+    if not fix.requirements:  # It is about the project in this folder, whose files have the rest.
+        settings = inputs.given.replaced(Origin.AMENDED, inputs.settings.said_by(Origin.AMENDED))
+        inputs = replace(inputs, settings=settings)
+    values = inputs.settings.values(*_SPELLED_OUT, *["infer", "additions"] * (not fix.requirements))
     values |= {**_added_to(_changed(fix, inputs), values), **_of_the_project(fix, inputs)}
     values["channels"] = channels = tuple(map(public_channel, values["channels"] or ()))
-    values["fresh"] = _is_whole(inputs)
+    values["fresh"] = bool(fix.requirements) and _is_whole(inputs)
     own = (w if w.endswith(channels) else public(w, is_file=" @ " in w) for w in words(values))
     implied = () if values.get("files") else fix.implied
     return (*map(public_requirement, fix.requirements), *implied, *own)
@@ -171,7 +176,7 @@ def _is_whole(inputs: Inputs) -> bool:
 
 def _plan(fix: Fix, inputs: Inputs) -> _Plan | None:
     """Returns None for an action, and where what must change is not written out in the files."""
-    if not fix.requirements:
+    if fix.is_action:
         return None
     drafts, typed = copy.deepcopy(inputs.amendments.drafts or Drafts()), list(inputs.typed)
     try:

@@ -29,7 +29,7 @@ from cudalock.model.settings import words
 from cudalock.net.pip_config import pip_layer, pip_options
 from cudalock.net.settings import IndexSettings
 from cudalock.project.code.files import find_files
-from cudalock.project.collected import EDITABLE, PYTHON_VERSION, Collected, Listed
+from cudalock.project.collected import EDITABLE, PYTHON_VERSION, Collected, Listed, Writer
 from cudalock.project.finding import usual_files
 from cudalock.project.formats.frozen import classified
 from cudalock.project.manifests import prefixes_of
@@ -101,6 +101,12 @@ class Job:
         return not (is_named or self.request.base or self.request.conda)
 
     @property
+    def is_a_snapshot(self) -> bool:
+        """Whether it is a quiet project's freeze or conda file, with much that it never uses."""
+        is_frozen = any(each.writer is Writer.TOOL for each in self.listed.values())
+        return bool(self.request.moment and (self.request.conda or is_frozen))
+
+    @property
     def is_loader_missing(self) -> bool:
         return isinstance(self.old, Lock) and bool(self.old.loader and not self.old.loader_data())
 
@@ -127,7 +133,7 @@ class Job:
     def _kept(self, upgrade: Sequence[str]) -> Earlier:
         if self.other:
             return self.other.earlier(upgrade)
-        if not self.old or EVERYTHING in upgrade:
+        if not self.old or EVERYTHING in upgrade or self.inputs.starts_over:
             return Earlier(is_dropped=EVERYTHING in upgrade)
         cuda = self.request.cuda and str(self.request.cuda)
         is_alike = isinstance(self.old, Lock) and self.old.request.get("cuda") == cuda
@@ -204,7 +210,7 @@ def lock_job(inputs: Inputs, listener: Listener) -> Job:
         job = read_job(inputs, listener)
     others = (each.url for each in job.indexes.indexes if each.url != job.indexes.index_url)
     marked = marks(url for url in others if not local_path(url))
-    observed = observed_in(inputs.lock, job.request, job.host)
+    observed = () if inputs.starts_over else observed_in(inputs.lock, job.request, job.host)
     request = replace(
         job.request,
         for_lock=replace(job.request.for_lock, other_indexes=marked),
@@ -245,7 +251,8 @@ def read_job(inputs: Inputs, listener: Listener) -> Job:
         settings.as_of or lock or is_upgraded
     )
     base = _base(settings.base) if settings.base else None
-    is_named = settings.python or "python" in host.given or lock or PYTHON_VERSION.is_file()
+    is_kept = ("python" in host.given or lock) and not inputs.starts_over
+    is_named = settings.python or is_kept or PYTHON_VERSION.is_file()
     may_choose_python = not (is_named or base or request.conda)
     inputs, host = with_python(inputs, host, request, base)
     if inputs.target and host.origin("glibc") == "detected":

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudalock.errors import BadInput, NoAnswer
+from cudalock.errors import BadInput, CudalockError, NoAnswer
 from cudalock.facts.wrappers import toolchains_of
 from cudalock.files import pretending, write_together
 from cudalock.host.target import describe_host
 from cudalock.lock.lockfile import Lock
 from cudalock.lock.write import loader_for
-from cudalock.workflow.findings import Findings, Refusal
+from cudalock.workflow.findings import Findings
 from cudalock.workflow.found_requirements import (
     REQUIREMENTS,
     check_undeclared,
@@ -52,14 +52,18 @@ def solved(
             check_undeclared(jobs[0].inputs)
         try:
             targets = solve_all(jobs, settings.upgrade)
-        except Refusal as refusal:
+        except CudalockError as refusal:
             if not (settings.apply_fix and refusal.fixes):
                 raise
             findings = Findings.of(refusal)
         else:
-            fixable = [t for t in targets if any(fix.requirements for fix in t.resolution.fixes)]
+            fixable = [t for t in targets if not all(f.is_action for f in t.resolution.fixes)]
+            if purpose is Purpose.SYNC:  # A failure to install or to load may have further fixes.
+                fixable = [
+                    t for t in fixable if (len(t.resolution.fixes),) >= settings.apply_fix[:1]
+                ]
             if not (settings.apply_fix and fixable):
-                if settings.apply_fix:
+                if settings.apply_fix and purpose is not Purpose.SYNC:
                     listener.note("nothing was refused, so there was no fix to apply")
                 return targets
             findings = fixable[0].findings

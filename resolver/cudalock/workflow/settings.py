@@ -46,7 +46,9 @@ class Settings:
     constraint_files: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
+    additions: tuple[str, ...] = ()
     without: tuple[str, ...] = ()
+    infer: bool = False
     targets: tuple[str, ...] = ()
 
     # The host. An empty `gpus` says that there is none, and None that nothing was said.

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from cudalock.diagnose.explain.refusal import resolve_or_explain
-from cudalock.errors import BadInput, Incompatible
+from cudalock.errors import BadInput, BuildFailed, Incompatible
 from cudalock.facts.distributions import well_known
 from cudalock.host.platforms import Interpreter
 from cudalock.lock.earlier import Change, changes, public_versions
@@ -20,6 +20,7 @@ from cudalock.lock.inputs import portable
 from cudalock.lock.lockfile import Lock, parse_lock
 from cudalock.lock.targets import Target, aligned
 from cudalock.lock.write import lock_text, taken_from
+from cudalock.model.causes import Fix
 from cudalock.model.conda import as_pep440
 from cudalock.model.corrections import Correction
 from cudalock.model.earlier import Earlier
@@ -37,6 +38,8 @@ from cudalock.solve.offers.rewrites import Rewrites
 from cudalock.solve.pins import Resolution
 from cudalock.solve.pythons import choose_python, likeliest
 from cudalock.solve.resolve import Unresolvable
+from cudalock.solve.result.behaviour import is_rewrite
+from cudalock.solve.solution import SearchLimit
 from cudalock.solve.wrappers.lockable import lockable
 from cudalock.sources.repository import Repository
 from cudalock.sources.uv import Uv
@@ -154,12 +157,35 @@ def resolved(
         written = newly_asked(job.inputs, rewrites.as_read)
         fresh -= {item.text for item in rewrites.items if item.written not in written}
     new = [text for text in request.texts if text in fresh]
+
+    def going_back() -> list[Fix]:
+        from cudalock.workflow import further_fixes  # It solves by way of this module.
+
+        return further_fixes.going_back(job)
+
+    def first_fixes(refusal: Unresolvable) -> list[Fix]:
+        on_refusal(refusal)
+        fixes = going_back() if job.is_a_snapshot else []
+        if fixes and job.inputs.settings.apply_fix[:1] == (1,):
+            raise Incompatible(str(refusal), refusal.causes, fixes=fixes)
+        for fix in fixes[:1]:
+            job.listener.note(f"while other fixes are looked for, the first is to {fix.advice}")
+        return fixes
+
     try:
-        found = resolve_or_explain(request, job.host, repository, on_refusal, new)
-    except Incompatible as error:
-        error.fixes = tuple(map(rewrites.in_files, error.fixes))
+        found = resolve_or_explain(request, job.host, repository, first_fixes, new)
+    except (Incompatible, BuildFailed, SearchLimit, BadInput) as error:
+        fixes = list(map(rewrites.in_files, error.fixes))
+        is_due = job.is_a_snapshot or not isinstance(error, BadInput)
+        if is_due and all((fix.requirements and fix.caveat) or fix.is_action for fix in fixes):
+            fixes += going_back()
+            fixes.sort(key=lambda fix: (fix.is_action, bool(fix.caveat)))
+        error.fixes = tuple(dict.fromkeys(fixes))
         raise
-    return replace(found, fixes=tuple(map(rewrites.in_files, found.fixes)))
+    fixes = list(map(rewrites.in_files, found.fixes))
+    if not fixes and any(map(is_rewrite, found.warnings)):
+        fixes = [fix for fix in going_back() if not fix.caveat]
+    return replace(found, fixes=tuple(fixes))
 
 
 def settled(job: Job, repository: Repository) -> Job:

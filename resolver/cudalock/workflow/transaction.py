@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from cudalock.errors import CudalockError, Incompatible
+from cudalock.errors import BuildFailed, CudalockError, Incompatible
 from cudalock.files import scratch_folder
 from cudalock.host.target import describe_host
 from cudalock.install.create import is_current
@@ -19,7 +19,7 @@ from cudalock.install.jupyter import register_kernel
 from cudalock.install.swap.replacement import replacing
 from cudalock.lock.earlier import changes, earlier_pins
 from cudalock.lock.lockfile import Lock
-from cudalock.model.causes import Cause, Outcome
+from cudalock.model.causes import Cause, Code, Fix, Outcome
 from cudalock.model.problems.installed import LockWouldChange
 from cudalock.model.request import Observation
 from cudalock.sources.uv import Uv, python_in
@@ -27,7 +27,8 @@ from cudalock.validate.last_proof import LastProof
 from cudalock.validate.validation import Validation
 from cudalock.workflow.check import outdated
 from cudalock.workflow.findings import Findings, Refusal, judging
-from cudalock.workflow.inputs.merge import Purpose
+from cudalock.workflow.further_fixes import adding, going_back
+from cudalock.workflow.inputs.merge import Amendments, Purpose
 from cudalock.workflow.install import fitting_lock, installable, installer, unfit_host
 from cudalock.workflow.job import Job
 from cudalock.workflow.listener import Listener
@@ -36,7 +37,7 @@ from cudalock.workflow.repair.mend import mend
 from cudalock.workflow.repair.runs import Runs
 from cudalock.workflow.repair.testing import Tested, on_newer_python, tested
 from cudalock.workflow.repair.verdicts import test_refusal, validation_refusal
-from cudalock.workflow.resolve import save, solved
+from cudalock.workflow.resolve import save, solved, with_fix
 from cudalock.workflow.settings import EVERYTHING, Settings
 from cudalock.workflow.solving import Solved, solve
 from cudalock.workflow.synced import Repairs, Synced
@@ -44,13 +45,37 @@ from cudalock.workflow.validate import left_out, validate_prefix
 
 
 def transaction(
-    settings: Settings, listener: Listener, jobs: Sequence[Job], proof: LastProof, *, relock: bool
+    settings: Settings,
+    listener: Listener,
+    jobs: Sequence[Job],
+    proof: LastProof,
+    *,
+    relock: bool,
+    amendments: Amendments | None = None,
 ) -> Synced:
     """Raises `Overtaken` if another command changes a lock meanwhile."""
-    targets = solved(settings, Purpose.SYNC, listener, jobs=jobs) if relock else []
+    targets = solved(settings, Purpose.SYNC, listener, amendments, jobs) if relock else []
     if settings.test and EVERYTHING in settings.upgrade and len(targets) == 1:
         targets = [on_newer_python(targets[0])]
-    return _Transaction(settings, listener, [t.job for t in targets] or jobs, targets, proof).run()
+    jobs = [t.job for t in targets] or jobs
+    settings = replace(settings, apply_fix=jobs[0].inputs.settings.apply_fix)  # Those still unused.
+    work = _Transaction(settings, listener, jobs, targets, proof)
+    try:
+        result = work.run()
+    except (Refusal, BuildFailed) as error:
+        work.add_fixes(error)
+        if not (settings.apply_fix and error.fixes):
+            raise
+        findings = Findings.of(error)
+    else:
+        if not (settings.apply_fix and result.failure and result.findings.fixes):
+            if settings.apply_fix:
+                listener.note("nothing was refused, so there was no fix to apply")
+            return result
+        findings = result.findings
+    fixed = with_fix(settings.apply_fix[0], findings, listener)
+    settings = replace(settings, apply_fix=settings.apply_fix[1:])
+    return transaction(settings, listener, (), proof, relock=True, amendments=fixed)
 
 
 class _Transaction:
@@ -69,6 +94,7 @@ class _Transaction:
         """The one for this machine."""
         self._here = describe_host(toolchains=self._lock.toolchains)
         self._gave_up = False
+        self._fixes: list[Fix] | None = None
         self._repairs: Repairs | None = None
         self._test: Tested | None = None
 
@@ -89,11 +115,33 @@ class _Transaction:
                     return self._result(found, Outcome.FAILED, is_kept=True)
             if found and (worse := self._regression(first, found)):
                 return self._result(worse, worse.outcome, is_kept=True)
+            if settings.apply_fix and found and found.causes and self._further_fixes(found):
+                return self._result(found, found.outcome, is_kept=True)
             is_changed = self._commit()
             if found:
                 self._remember(found)
         outcome = found.outcome if found else Outcome(known or Outcome.NO_GPU)
         return replace(self._result(found, outcome), is_changed=is_changed)
+
+    def add_fixes(self, error: CudalockError) -> None:
+        """Gives a failure to build the lock's packages the fix of doing without some."""
+        if any(cause.code is Code.MISSING_TOOLCHAIN for cause in error.causes) or isinstance(
+            error, BuildFailed
+        ):
+            error.fixes = (*self._further_fixes(None), *error.fixes)
+
+    def _further_fixes(self, found: Validation | None) -> list[Fix]:
+        """They follow the lock's own, whose numbers `--apply-fix` knows before it installs."""
+        if self._fixes is None and not self._settings.locked:
+            failed = [c for c in found.failures if found.fails_on([c])] if found else []
+            absent = [check.module for check in failed if check.is_absent]
+            is_of_package = not found or any(
+                c.package or c.provider for c in failed if not c.is_absent
+            )
+            fixes = going_back(self._job) if is_of_package else adding(self._job, absent)
+            target = self._unwritten.get(self._job.path)
+            self._fixes = [*(target.resolution.fixes if target and fixes else ()), *fixes]
+        return self._fixes or []
 
     @property
     def _lock(self) -> Lock:
@@ -262,6 +310,9 @@ class _Transaction:
         read, fixes = (target.findings.warnings, target.findings.fixes) if target else ((), ())
         warnings = found.with_warnings_of_reading(read) if found else read
         causes = (*(found.causes if found else ()), *(self._test.causes if self._test else ()))
+        if isinstance(failure := self._failure(found, is_kept=is_kept), Refusal):
+            failure.fixes = tuple(self._further_fixes(found) if found and found.causes else ())
+            fixes = failure.fixes or fixes
         is_failed = bool(self._test and self._test.ran.failures)
         return Synced(
             self._lock,
@@ -274,7 +325,7 @@ class _Transaction:
             tested=self._test,
             repairs=None if is_kept else self._repairs,
             is_kept=is_kept,
-            failure=self._failure(found, is_kept=is_kept),
+            failure=failure,
         )
 
     def _failure(self, found: Validation | None, *, is_kept: bool) -> CudalockError | None:

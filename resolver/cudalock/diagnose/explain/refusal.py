@@ -31,6 +31,7 @@ TIME_LIMIT = 90
 """The seconds for all that follows a refusal. The conflicts may take half, and a first fix more."""
 CONDA_TIME_LIMIT = 45
 """Each variation runs conda's solver several times, so a long file would use all of any limit."""
+_LIMIT_WITH_A_FIX = 15
 _OF_THE_GPU = (Code.DRIVER_TOO_OLD, Code.GPU_UNSUPPORTED, Code.CPU_BUILD)
 
 
@@ -38,12 +39,13 @@ def resolve_or_explain(
     request: Request,
     host: Host,
     repository: Repository,
-    on_refusal: Callable[[Unresolvable], None] = lambda _: None,
+    on_refusal: Callable[[Unresolvable], Sequence[Fix] | None] = lambda _: None,
     new: Collection[str] = (),
 ) -> Resolution:
     """Raises `Incompatible`, `BadInput` or `NoAnswer`.
 
-    `new` has the texts of the requirements that the user has just asked for.
+    `new` has the texts of the requirements that the user has just asked for. `on_refusal` may
+    return fixes, which come first and shorten the search for others.
     """
     # A lock's pins refuse nothing, and a fix has to hold without them.
     earlier = Earlier(commits=request.earlier.commits, exported=request.earlier.exported)
@@ -51,8 +53,10 @@ def resolve_or_explain(
     try:
         found = resolve(request, host, repository)
     except Unresolvable as refusal:
-        on_refusal(refusal)
-        raise explained(afresh, refusal, repository, new) from None
+        first = on_refusal(refusal) or ()
+        error = explained(afresh, refusal, repository, new, has_fix=bool(first))
+        error.fixes = (*first, *error.fixes)
+        raise error from None
     except BuildFailed as error:
         from cudalock.install.wheels.failed_builds import of_sdist
 
@@ -64,17 +68,24 @@ def resolve_or_explain(
 
 
 def explained(
-    problem: Variations, refusal: Unresolvable, repository: Repository, new: Collection[str]
+    problem: Variations,
+    refusal: Unresolvable,
+    repository: Repository,
+    new: Collection[str],
+    *,
+    has_fix: bool = False,
 ) -> Incompatible:
     limit = min(TIME_LIMIT, CONDA_TIME_LIMIT) if problem.request.conda else TIME_LIMIT
+    limit = min(limit, _LIMIT_WITH_A_FIX) if has_fix else limit
     deadline = time.monotonic() + limit
     reducer = Solver(repository, deadline - limit / 2)
     parts, hints = splits(problem, Solver(repository, deadline - limit / 2))
     if len({kind.platform for kind in problem.host.kinds}) > 1:
         return Incompatible(str(refusal), refusal.causes, fixes=parts, hints=hints)
-    conflicts = Conflicts(problem, refusal, reducer)
+    sketch = Variations(problem.request.varied(is_sketch=True), problem.host)
+    conflicts = Conflicts(sketch, refusal, reducer)
     # With an empty cache, one solve of an old project's pins may read wheels for a minute.
-    fixer = Solver(repository, deadline, overtime=2 * TIME_LIMIT)
+    fixer = Solver(repository, deadline, overtime=0 if has_fix else 2 * TIME_LIMIT)
     fixes = find_fixes(problem, refusal, conflicts.found, fixer, new)
     causes = [*_hidden(refusal, conflicts.found), *_causes(problem, conflicts.found)]
     # A fault of the host alone is part of no smallest conflict if the request has its own.

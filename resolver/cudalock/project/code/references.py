@@ -1,15 +1,20 @@
 """Where a project's main code uses the names of other packages, inside functions too."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from cudalock.files import read_start
 from cudalock.project.code.files import stamps
 from cudalock.project.code.imported import read_project
 from cudalock.pysource.scripts import Unreadable, read_statements
 from cudalock.pysource.uses import mentions
+
+_IMPORT = re.compile(r"(?m)^[ \t]*+(?:import|from) ++(\w[\w., ]*+)")
+_MAX_BYTES = 1 << 20
 
 
 class Reference(NamedTuple):
@@ -19,6 +24,15 @@ class Reference(NamedTuple):
     """The call's keywords, or None where the name is not called."""
     place: str
     """The file, and in a script the line."""
+
+
+def imported_anywhere(root: Path) -> set[str]:
+    """Returns the modules that its main code imports, if only in a function or under a guard."""
+    code = read_project(root)
+    texts = (read_start(root / path, _MAX_BYTES).decode(errors="replace") for path in code.main)
+    lines = (line for text in texts for line in _IMPORT.findall(text))
+    found = {word for line in lines for part in line.split(",") for word in part.split()[:1]}
+    return found | {each.name for each in code.imports}
 
 
 def references(root: Path, names: Collection[str]) -> tuple[Reference, ...]:

@@ -7,7 +7,8 @@ only preferred, since it was written for its author's GPU.
 import json
 import re
 import shlex
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -19,12 +20,23 @@ from packaging.version import InvalidVersion, Version
 
 from cudalock.errors import BadInput
 from cudalock.facts.conda import roles
-from cudalock.facts.distributions import well_known, wheel_for_conda
+from cudalock.facts.distributions import distribution_of, well_known, wheel_for_conda
 from cudalock.facts.flavours import flavours
+from cudalock.facts.freezes import Kind, detail_of
 from cudalock.files import read_start
+from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Python
 from cudalock.net.layers import PYTORCH_INDEX
-from cudalock.project.collected import Collected, Line, Stated, read_text
+from cudalock.project.collected import (
+    EDITABLE,
+    Collected,
+    Line,
+    Stated,
+    Writer,
+    read_text,
+    required_name,
+)
+from cudalock.project.formats.frozen import classified
 from cudalock.project.formats.requirements_file import joined
 from cudalock.urls import public
 
@@ -47,6 +59,7 @@ _LISTED = re.compile(
     r"\s*+(?:[-*+]|\d+\.)?\s*+\[?([\w.-]++)(?:\]\([^()\s]*+\))?"
     r"(?: *+(?:==?|:) *+| ++)v?(\d+\.\d+(?:\.\d+)?)(?:\+cu\d+)?\s*"
 )
+_REPOSITORY = re.compile(r"(?:git\+|git clone (?:--\S+ )*+)(https://[\w.:-]++/[\w./@-]++)")
 _WITH_VALUE = {
     *("-r", "--requirement", "-c", "--constraint", "-e", "--editable", "-t", "--target"),
     *("--no-binary", "--only-binary", "--trusted-host", "--prefix", "--root", "--src", "--timeout"),
@@ -85,6 +98,27 @@ def read_instructions(path: Path, collected: Collected) -> None:
     reader.finish()
 
 
+def as_instructions(collected: Collected, modules: Set[str]) -> None:
+    """Reads the lines of pip's and conda's files anew, as if instructions had them.
+
+    Of what a tool has listed, it requires only the packages of these `modules`.
+    """
+    used: set[str] = {canonicalize_name(name.partition(".")[0]) for name in modules}
+    used |= {usual.package for usual in map(distribution_of, modules) if usual}
+    writers = {line: listed.writer for line, listed in classified(collected)}
+    lines, collected.requirements, collected.listed = collected.requirements, [], []
+    reader = _Reader(collected)
+    for line in lines:
+        reader.used = used if writers.get(line) is Writer.TOOL else None
+        if line.text.startswith(CONDA):
+            reader.from_conda(line.text.removeprefix(CONDA), line)
+        elif line in writers and not re.search(rf"[@/]|^{EDITABLE}|^\.", line.text):
+            reader.take(line.parsed(), line)
+        elif not (reader.used and "@ " in line.text) or required_name(line.text) in used:
+            collected.requirements.append(line)
+    reader.finish()
+
+
 def _lines(path: Path) -> Iterator[Line]:
     for number, text in enumerate(read_text(path).splitlines(), 1):
         yield Line(text.replace("\xa0", " "), f"{path}:{number}")
@@ -107,6 +141,8 @@ class _Reader:
     def __init__(self, collected: Collected) -> None:
         self._collected = collected
         self.commands = 0
+        self.used: Set[str] | None = None
+        """The only packages to require, if any other's version is just to be preferred."""
         self._mentioned: list[tuple[Requirement, Line]] = []
         """Pins that stand in the prose, and in no command."""
         self._pythons: list[tuple[bool, Stated[Python]]] = []
@@ -124,6 +160,8 @@ class _Reader:
                 self._mentioned.append((Requirement(span), line))
         if (item := _LISTED.fullmatch(line.text)) and (package := wheel_for_conda(item[1])):
             self._mentioned.append((Requirement(f"{package}=={item[2]}"), line))
+        for url in _REPOSITORY.findall(line.text):
+            self._collected.repositories.append(line._replace(text=f"git+{url.rstrip('/.')}"))
         if named := _NAMED_PYTHON.search(line.text):
             self._python(named[1], line, is_prose=not line.text.startswith("FROM"))
 
@@ -163,7 +201,7 @@ class _Reader:
             if is_pip:
                 self._from_pip(word, line, is_elsewhere=is_elsewhere)
             else:
-                self._from_conda(word, line)
+                self.from_conda(word, line)
 
     def _from_pip(self, word: str, line: Line, *, is_elsewhere: bool) -> None:
         if "://" in word:
@@ -180,9 +218,9 @@ class _Reader:
         elif is_elsewhere and canonicalize_name(requirement.name) not in well_known():
             self._skip(line, f"{requirement.name}, which on any other index may be a stranger's")
         else:
-            self._take(requirement, line)
+            self.take(requirement, line)
 
-    def _from_conda(self, word: str, line: Line) -> None:
+    def from_conda(self, word: str, line: Line) -> None:
         """conda's packages are taken as wheels, since the channels that it names are not used."""
         spec = re.match(
             r"(?:\S+::)?([\w.-]+)(?:\s*(==?|[<>]=?)\s*(\d[\w.]*?)(?:\.?\*|=.*|$))?", word
@@ -193,20 +231,23 @@ class _Reader:
         elif package := wheel_for_conda(name):
             with suppress(InvalidRequirement):
                 bound = f"{'==' if operator == '=' else operator}{version}"
-                self._take(Requirement(package + bound), line)
-        elif name not in roles() and name not in _INSTALLERS:  # The host chooses the CUDA.
+                self.take(Requirement(package + bound), line)
+        elif not (self.used or name in roles() or name in _INSTALLERS):  # The host picks the CUDA.
             self._skip(line, f"conda's {name[:80]}, which is not known to be a package on PyPI")
 
-    def _take(self, requirement: Requirement, line: Line) -> None:
+    def take(self, requirement: Requirement, line: Line) -> None:
         """Of alternatives the first stands, and the host chooses the build."""
         collected = self._collected
         name: str = canonicalize_name(requirement.name)
         name = next((f.package for f in flavours() if f.is_twin and f.gpu.name == name), name)
-        requirement.name = name
-        if name in _INSTALLERS or _is_own(name):
+        if real := detail_of(name, Kind.PLACEHOLDER):
+            name, requirement.specifier = real, SpecifierSet()
+        requirement.name = name = detail_of(name, Kind.RENAMED) or name
+        if name in (*_INSTALLERS, *sys.stdlib_module_names) or _is_own(name):
             return
-        is_exact = self._prefer(requirement, line)
-        if name in collected.from_prose:
+        is_unused = self.used is not None and name not in self.used
+        is_exact = (not is_unused or name in well_known()) and self._prefer(requirement, line)
+        if is_unused or name in collected.from_prose:
             return
         if len(collected.from_prose) == MAX_REQUIREMENTS:
             collected.notes.append(f"instructions after the first {MAX_REQUIREMENTS} were skipped")

@@ -12,6 +12,7 @@ from cudalock.report.problems.words import aside
 _TEMPLATES: dict[type[Advice], str] = {
     a.LeaveOut: "leave out {what}",
     a.DoWithoutGpu: "do without the GPU",
+    a.GoByImports: "go by the code's imports, with wheels near the versions in its files",
     a.AskForCpu: "add --cuda cpu",
     a.InstallToolchain: "install {name} {version} or newer",
     a.AddRequirement: "add {requirement}",
@@ -40,6 +41,12 @@ def instruction(advice: Advice) -> str:
             return ", and ".join(map(str, steps)) + but
         case a.UseInstead(items):
             return f"use {_listed(items)}"
+        case a.AddForModule(requirement, module, seen_in, named_at):
+            if seen_in:
+                trust = "if you trust it: anybody can publish a package of that name"
+                return f"add {requirement}, since {seen_in} has what is used of {module} ({trust})"
+            origin = f"{named_at} names it; it has not been fetched or tried" if named_at else ""
+            return f"add {requirement} for {module}{aside(origin)}"
         case a.DropPins(count, releases):
             return f"drop the {'pins' if count > 1 else 'pin'}, for {_listed(releases)}"
         case a.Override(releases, against):

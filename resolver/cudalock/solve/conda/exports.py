@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from enum import IntEnum
@@ -126,12 +126,15 @@ class Export:
         ]
         plans = [plan for n, plan in enumerate(plans) if not n or plan != plans[n - 1]]
 
-        def solved(plan: dict[Item, CondaRequirement | None], heed: Heed) -> Chosen:
+        def solved(plan: Mapping[Item, CondaRequirement | None], heed: Heed) -> Chosen:
             others = (each for each in request.conda if each not in lines.values())
             specs = (*others, *filter(None, plan.values()))
             return self._solved(replace(request, requirements=specs, texts=()), heed)
 
-        tried = ((plan, solved(plan, heed)) for heed in (Heed(), _ANY_HOST) for plan in plans)
+        # No plan moves a framework, so where those alone do not fit, minutes can be saved.
+        core = {item: new for item, new in plans[-1].items() if new and _is_framework(new)}
+        heeds = (heed for heed in (Heed(), _ANY_HOST) if not core or solved(core, heed))
+        tried = ((plan, solved(plan, heed)) for heed in heeds for plan in plans)
         # If nothing fits, the fault is in what is left, which is then short enough to explain.
         plan, chosen = next((pair for pair in tried if pair[1]), (plans[-1], {}))
         if is_freed := not chosen:  # Once a fix moves the frameworks, the wheels have to fit.

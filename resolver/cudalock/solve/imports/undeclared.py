@@ -9,6 +9,7 @@ from cudalock.facts.distributions import distribution_of
 from cudalock.model.ecosystems import TORCH
 from cudalock.project.code.imported import read_project
 from cudalock.solve.catalog import Catalog
+from cudalock.solve.imports.misses import Lack, MissFinder
 from cudalock.solve.imports.reader import Reader, is_plain
 from cudalock.solve.offers.releases import Release
 
@@ -37,6 +38,23 @@ class Undeclared:
             release = plain[-1] if plain[-1].published else plain[0]
         is_there = release and usual.module in reader.code(release).modules
         return self._catalog.ported(usual.package) if is_there else ""
+
+    def namesake(self, module: str) -> Release | None:
+        """Returns the release of a package of that name, if it has all that the project uses.
+
+        Anybody can publish one, so it is only for the user to choose.
+        """
+        request, reader, name = self._catalog.request, self._reader, canonicalize_name(module)
+        if not (request.folder and self._catalog.may_add(name)):
+            return None
+        release = reader.of_then(name, request.moment) or reader.of_then(name, None)
+        if not (release and module in reader.code(release).modules):
+            return None
+        uses = (use for use in read_project(request.folder).uses if use.top == module)
+        misses = filter(
+            None, (MissFinder(self._catalog, reader).apparent(u, release) for u in uses)
+        )
+        return None if any(m.lack is Lack.NAME and not m.opaque for m in misses) else release
 
     @cached_property
     def _copies(self) -> dict[str, str]:

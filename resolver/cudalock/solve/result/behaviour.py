@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from packaging.version import Version
 
-from cudalock.facts.behaviour import changes
+from cudalock.facts.behaviour import changes, with_rewrites
 from cudalock.model.causes import Cause, Code
 from cudalock.model.problems.pairs import ChangedBehaviour
 from cudalock.model.request import Request
@@ -12,6 +12,11 @@ from cudalock.project.code.references import references
 
 Move = tuple[str, Version, Version]
 """It has a package's name in the lock, its release of the day, and the locked one."""
+
+
+def is_rewrite(warning: Cause) -> bool:
+    """Returns whether it is of code for TensorFlow 1, say, which no later release runs."""
+    return isinstance(warning.problem, ChangedBehaviour) and warning.package in with_rewrites()
 
 
 def behaviour_warnings(request: Request, move_of: Callable[[str], Move | None]) -> Iterator[Cause]:

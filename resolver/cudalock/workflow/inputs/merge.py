@@ -19,7 +19,7 @@ from cudalock.lock.inputs import located
 from cudalock.lock.lockfile import DEFAULT_PATH, Lock
 from cudalock.model.day import Day
 from cudalock.model.settings import Values
-from cudalock.project.collected import Choice, Collected, Stated
+from cudalock.project.collected import Choice, Collected, Line, Stated
 from cudalock.project.config import read_config
 from cudalock.project.finding import project_files, usual_files
 from cudalock.project.package_sources import name_of
@@ -64,6 +64,8 @@ class Amendments:
     """The changed settings of each target."""
     settled: Mapping[str, Settled] = field(default_factory=dict)
     """By target. A fix was solved with these, and may move the pins that they were found from."""
+    starts_over: bool = False
+    """Whether a fix is for other releases altogether, so that the lock's are not to be kept."""
     logins: Mapping[str, str] = field(default_factory=dict)
     """For a URL that `add` writes without its login, its start without and with that."""
 
@@ -75,6 +77,8 @@ class Inputs:
     settings: Settings
     purpose: Purpose = Purpose.EXPLAIN
     amendments: Amendments = Amendments()
+    given: Settings = field(default_factory=Settings)
+    """What the command was told, from which `inputs_for` makes these again."""
     target: str = ""
     path: Path = DEFAULT_PATH
     lock: Lock | None = None
@@ -98,7 +102,8 @@ class Inputs:
     choices: Sequence[Choice] = ()
     preferred: Mapping[str, Stated[Version]] = field(default_factory=dict)
     from_prose: Mapping[str, str] = field(default_factory=dict)
-    """These two are as `Collected` has them."""
+    repositories: Sequence[Line] = ()
+    """These three are as `Collected` has them."""
     has_cutoff_setting: bool = False
     """Whether another tool's settings have an `exclude-newer`."""
 
@@ -106,6 +111,12 @@ class Inputs:
     def is_about_lock(self) -> bool:
         """Whether the lock's own hosts are meant, even on the machine that made it."""
         return bool(self.settings.upgrade) or self.purpose in (Purpose.CHECK, Purpose.WHY)
+
+    @property
+    def starts_over(self) -> bool:
+        """Whether the lock's pins and Python are given up, as its files no longer bind."""
+        is_new = self.settings.infer and self.lock and not (self.lock.flags or {}).get("infer")
+        return bool(is_new) or self.amendments.starts_over
 
     @property
     def folder(self) -> Path:
@@ -173,7 +184,7 @@ def _merged(
         # Requirements that were typed or are in the table outrank what a search would find.
         is_typed = lock and lock.request.get("requirements") and not lock.taken
         may_search = not (is_typed or table.get("requirements"))
-        files, is_inferred = project_files(Path(), may_search=may_search)
+        files, is_inferred = project_files(Path(), may_search=may_search, infer=settings.infer)
         settings = settings.replaced(Origin.FOUND, {"files": files})
     if added:
         settings = replace(settings, files=(*settings.files, *given.files))
@@ -189,6 +200,7 @@ def _merged(
         settings,
         purpose,
         amendments,
+        given,
         target,
         path,
         lock,

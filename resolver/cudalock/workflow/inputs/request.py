@@ -25,9 +25,11 @@ from cudalock.model.request import (
 )
 from cudalock.net.layers import Layer
 from cudalock.net.pip_config import pip_options
+from cudalock.project.code.references import imported_anywhere
 from cudalock.project.collected import EDITABLE, Collected, Line
 from cudalock.project.finding import usual_files
 from cudalock.project.formats.frozen import built_notes
+from cudalock.project.formats.instructions import as_instructions
 from cudalock.project.formats.own_name import leave_out_own
 from cudalock.project.formats.requirements_file import read_requirements
 from cudalock.project.package_sources import overridden
@@ -88,6 +90,10 @@ def with_files(
     It returns the constraints of other tools' settings apart, since those apply by themselves.
     """
     settings, collected = inputs.settings, read_files(inputs.settings, platform)
+    leave_out_own(collected)
+    if settings.infer:
+        as_instructions(collected, imported_anywhere(Path()))
+    collected.requirements += (Line(text, "--with") for text in settings.additions)
     for path in map(Path, settings.constraint_files):
         read_requirements(path, collected, as_constraints=True)
     inputs = replace(
@@ -96,6 +102,7 @@ def with_files(
         pythons=collected.pythons,
         preferred=collected.preferred,
         from_prose=collected.from_prose,
+        repositories=collected.repositories,
     )
     settings = _with_index_secrets(settings, collected)
     own = len(collected.constraints)
@@ -103,7 +110,6 @@ def with_files(
         read_limits(folder, collected)
     for path in map(Path, pip_options().get("constraint", "").split()):
         read_requirements(path, collected, as_constraints=True, asker="pip's constraint setting")
-    leave_out_own(collected)
     for text in (*built_notes(collected), *collected.notes):
         listener.note(text)
     for text in dict.fromkeys(collected.ignored):

@@ -22,8 +22,8 @@ from cudalock.tokens import with_variables
 from cudalock.urls import public, public_channel
 from cudalock.workflow.settings import Settings
 
-_BOUNDS = ("constraints", "overrides")
-_INPUTS = ("files", "extras", "all_extras", "groups", "constraint_files", *_BOUNDS)
+_BOUNDS = ("constraints", "overrides", "additions")
+_INPUTS = ("files", "extras", "all_extras", "groups", "constraint_files", "infer", *_BOUNDS)
 _FOR_A_GPU = ("cuda", "allow")
 _SAVED = (
     *_INPUTS,
@@ -32,7 +32,7 @@ _SAVED = (
     *("index_url", "extra_index_urls", "find_links", "no_index", "channels"),
 )
 _PLACES = ("files", "constraint_files", "index_url", "extra_index_urls", "find_links", "channels")
-_SWITCHES = ("all_extras", "no_build", "pre", "no_index")
+_SWITCHES = ("all_extras", "no_build", "pre", "no_index", "infer")
 _SINGLE = ("cuda", "base", "python", "exclude_newer", "index_url")
 
 

@@ -179,7 +179,7 @@ class Bench:
 
     def _solved(self, request: Request, *seen: Observation) -> tuple[Request, Resolution] | None:
         request = replace(request, observed=(*request.observed, *seen))
-        found = solution_for(request, self._target, self._repository)
+        found = solution_for(request.varied(no_compile=True), self._target, self._repository)
         # Where a package cannot be added, the search escapes to another release of its importer.
         is_whole = found and all(each.versions or each.package in found.by_name for each in seen)
         return (request, found) if found and is_whole else None

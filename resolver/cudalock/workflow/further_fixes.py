@@ -1,0 +1,116 @@
+"""The fixes that change what is read of a project, for one that fails as it stands."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from cudalock.diagnose.explain.variations import OLDEST_PYTHON
+from cudalock.errors import CudalockError
+from cudalock.facts.behaviour import changes, with_rewrites
+from cudalock.facts.frameworks import rows
+from cudalock.files import pretending
+from cudalock.model import advice
+from cudalock.model.causes import Fix
+from cudalock.model.settings import Changeable, Changed
+from cudalock.project.code.imported import read_project
+from cudalock.project.code.references import references
+from cudalock.project.collected import EDITABLE
+from cudalock.project.reading import is_edited_by_hand
+from cudalock.solve.catalog import Catalog
+from cudalock.solve.imports.reader import Reader
+from cudalock.solve.imports.undeclared import Undeclared
+from cudalock.solve.pins import Resolution
+from cudalock.solve.result.behaviour import is_rewrite
+from cudalock.workflow.fixes import amended
+from cudalock.workflow.inputs.merge import inputs_for
+from cudalock.workflow.job import Job, lock_job
+from cudalock.workflow.listener import Listener
+from cudalock.workflow.repair.trial import solution_for
+from cudalock.workflow.settings import Origin
+from cudalock.workflow.solving import named, settled
+
+TIME_LIMIT = 120
+_Settings = tuple[tuple[Changeable, Changed], ...]
+
+
+def going_back(job: Job) -> list[Fix]:
+    """Returns the fix of going by the code's imports, if there is a file for those to replace.
+
+    Before it comes that of doing without the GPU too, if only then the code gets its framework.
+    """
+    if not (job.request.folder and read_project(job.request.folder).imports):
+        return []
+    own: _Settings = (("infer", True),) * bool(job.listed)
+    found = _tried(Fix("", settings=own), job) if own else None
+    fixes = [_described(own, found)] if found else []
+    if (not own or (found and any(map(is_rewrite, found.warnings)))) and _may_need_old_python(job):
+        own += (("python", OLDEST_PYTHON.series), ("cuda", "cpu"))
+        if found := _tried(Fix("", settings=own), job):
+            fixes[:0] = [fix for fix in [_described(own, found)] if not fix.caveat]
+    return fixes
+
+
+def _may_need_old_python(job: Job) -> bool:
+    names = {name for each in changes() if each.package in with_rewrites() for name in each.names}
+    is_free = "python" not in job.inputs.settings.said_by(Origin.GIVEN) and not job.request.base
+    return is_free and bool(job.request.moment and references(Path(), names))
+
+
+def _described(settings: _Settings, found: Resolution) -> Fix:
+    pins = (found.by_name.get(row["package"]) for row in rows("imported"))
+    steps = {"infer": advice.GoByImports(), "cuda": advice.DoWithoutGpu()}
+    uses = [*map(str, filter(None, pins)), *(f"Python {v}" for k, v in settings if k == "python")]
+    told = [steps[name] for name, _ in settings if name in steps]
+    told += [advice.UseInstead(tuple(uses))] if uses else []
+    caveat = next(filter(is_rewrite, found.warnings), None)
+    return Fix(advice.Steps(tuple(told), caveat), settings=settings)
+
+
+def adding(job: Job, modules: Sequence[str]) -> list[Fix]:
+    """Returns the fix of adding what has each of these top-level modules, if each has a source."""
+    steps = [_source_of(module, job) for module in dict.fromkeys(modules)]
+    if not (found := [step for step in steps if step]) or not all(steps):
+        return []
+    new = tuple(step.requirement for step in found)
+    fix = Fix(advice.Steps(tuple(found)), settings=(("additions", new),))
+    if any(step.named_at for step in found):  # Solving would run a stranger's `setup.py` unasked.
+        return [replace(fix, is_solved=False)]
+    if not (job.inputs.settings.infer or all(map(is_edited_by_hand, job.inputs.settings.files))):
+        fix = Fix(fix.advice, (*job.request.texts, *new), moves=tuple(("", each) for each in new))
+    return [fix] if _tried(fix, job) else []
+
+
+def _source_of(module: str, job: Job) -> advice.AddForModule | None:
+    """What the project has or names comes before a package that only has the module's name."""
+    if folder := read_project(Path()).copies.get(module):
+        return advice.AddForModule(f"{EDITABLE}./{folder}", module)
+    for line in job.inputs.repositories:
+        name = canonicalize_name(line.text.rpartition("/")[2].partition("@")[0])
+        if f"-{canonicalize_name(module)}-" in f"-{name}-":
+            return advice.AddForModule(line.text, module, named_at=line.where)
+    with suppress(CudalockError), job.solving() as repository:
+        catalog = Catalog(job.request, job.host, repository)
+        with closing(Reader(catalog)) as reader:
+            if release := Undeclared(catalog, reader).namesake(module):
+                return advice.AddForModule(release.name, module, seen_in=str(release))
+    return None
+
+
+def _tried(fix: Fix, job: Job) -> Resolution | None:
+    """Solves the job as `--apply-fix` would with that fix, and says nothing."""
+    before = job.inputs
+    if not (amendments := amended(fix, before)):
+        return None
+    contents = amendments.drafts.contents if amendments.drafts else {}
+    with suppress(CudalockError), pretending(contents):
+        every = inputs_for(before.given, before.purpose, amendments)
+        new = lock_job(next(each for each in every if each.target == before.target), Listener())
+        with job.solving() as repository:
+            new = settled(new, repository)
+            request = named(replace(new.request, earlier=new.earlier()), new.host, repository)
+            return solution_for(request, new.host, repository, time.monotonic() + TIME_LIMIT)
+    return None

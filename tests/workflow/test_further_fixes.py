@@ -1,0 +1,124 @@
+"""The fixes that change what is read of a project. All is loopback."""
+
+from pathlib import Path
+
+import pytest
+
+from support.packages import wheel
+from support.projects import add, imports, write_files, write_project
+
+OLD = ("--as-of", "2024-01-01", "--python", "3.11")
+LITTER = [f"litter{n}" for n in range(10)]
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+@pytest.fixture
+def freeze(index):
+    """Returns a function that writes a freeze with more lines, for code that uses a part of it."""
+    for name in ("lib", *LITTER):
+        for version in "12":
+            add(index, name, version)
+    index.add("pyyaml", "1", files={"yaml/__init__.py": ""})
+
+    def write(*more):
+        lines = ["lib==1", "PyYAML==1", *(f"{name}==1" for name in LITTER), *more]
+        code = "import lib\ndef main():\n    import yaml\n"
+        write_files({"requirements.txt": "\n".join(lines), "train.py": code})
+
+    return write
+
+
+def test_the_first_fix_of_an_old_freeze_goes_by_the_imports(cudalock, index, freeze):
+    add(index, "tool", "1", requires=["lib>=2"])
+    freeze("tool==1")
+    before = Path("requirements.txt").read_bytes()
+    fixes = cudalock("resolve", "--json", *OLD).json["fixes"]
+    assert "--infer" in fixes[0]["args"] and "lib 2" in fixes[1]["message"]
+    assert cudalock("resolve", *fixes[0]["args"]).pins == {"lib": "1", "pyyaml": "1"}
+    Path("pylock.toml").unlink()
+    assert cudalock("sync", "--apply-fix", "1", *OLD).pins == {"lib": "1", "pyyaml": "1"}
+    assert Path("requirements.txt").read_bytes() == before
+    assert "Nothing to do" in cudalock("sync").out
+
+
+@pytest.mark.parametrize("is_installed", [False, True])
+def test_an_unused_package_that_does_not_load_is_done_without(
+    cudalock, index, freeze, is_installed
+):
+    add(index, "tool", "1", "raise RuntimeError('broken')")
+    freeze("tool==1")
+    if is_installed:
+        result = cudalock("sync", *OLD)
+        assert result.code == 1 and result.err.count("fix 1: Go by the code's imports") == 1
+    assert cudalock("sync", "--apply-fix", "1", *OLD).pins == {"lib": "1", "pyyaml": "1"}
+
+
+def test_what_a_person_listed_stays_and_conda_is_not_needed(cudalock, index):
+    for name in ("numpy", "lib"):
+        for version in ("1.0", "2.0"):
+            add(index, name, version)
+    text = "dependencies:\n- python=3.11\n- numpy=1.0\n- cudatoolkit=9\n- pip:\n  - lib==1.5\n"
+    write_files({"a/environment.yml": text, "b/environment.yml": text, "a/train.py": ""})
+    assert "--infer" in cudalock("sync").err
+    pins = cudalock("resolve", "--infer").pins
+    assert pins["numpy"] == "1.0" and set(pins) == {"numpy", "lib"}
+
+
+@pytest.mark.parametrize("has_file", [False, True])
+def test_a_package_of_a_modules_name_is_added_only_on_request(cudalock, index, has_file):
+    add(index, "lib", "1")
+    add(index, "rare", "1", "def load(): ...")
+    write_files({"train.py": "import rare\nrare.load()\n"})
+    write_files({"requirements.txt": "lib\n"} if has_file else {})
+    result = cudalock("sync")
+    assert result.code == 1 and not imports("import rare")
+    assert "fix 1: Add rare, since rare 1 has what is used of rare" in words(result.err)
+    assert cudalock("sync", "--apply-fix", "1").code == 0 and imports("import rare")
+    assert "Nothing to do" in cudalock("sync").out
+    assert not has_file or Path("requirements.txt").read_text() == "lib\nrare\n"
+
+
+@pytest.mark.parametrize("code", ["import rare.parallel", "import rare\nrare.load()"])
+def test_a_namesake_that_lacks_what_is_used_is_not_offered(cudalock, index, code):
+    add(index, "rare", "1")
+    write_files({"train.py": code})
+    result = cudalock("sync", "--json")
+    assert (result.code, result.json["fixes"]) == (1, [])
+
+
+def test_a_repository_in_the_readme_outranks_a_namesake_and_is_not_fetched(cudalock, index):
+    add(index, "clip", "1")
+    url = "git+https://127.0.0.1:1/lab/CLIP.git"
+    write_files({"train.py": "import clip\n", "README.md": f"pip install {url}\n"})
+    result = cudalock("sync", "--json")
+    (fix,) = result.json["fixes"]
+    assert fix["message"].startswith(f"Add {url} for clip (README.md:1 names it")
+    assert not fix.get("args") and "fetching" not in result.err
+
+
+def test_a_folder_that_has_the_module_is_installed_on_request(cudalock):
+    write_project(Path("extern/kit"), "kit", [])
+    write_files({"extern/kit/setup.py": "", "extern/kit/kit/__init__.py": ""})
+    write_files({"train.py": "import kit\n"})
+    assert "Add --editable=./extern/kit for kit" in cudalock("sync").err
+    assert cudalock("sync", "--apply-fix", "1").code == 0 and imports("import kit")
+
+
+def test_code_for_a_framework_that_was_rewritten_gets_it_on_the_oldest_python(cudalock, index):
+    for version, python, day in ("1.15.5", "cp37", "01-05"), ("2.4.1", "py3", "06-01"):
+        built = wheel("tensorflow", version, tag=f"{python}-none-any")
+        index.publish(built, uploaded=f"2021-{day}T00:00:00Z")
+    write_files({"train.py": "import tensorflow as tf\ndef main():\n    tf.placeholder()\n"})
+    flags = ("--as-of", "2021-01-10", "--cuda", "cpu")
+    assert "tensorflow 1.15.5 and Python 3.7" in words(cudalock("resolve", *flags).err)
+    assert cudalock("resolve", "--apply-fix", "1", *flags).pins["tensorflow"] == "1.15.5"
+
+
+def test_instructions_name_a_package_by_its_old_name_or_a_part_of_python(cudalock, index):
+    index.add("scikit-learn", "1", files={"sklearn/__init__.py": ""})
+    add(index, "argparse", "1")
+    write_files({"README.md": "pip install sklearn==0.0 argparse\n"})
+    assert cudalock("resolve").pins == {"scikit-learn": "1"}
