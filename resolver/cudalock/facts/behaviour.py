@@ -52,5 +52,6 @@ def changes() -> list[BehaviourChange]:
     ]
 
 
-def with_rewrites() -> set[str]:
-    return {each.package for each in changes() if each.is_rewrite}
+def with_rewrites() -> dict[str, Version]:
+    """Returns each package that has been rewritten, with the first release after that."""
+    return {each.package: each.release for each in changes() if each.is_rewrite}

@@ -64,7 +64,9 @@ def choose_python(
 ) -> PythonChoice | None:
     """Returns None if the host's is as good as any."""
     first, moment = likeliest(request, host), request.moment
-    catalog = Catalog(request.varied(any_python=True), replace(host, python=first), source)
+    catalog = Catalog(
+        request.varied(any_python=True, is_sketch=True), replace(host, python=first), source
+    )
     wanted, own = _wanted(catalog)
 
     def lacking(python: Python) -> list[_Wanted]:

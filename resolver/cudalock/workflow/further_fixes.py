@@ -47,8 +47,9 @@ def going_back(job: Job) -> list[Fix]:
     own: _Settings = (("infer", True),) * bool(job.listed)
     found = _tried(Fix("", settings=own), job) if own else None
     fixes = [_described(own, found)] if found else []
-    if (not own or (found and any(map(is_rewrite, found.warnings)))) and _may_need_old_python(job):
-        own += (("python", OLDEST_PYTHON.series), ("cuda", "cpu"))
+    if all(fix.caveat for fix in fixes) and _may_need_old_python(job):
+        bounds = tuple(f"{name}<{release}" for name, release in with_rewrites().items())
+        own += (("python", OLDEST_PYTHON.series), ("cuda", "cpu"), ("constraints", bounds))
         if found := _tried(Fix("", settings=own), job):
             fixes[:0] = [fix for fix in [_described(own, found)] if not fix.caveat]
     return fixes

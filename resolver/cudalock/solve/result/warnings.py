@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from functools import partial
 
+from cudalock.facts.behaviour import with_rewrites
 from cudalock.facts.frameworks import leaders
 from cudalock.facts.packages import GPU_NAME
 from cudalock.facts.torch import family
@@ -75,12 +76,14 @@ def solution_warnings(
 def _move(solution: Solution, catalog: Catalog, name: str) -> Move | None:
     """Returns a package's move from the day's release.
 
-    The day's release counts even if this Python has no file of it, or a pin rules it out.
+    The day's release counts even if this Python has no file of it, or a pin rules it out. Code
+    was still written for a package's old form for years after a rewrite.
     """
-    had_come_out = catalog.timeline.had_come_out
-    if not (chosen := solution.with_files.get(name)) or had_come_out(chosen):
+    had_come_out, rewrite = catalog.timeline.had_come_out, with_rewrites().get(name)
+    if not (chosen := solution.with_files.get(name)) or (had_come_out(chosen) and not rewrite):
         return None
-    final = (each for each in catalog.releases(name) if not each.version.is_prerelease)
+    listed = (each for each in catalog.releases(name) if not rewrite or each.version < rewrite)
+    final = (each for each in listed if not each.version.is_prerelease)
     then = next(filter(had_come_out, final), None)
     return (name, then.version, chosen.version) if then else None
 
