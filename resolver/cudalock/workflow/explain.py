@@ -24,7 +24,8 @@ from cudalock.workflow.inputs.merge import Purpose, one_target
 from cudalock.workflow.job import Job, read_job
 from cudalock.workflow.listener import Listener
 from cudalock.workflow.settings import Settings
-from cudalock.workflow.solving import named, resolved, settled
+from cudalock.workflow.settling import named, settled
+from cudalock.workflow.solving import resolved
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ from cudalock.workflow.job import Job, lock_job
 from cudalock.workflow.listener import Listener
 from cudalock.workflow.repair.trial import solution_for
 from cudalock.workflow.settings import Origin
-from cudalock.workflow.solving import named, settled
+from cudalock.workflow.settling import named, settled
 
 TIME_LIMIT = 120
 _Settings = tuple[tuple[Changeable, Changed], ...]

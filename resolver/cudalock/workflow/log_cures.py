@@ -30,7 +30,7 @@ from cudalock.workflow.inputs.merge import Amendments, Purpose, inputs_for
 from cudalock.workflow.job import Job, lock_job
 from cudalock.workflow.listener import Listener
 from cudalock.workflow.settings import Settings
-from cudalock.workflow.solving import named, settled
+from cudalock.workflow.settling import named, settled
 
 
 def cured(
