@@ -175,3 +175,10 @@ def test_a_builds_cure_outlasts_what_its_backend_asks_for(cudalock):
     Path("own.py").touch()
     result = cudalock("sync", "--as-of=today", "--cuda=cpu")
     assert (result.code, "again with setuptools<82" in result.err) == (0, True)
+
+
+def test_a_project_whose_ranges_todays_tools_refuse_is_built_with_older_ones(cudalock):
+    old = "python_requires='>=3.6.*', extras_require={'dev': ['six>=1.5.*']}"
+    Path("setup.py").write_text(f"from setuptools import setup\nsetup(name='own', {old})\n")
+    Path("own.py").touch()
+    assert cudalock("sync", "--as-of=today", "--cuda=cpu").code == 0

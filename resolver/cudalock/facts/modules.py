@@ -39,8 +39,17 @@ def cure_for_build(printed: str) -> str:
     # The lock's own setuptools may be from before editable builds, which came with 64.0.0:
     # https://setuptools.pypa.io/en/latest/userguide/development_mode.html
     # Much later ones break the torch and the packaging of that day.
-    if "HookMissing('build_editable')" in printed:
+    # It is also the last to take versions and ranges such as `>=3.6.*`, which PEP 440 does not:
+    # https://github.com/pypa/setuptools/issues/3801
+    is_too_strict = "valid project/version requirement" in printed or re.search(
+        r"Invalid (specifier|version): '", printed
+    )
+    if "HookMissing('build_editable')" in printed or is_too_strict:
         return "setuptools>=64,<66"
+    # That setuptools leaves the metadata to wheel, which is as strict from 0.40.0 on: compare
+    # wheel/metadata.py there and in 0.38.4.
+    if "in convert_requirements" in printed and "InvalidRequirement" in printed:
+        return "wheel<0.40"
     # Without Cython, setuptools compiles the C file of a `.pyx`, which a repository seldom has.
     if re.search(r"error: \S+\.(c|cpp): No such file", printed):
         return "cython"
