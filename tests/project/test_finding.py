@@ -420,6 +420,7 @@ def test_a_script_of_python_2_fails_if_the_readme_runs_it(cudalock, started, cod
     Path("README.md").write_text(f"pip install lib\n\n    python -u {started} --lr=1\n")
     result = cudalock("sync")
     assert (result.code, "SyntaxError" in result.err) == (code, bool(code))
+    assert ("needs a port" in result.err) == bool(code)
 
 
 @pytest.mark.parametrize(("line", "is_added"), [("import tqdm", True), ("import tqdm.own", False)])

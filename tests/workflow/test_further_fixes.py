@@ -107,11 +107,18 @@ def test_a_folder_that_has_the_module_is_installed_on_request(cudalock):
     assert cudalock("sync", "--apply-fix", "1").code == 0 and imports("import kit")
 
 
-def test_code_for_a_framework_that_was_rewritten_gets_it_on_the_oldest_python(cudalock, index):
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import tensorflow as tf\ndef main():\n    tf.placeholder()\n",
+        "from tensorflow.contrib import layers\ndef main():\n    layers.layer_norm()\n",
+    ],
+)
+def test_code_for_a_rewritten_framework_gets_it_on_the_oldest_python(cudalock, index, code):
     for version, python, day in ("1.15.5", "cp37", "01-05"), ("2.4.1", "py3", "06-01"):
         built = wheel("tensorflow", version, tag=f"{python}-none-any")
         index.publish(built, uploaded=f"2021-{day}T00:00:00Z")
-    write_files({"train.py": "import tensorflow as tf\ndef main():\n    tf.placeholder()\n"})
+    write_files({"train.py": code})
     flags = ("--as-of", "2021-01-10", "--cuda", "cpu")
     assert "tensorflow 1.15.5 and Python 3.7" in words(cudalock("resolve", *flags).err)
     assert cudalock("resolve", "--apply-fix", "1", *flags).pins["tensorflow"] == "1.15.5"
@@ -122,3 +129,18 @@ def test_instructions_name_a_package_by_its_old_name_or_a_part_of_python(cudaloc
     add(index, "argparse", "1")
     write_files({"README.md": "pip install sklearn==0.0 argparse\n"})
     assert cudalock("resolve").pins == {"scikit-learn": "1"}
+
+
+@pytest.mark.parametrize("script", ["train.py", "scripts/train.py"])
+def test_a_project_that_does_not_build_is_left_out_if_its_scripts_find_it(cudalock, index, script):
+    add(index, "lib", "1")
+    write_project(Path("extra"), "extra", [])
+    build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"
+    write_files({"pyproject.toml": build, "setup.py": "import setuptools\n", "own/__init__.py": ""})
+    write_files({"requirements.txt": "lib\n./extra\n", script: "import own, lib\n"})
+    result = cudalock("sync")
+    assert result.code == 4
+    assert ("and leave out setup.py" in words(result.err)) == (script == "train.py")
+    if script == "train.py":
+        assert cudalock("sync", "--apply-fix", "1").code == 0 and imports("import lib, extra")
+        assert cudalock("sync").code == 0

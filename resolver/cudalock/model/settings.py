@@ -19,6 +19,7 @@ Changeable = Literal[
     "overrides",
     "channels",
     "additions",
+    "without",
     "infer",
 ]
 """The settings that a fix may change."""

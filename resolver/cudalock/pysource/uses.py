@@ -337,8 +337,11 @@ def mentions(tree: ast.Module, names: Set[str]) -> Iterator[tuple[str, int, ast.
     nodes = list(ast.walk(tree)) if aliases else []
     calls = {node.func: node for node in nodes if isinstance(node, ast.Call)}
     for node in sorted((n for n in nodes if isinstance(n, _Named)), key=lambda n: n.lineno):
-        if isinstance(node.ctx, ast.Load) and (name := _full_name(node, aliases)) in names:
+        name = _full_name(node, aliases) if isinstance(node.ctx, ast.Load) else ""
+        if name in names:
             yield name, node.lineno, calls.get(node)
+        elif isinstance(node, ast.Name) and (module := name.rpartition(".")[0]) in names:
+            yield module, node.lineno, None
 
 
 def demands_in_words(source: bytes) -> list[NameUse]:

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain, filterfalse, groupby
 from typing import NamedTuple, Protocol
 
@@ -111,6 +111,7 @@ class Catalog:
         self.tied_to_conda = list(filter(self.is_provided, (*leaders(), "numpy")))
         """A wheel may be tied to these without depending on them."""
         self.near = {key_name(each.name): each.specifier for each in request.variation.near}
+        self._distance = cache(lambda n: cache(distance_from(self.near[n], self.releases(n))))
         self._repository = repository
         self.interpreter = Interpreter(host, any_version=request.variation.any_python)
         self._declarations = Declarations(request, self.interpreter)
@@ -324,7 +325,7 @@ class Catalog:
         named = iter(self.timeline.ordered(name, self.named(name, needs)))
         if name in self.near:
             # A pin that must move goes to its series' latest patch, whatever the day.
-            distance = distance_from(self.near[name], self.releases(name))
+            distance = self._distance(name)
             others = (each for each in self.named(name, needs) if distance(each)[0])
             named = chain((r for r in named if not distance(r)[0]), sorted(others, key=distance))
         if name in self.earlier.versions and not self.is_provided(name):

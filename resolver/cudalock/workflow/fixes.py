@@ -39,7 +39,7 @@ _SPELLED_OUT = (
     *("index_url", "extra_index_urls", "find_links", "channels", "offline"),
 )
 """Both `resolve` and `explain` take these."""
-_ADDED_TO = ("overrides", "constraints", "additions")
+_ADDED_TO = ("overrides", "constraints", "additions", "without")
 """A fix adds to these lists, and replaces any other setting."""
 
 
@@ -144,7 +144,8 @@ def _arguments(fix: Fix, inputs: Inputs) -> tuple[str, ...]:
     if not fix.requirements:  # It is about the project in this folder, whose files have the rest.
         settings = inputs.given.replaced(Origin.AMENDED, inputs.settings.said_by(Origin.AMENDED))
         inputs = replace(inputs, settings=settings)
-    values = inputs.settings.values(*_SPELLED_OUT, *["infer", "additions"] * (not fix.requirements))
+    of_files = () if fix.requirements else ("infer", "additions", "without")
+    values = inputs.settings.values(*_SPELLED_OUT, *of_files)
     values |= {**_added_to(_changed(fix, inputs), values), **_of_the_project(fix, inputs)}
     values["channels"] = channels = tuple(map(public_channel, values["channels"] or ()))
     values["fresh"] = bool(fix.requirements) and _is_whole(inputs)

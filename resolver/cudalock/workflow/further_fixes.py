@@ -18,7 +18,7 @@ from cudalock.model.causes import Fix
 from cudalock.model.settings import Changeable, Changed
 from cudalock.project.code.imported import read_project
 from cudalock.project.code.references import references
-from cudalock.project.collected import EDITABLE
+from cudalock.project.collected import EDITABLE, SETUP_SCRIPT
 from cudalock.project.reading import is_edited_by_hand
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader
@@ -55,6 +55,15 @@ def going_back(job: Job) -> list[Fix]:
     return fixes
 
 
+def without_setup_script(job: Job) -> list[Fix]:
+    """Returns the fix for a project that does not build, and has scripts that run where it lies."""
+    has_scripts = any("/" not in path for path in read_project(Path()).entries)
+    if not (job.request.folder and has_scripts and SETUP_SCRIPT in job.inputs.settings.files):
+        return []
+    own: _Settings = (("infer", True), ("without", (".",)))
+    return [_described(own, found)] if (found := _tried(Fix("", settings=own), job)) else []
+
+
 def _may_need_old_python(job: Job) -> bool:
     names = {name for each in changes() if each.package in with_rewrites() for name in each.names}
     is_free = "python" not in job.inputs.settings.said_by(Origin.GIVEN) and not job.request.base
@@ -64,6 +73,7 @@ def _may_need_old_python(job: Job) -> bool:
 def _described(settings: _Settings, found: Resolution) -> Fix:
     pins = (found.by_name.get(row["package"]) for row in rows("imported"))
     steps = {"infer": advice.GoByImports(), "cuda": advice.DoWithoutGpu()}
+    steps["without"] = advice.LeaveOut(SETUP_SCRIPT)
     uses = [*map(str, filter(None, pins)), *(f"Python {v}" for k, v in settings if k == "python")]
     told = [steps[name] for name, _ in settings if name in steps]
     told += [advice.UseInstead(tuple(uses))] if uses else []

@@ -1,6 +1,7 @@
 """Solving one job, or each of a project's targets, in the light of the locks that are there."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -114,7 +115,7 @@ def solve(
 
     Raises `Refusal`, `BadInput` or `NoAnswer`.
     """
-    with job.solving() as repository:
+    with job.solving() as repository, _with_fix_for_own_build(job):
         with job.naming_errors():
             job = settled(job, repository)
         with job.naming_errors():
@@ -124,6 +125,17 @@ def solve(
             request = named(request, job.host, repository)
             found = resolved(job, request, repository, job.announce)
             return Solved(lockable(found, request, job.host, repository), not job.old, job, request)
+
+
+@contextmanager
+def _with_fix_for_own_build(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except BuildFailed as error:
+        from cudalock.workflow.further_fixes import without_setup_script
+
+        error.fixes = (*error.fixes, *without_setup_script(job))
+        raise
 
 
 def resolved(

@@ -4,6 +4,7 @@ It locks, installs, validates and repairs beside the real lock and environment, 
 at the end.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -27,7 +28,7 @@ from cudalock.validate.last_proof import LastProof
 from cudalock.validate.validation import Validation
 from cudalock.workflow.check import outdated
 from cudalock.workflow.findings import Findings, Refusal, judging
-from cudalock.workflow.further_fixes import adding, going_back
+from cudalock.workflow.further_fixes import adding, going_back, without_setup_script
 from cudalock.workflow.inputs.merge import Amendments, Purpose
 from cudalock.workflow.install import fitting_lock, installable, installer, unfit_host
 from cudalock.workflow.job import Job
@@ -128,7 +129,12 @@ class _Transaction:
         if any(cause.code is Code.MISSING_TOOLCHAIN for cause in error.causes) or isinstance(
             error, BuildFailed
         ):
-            error.fixes = (*self._further_fixes(None), *error.fixes)
+            folders = {each.name for each in self._lock.pylock.packages if each.directory}
+            is_own = not (
+                self._settings.locked or folders.isdisjoint(re.findall(r"[\w-]+", str(error)))
+            )
+            own = without_setup_script(self._job) if is_own else []
+            error.fixes = (*(own or self._further_fixes(None)), *error.fixes)
 
     def _further_fixes(self, found: Validation | None) -> list[Fix]:
         """They follow the lock's own, whose numbers `--apply-fix` knows before it installs."""

@@ -24,7 +24,7 @@ from cudalock.project.config import read_config
 from cudalock.project.finding import project_files, usual_files
 from cudalock.project.package_sources import name_of
 from cudalock.project.reading import PYPROJECT, collect
-from cudalock.project.requirement_text import parse_requirement
+from cudalock.project.requirement_text import UNNAMED, parse_requirement
 from cudalock.project.tools.layers import EVERY_EXTRA
 from cudalock.workflow.inputs import saved_flags
 from cudalock.workflow.settings import Origin, Settings
@@ -226,7 +226,12 @@ def _applying(table: Values, settings: Settings, target: str, is_project: bool) 
 
 def is_wanted(text: str, settings: Settings) -> bool:
     """Returns whether `without` leaves in one of the project's requirements."""
-    return not settings.without or not _names([text]) & _names(settings.without)
+
+    def identity(text: str) -> str | None:
+        name = name_of(requirement := parse_requirement(text))
+        return requirement.url if name == UNNAMED else name
+
+    return not settings.without or identity(text) not in map(identity, settings.without)
 
 
 def read_files(settings: Settings, platform: str) -> Collected:

@@ -23,7 +23,8 @@ from cudalock.urls import public, public_channel
 from cudalock.workflow.settings import Settings
 
 _BOUNDS = ("constraints", "overrides", "additions")
-_INPUTS = ("files", "extras", "all_extras", "groups", "constraint_files", "infer", *_BOUNDS)
+_INPUTS: tuple[str, ...] = ("files", "extras", "all_extras", "groups", "constraint_files", *_BOUNDS)
+_INPUTS += ("infer", "without")
 _FOR_A_GPU = ("cuda", "allow")
 _SAVED = (
     *_INPUTS,
@@ -105,7 +106,9 @@ def to_save(values: Values, folder: Path) -> dict[str, Any]:
         return _moved(name, text, Path(), folder)
 
     # The lock's hosts have its Python. The flag matters only where it overrules the project's.
-    names = (name for name in _SAVED if name != "python" or PYTHON_VERSION.exists())
+    # To do without a package for good, one edits the files, unless those no longer bind.
+    applies = {"python": PYTHON_VERSION.exists(), "without": values.get("infer")}
+    names = (name for name in _SAVED if applies.get(name, True))
     return {name.replace("_", "-"): saved(name, values[name]) for name in names if values.get(name)}
 
 

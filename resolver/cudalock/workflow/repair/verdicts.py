@@ -106,6 +106,7 @@ def validation_refusal(
     stdlib = {c.found for c in causes if c.package in sys.stdlib_module_names}
     if stdlib & absent or any(cause.found.startswith("SyntaxError") for cause in causes):
         hints.append(f"the code may be for another Python than {lock.python.series}; try --python")
+        hints.append("code for Python 2 or 3.6 needs a port, since those cannot be installed")
     hints += (
         f"the host lacks a library: {fix.advice}"
         for c in causes
