@@ -9,12 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import own_command, peers, reading, releases, scale
+from benchmarks import own_command, peers, reading, releases, scale, waits
 
 PARTS = {
     "start": peers.start,
     "resolve": peers.resolve,
-    "import": peers.first_import,
+    "changes": waits.changes,
+    "sync": waits.environments,
     "scale": scale.run,
     "read": reading.run,
     "test": own_command.run,
@@ -28,11 +29,11 @@ def main():
     parser.add_argument("--no-pip", action="store_true", help="compare with uv alone")
     parser.add_argument("--only", action="append", metavar="REQUEST", help="such as `torch`")
     parser.add_argument("--clones", type=Path, help=f"has {', '.join(peers.REPOSITORIES)}")
+    parser.add_argument("--seed", type=int, default=1, help="draws two requests, and the projects")
     survey = parser.add_argument_group(
         "the projects of `test`, which takes hours and is run by name"
     )
     survey.add_argument("--list", choices=releases.LISTS, default="tuning")
-    survey.add_argument("--seed", type=int, default=1)
     survey.add_argument("--count", type=int, default=30)
     survey.add_argument("--results", type=Path, help="a folder to keep them in, and resume from")
     options = parser.parse_args()

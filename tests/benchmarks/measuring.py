@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 CUDALOCK = Path(sys.executable).with_name("cudalock")
 HOST = ("--driver", "580.95.05", "--gpu", "A100", "--distro", "ubuntu:22.04", "--python", "3.11")
-CUTOFF = "2026-12-23T00:00:00Z"
+CUTOFF = "2026-12-24T00:00:00Z"
 TIME_LIMIT = 300
 
 # A child's peak includes what its parent held when it forked, so a small process starts it.
@@ -38,7 +38,7 @@ class TooSlow(Exception):
     pass
 
 
-def measure(command, folder, **variables):
+def measure(command, folder, exits=(0,), **variables):
     done = subprocess.run(
         [sys.executable, "-Sc", _LAUNCHER, *command],
         cwd=folder,
@@ -50,7 +50,7 @@ def measure(command, folder, **variables):
     status, *figures = map(float, done.stdout.split())
     if (cost := Cost(*figures)).seconds >= TIME_LIMIT:
         raise TooSlow(f"over {TIME_LIMIT} s")
-    if status:
+    if os.waitstatus_to_exitcode(int(status)) not in exits:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
     return cost
 

@@ -1,16 +1,17 @@
 """cudalock, uv and pip on the same requests, index and cutoff."""
 
-import os
+import random
 import shutil
 import subprocess
 import sys
+from datetime import date, timedelta
 from functools import partial
 from itertools import product
 from statistics import geometric_mean
 
 from uv import find_uv_bin
 
-from benchmarks.measuring import CUDALOCK, CUTOFF, HOST, TooSlow, in_turn, measure, typical
+from benchmarks.measuring import CUDALOCK, CUTOFF, HOST, TooSlow, measure, typical
 from benchmarks.relay import Relay
 from cudalock.net.settings import load_settings
 
@@ -20,14 +21,71 @@ PLAIN = {
     "jupyterlab": "jupyterlab",
 }
 REQUESTS = PLAIN | {
-    "project": """torch torchvision torchaudio transformers datasets accelerate peft lightning
-        torchmetrics timm einops numpy pandas scikit-learn matplotlib pillow tqdm wandb tensorboard
-        hydra-core""",
+    "project": """torch torchvision torchaudio transformers==4.44.2 accelerate==0.33.0
+        datasets==2.21.0 diffusers==0.30.0 safetensors einops omegaconf opencv-python-headless
+        scikit-image scipy matplotlib pandas tensorboard wandb fastapi uvicorn pytest""",
     "backtracking": "boto3 urllib3<1.25.4",
 }
 REQUESTS = {label: text.split() for label, text in REQUESTS.items()}
 REPOSITORIES = ("yolov5", "whisper", "CLIP", "stanford_alpaca", "qlora")
+POOL = [
+    "albumentations",
+    "bitsandbytes",
+    "datasets",
+    "diffusers",
+    "einops",
+    "evaluate",
+    "fastapi",
+    "gradio",
+    "gymnasium",
+    "h5py",
+    "hydra-core",
+    "imageio",
+    "kornia",
+    "librosa",
+    "lightgbm",
+    "lightning",
+    "matplotlib",
+    "mlflow",
+    "networkx",
+    "nltk",
+    "numba",
+    "onnx",
+    "optuna",
+    "pandas",
+    "peft",
+    "pillow",
+    "plotly",
+    "polars",
+    "pydantic",
+    "rich",
+    "scikit-image",
+    "scikit-learn",
+    "scipy",
+    "seaborn",
+    "sentence-transformers",
+    "soundfile",
+    "tensorboard",
+    "tiktoken",
+    "timm",
+    "torchmetrics",
+    "torchvision",
+    "tqdm",
+    "transformers",
+    "typer",
+    "wandb",
+    "xarray",
+]
+SIZES = {"small": 3, "large": 15}
 UV = find_uv_bin()
+TARGET = ("--python-version=3.11", "--python-platform=x86_64-manylinux_2_35")
+API = """
+import sys
+from cudalock import api
+host = dict(driver="580.95.05", gpus=["A100"], distro="ubuntu:22.04", python="3.11")
+options = dict(exclude_newer=sys.argv[1], index_url=sys.argv[2], offline="--offline" in sys.argv)
+api.resolve(files=["requirements.txt"], **host, **options, write=True)
+"""
 RESOLVE = (CUDALOCK, "resolve", *HOST, f"--exclude-newer={CUTOFF}")
 
 
@@ -45,12 +103,24 @@ def start(folder, options):
         print(f"{name:<26} {cost} {cost.seconds / costs[0].seconds:5.1f} times Python")
 
 
+def drawn(seed, size, folder):
+    """Returns torch and some packages, a third of them pinned as on a day of 2024 or 2025."""
+    draw = random.Random(f"{seed} {size}")
+    names, day = draw.sample(POOL, size), date(2024, 1, 1) + timedelta(draw.randrange(730))
+    flags = (*TARGET, f"--exclude-newer={day}", f"--cache-dir={folder / 'draw'}", "--quiet")
+    request = "\n".join(["torch", *names])
+    then = subprocess.check_output([UV, "pip", "compile", "-", *flags], input=request, text=True)
+    pinned = [line for line in then.splitlines() if line.partition("==")[0] in names[::3]]
+    return "\n".join(["torch", *pinned, *(name for name in names if name not in names[::3])])
+
+
 def resolve(folder, options):
-    tools = {"uv": _uv, "cudalock": _cudalock}
+    tools = {"uv": with_uv, "cudalock": with_cudalock, "api": _api}
     if not options.no_pip:
         _install_pip(folder)
         tools["pip"] = _pip
     texts = {label: "\n".join(request) for label, request in REQUESTS.items()}
+    texts |= {label: drawn(options.seed, size, folder) for label, size in SIZES.items()}
     for name in REPOSITORIES if options.clones else ():
         texts[name] = (options.clones / name / "requirements.txt").read_text()
     relay, ratios = Relay(), {}
@@ -83,35 +153,6 @@ def _compare(label, tools, relay, folder, runs):
     return "cudalock" in costs and costs["cudalock"][0].seconds / costs["uv"][0].seconds
 
 
-def first_import(folder, options):
-    """From no lock to the end of an import. Warm is with the cache of the cold run, offline."""
-    cache, index = folder / "cache", load_settings().index_url
-    run = partial(measure, folder=folder, CUDALOCK_CACHE_DIR=cache, UV_CACHE_DIR=cache)
-    sync = ("pip", "sync", "--preview-features=pylock", "--python=.venv", "pylock.toml")
-    venv = [UV, "venv", "--python", sys.executable]
-    tools = {
-        "uv": lambda index, flags: [_uv(index, flags), venv, [UV, *sync, *flags]],
-        "cudalock": lambda index, flags: [
-            _cudalock(index, flags),
-            [CUDALOCK, "install", "--ignore-host", *flags],
-        ],
-    }
-    for label in options.only or ("jupyterlab", "torch"):
-        (folder / "requirements.txt").write_text("\n".join(REQUESTS[label]))
-        last = [folder / ".venv/bin/python", "-c", f"import {', '.join(REQUESTS[label])}"]
-        costs = {(state, tool): [] for state in ("cold", "warm") for tool in tools}
-        for _, tool in product(range(options.runs), tools):
-            shutil.rmtree(cache, ignore_errors=True)
-            for state, flags in (("cold", []), ("warm", ["--offline"])):
-                (folder / "pylock.toml").unlink(missing_ok=True)
-                os.sync()  # Or a run would wait for the gigabytes that the last one wrote.
-                costs[state, tool].append(in_turn(map(run, [*tools[tool](index, flags), last])))
-                shutil.rmtree(folder / ".venv")
-        for (state, tool), each in costs.items():
-            ratio = typical(each).seconds / typical(costs[state, "uv"]).seconds
-            print(f"{label:<16} {tool:<9} {state} {typical(each)} {ratio:5.2f} times uv")
-
-
 def _cold_and_warm(command, index, folder):
     """No earlier lock is left for a run to start from."""
     cache = folder / "cache"
@@ -122,14 +163,17 @@ def _cold_and_warm(command, index, folder):
         yield measure(command(index, ["--offline"] * is_warm), folder, **caches)
 
 
-def _cudalock(index, offline):
+def with_cudalock(index, offline):
     return [*RESOLVE, "-r", "requirements.txt", "--index-url", index, *offline]
 
 
-def _uv(index, offline):
-    target = ("--python-version=3.11", "--python-platform=x86_64-manylinux_2_35")
+def _api(index, offline):
+    return [sys.executable, "-c", API, CUTOFF, index, *offline]
+
+
+def with_uv(index, offline):
     flags = ("-o", "pylock.toml", f"--exclude-newer={CUTOFF}", "--default-index", index, *offline)
-    return [UV, "pip", "compile", "requirements.txt", "--python", sys.executable, *target, *flags]
+    return [UV, "pip", "compile", "requirements.txt", "--python", sys.executable, *TARGET, *flags]
 
 
 def _pip(index, _):

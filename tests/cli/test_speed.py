@@ -68,6 +68,18 @@ def test_only_the_releases_that_are_looked_at_are_unpacked(index, cudalock, monk
     assert unpacked == {"many-50-py3-none-any.whl"}
 
 
+def test_a_page_with_no_tag_is_read_again_only_if_it_has_changed(index, cudalock, monkeypatch):
+    index.has_tags = False
+    index.add("a", "1", requires=["b"])
+    index.add("b", "1")
+    assert cudalock("resolve", "a").code == 0
+    index.add("b", "2")
+    read, pack = [], pages.pack
+    monkeypatch.setattr(pages, "pack", lambda found, name: read.append(name) or pack(found, name))
+    assert cudalock("resolve", "a", "--upgrade").pins == {"a": "1", "b": "2"}
+    assert read == ["b"]
+
+
 def test_no_sdist_is_built_for_the_extra_of_a_release_that_is_not_chosen(index, cudalock):
     index.publish(dynamic_sdist("kit", "1"))
     index.add("kit", "2", extras=["cpu"])

@@ -36,6 +36,7 @@ class Index:
         self._filenames: dict[str, dict[str, None]] = {}
         self.requests: list[tuple[str, str, dict]] = []
         self.api = "json"
+        self.has_tags = True
         self.metadata_files = True
         """True, False, or "promised" for a mirror that advertises them and has none."""
         self.ranges = True
@@ -187,7 +188,7 @@ class _Handler(BaseHTTPRequestHandler):
             status, body = fault, b""
         elif isinstance(fault, bytes):
             body = fault
-        if status == 200 and path.endswith("/"):
+        if status == 200 and path.endswith("/") and index.has_tags:
             headers["ETag"] = f'"{hashlib.sha256(body).hexdigest()}"'
             if self.headers.get("If-None-Match") == headers["ETag"]:
                 status, body = 304, b""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 from cudalock.errors import NoAnswer
@@ -97,13 +98,15 @@ class Pages:
         def consume(response: "Response") -> Any:
             if response.status_code == 304 and cached:
                 return known
-            text = self._http.body(response, MAX_PAGE_BYTES).decode(errors="replace")
-            found, tag = None, None
+            body, found, tag = self._http.body(response, MAX_PAGE_BYTES), None, None
             if response.status_code not in missing:
+                # Many mirrors send no tag, and hashing a page takes far less than reading it.
+                if (own := f'"{sha256(response.url.encode() + body).hexdigest()}"') == etag:
+                    return known
                 content_type = response.headers.get("Content-Type", "")
-                found, has_secrets = read(text, content_type, response.url)
+                found, has_secrets = read(body.decode(errors="replace"), content_type, response.url)
                 # The cache lacks the secrets, so such a page must be sent whole each time.
-                tag = None if has_secrets else response.headers.get("ETag")
+                tag = None if has_secrets else response.headers.get("ETag", own)
             self._cache.put(kind, url, (tag, found))
             return found
 
