@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from cudalock.project.formats.instructions import repository_of
 from support.packages import wheel
 from support.projects import add, imports, write_files, write_project
 
@@ -71,7 +72,7 @@ def test_what_a_person_listed_stays_and_conda_is_not_needed(cudalock, index):
 def test_a_package_of_a_modules_name_is_added_only_on_request(cudalock, index, has_file):
     add(index, "lib", "1")
     add(index, "rare", "1", "def load(): ...")
-    write_files({"train.py": "import rare\nrare.load()\n"})
+    write_files({"train.py": "import rare\nrare.load()\n", "README.md": "Run train.py\n"})
     write_files({"requirements.txt": "lib\n"} if has_file else {})
     result = cudalock("sync")
     assert result.code == 1 and not imports("import rare")
@@ -89,14 +90,34 @@ def test_a_namesake_that_lacks_what_is_used_is_not_offered(cudalock, index, code
     assert (result.code, result.json["fixes"]) == (1, [])
 
 
-def test_a_repository_in_the_readme_outranks_a_namesake_and_is_not_fetched(cudalock, index):
+@pytest.mark.parametrize("has_file", [False, True])
+def test_a_repository_in_the_readme_outranks_a_namesake_and_is_not_fetched(
+    cudalock, index, has_file
+):
     add(index, "clip", "1")
+    add(index, "lib", "1")
     url = "git+https://127.0.0.1:1/lab/CLIP.git"
     write_files({"train.py": "import clip\n", "README.md": f"pip install {url}\n"})
+    write_files({"requirements.txt": "lib\n"} if has_file else {})
     result = cudalock("sync", "--json")
     (fix,) = result.json["fixes"]
     assert fix["message"].startswith(f"Add {url} for clip (README.md:1 names it")
     assert not fix.get("args") and "fetching" not in result.err
+
+
+@pytest.mark.parametrize(
+    ("text", "url"),
+    [
+        ("See [it](https://github.com/lab/Kit#start).", "git+https://github.com/lab/Kit"),
+        ("git clone https://github.com/lab/py-kit.git", "git+https://github.com/lab/py-kit.git"),
+        ("Thanks to https://github.com/lab/py-kit.", None),
+        ("See https://lab.example/docs/kit", None),
+    ],
+)
+def test_a_mere_link_must_have_the_modules_very_name(tmp_path, text, url):
+    (path := tmp_path / "README.md").write_text(text)
+    line = repository_of("kit", path)
+    assert (line and line.text) == url
 
 
 def test_a_folder_that_has_the_module_is_installed_on_request(cudalock):

@@ -113,8 +113,6 @@ class Collected:
     """By package, a version to keep if it runs, as an earlier lock's pin is kept."""
     from_prose: dict[str, str] = field(default_factory=dict)
     """For each package that only instructions ask for, their place."""
-    repositories: list[Line] = field(default_factory=list)
-    """Those that instructions clone or install, as requirements. None is used unasked."""
     listed: list[Line] = field(default_factory=list)
     """The requirements of pip's and conda's files, other than those that hashes vouch for."""
     built: dict[str, datetime | None] = field(default_factory=dict)

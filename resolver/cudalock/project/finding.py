@@ -87,6 +87,11 @@ def project_files(folder: Path, *, may_search: bool = True, infer: bool = False)
     return Declaration(tuple((folder / p).as_posix() for p in paths), bool(paths or code))
 
 
+def guides_in(folder: Path) -> list[Path]:
+    found = find_files(folder)
+    return [folder / path for path in _guides(found.others, found.paths)]
+
+
 def _is_setup_script(path: Path) -> bool:
     """Some projects give that name to an installer of their own, which must not be run."""
     text = read_start(path, MAX_TOML_BYTES) if path.name == SETUP_SCRIPT else b""

@@ -181,7 +181,7 @@ def _plan(fix: Fix, inputs: Inputs) -> _Plan | None:
         return None
     drafts, typed = copy.deepcopy(inputs.amendments.drafts or Drafts()), list(inputs.typed)
     try:
-        files = inputs.settings.files
+        files = [each for each in inputs.settings.files if fix.moves or is_toml(each)]
         entries = Entries(files, drafts, inputs.target, is_project=inputs.is_project)
         if not all(_move(old, new, typed, entries, inputs) for old, new in fix.moves):
             return None

@@ -6,8 +6,6 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from cudalock.diagnose.explain.variations import OLDEST_PYTHON
 from cudalock.errors import CudalockError
 from cudalock.facts.behaviour import changes, with_rewrites
@@ -19,6 +17,8 @@ from cudalock.model.settings import Changeable, Changed
 from cudalock.project.code.imported import read_project
 from cudalock.project.code.references import references
 from cudalock.project.collected import EDITABLE, SETUP_SCRIPT
+from cudalock.project.finding import guides_in
+from cudalock.project.formats.instructions import repository_of
 from cudalock.project.reading import is_edited_by_hand
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader
@@ -99,9 +99,8 @@ def _source_of(module: str, job: Job) -> advice.AddForModule | None:
     """What the project has or names comes before a package that only has the module's name."""
     if folder := read_project(Path()).copies.get(module):
         return advice.AddForModule(f"{EDITABLE}./{folder}", module)
-    for line in job.inputs.repositories:
-        name = canonicalize_name(line.text.rpartition("/")[2].partition("@")[0])
-        if f"-{canonicalize_name(module)}-" in f"-{name}-":
+    for path in guides_in(Path()):
+        if line := repository_of(module, path):
             return advice.AddForModule(line.text, module, named_at=line.where)
     with suppress(CudalockError), job.solving() as repository:
         catalog = Catalog(job.request, job.host, repository)

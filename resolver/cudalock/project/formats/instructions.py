@@ -59,7 +59,8 @@ _LISTED = re.compile(
     r"\s*+(?:[-*+]|\d+\.)?\s*+\[?([\w.-]++)(?:\]\([^()\s]*+\))?"
     r"(?: *+(?:==?|:) *+| ++)v?(\d+\.\d+(?:\.\d+)?)(?:\+cu\d+)?\s*"
 )
-_REPOSITORY = re.compile(r"(?:git\+|git clone (?:--\S+ )*+)(https://[\w.:-]++/[\w./@-]++)")
+_REPOSITORY = re.compile(r"(git\+|git clone (?:--\S+ )*+)?(https://[\w.:-]++/[\w./@-]++)")
+_ON_GITHUB = re.compile(r"https://github\.com/[\w.-]++/[\w.-]++")
 _WITH_VALUE = {
     *("-r", "--requirement", "-c", "--constraint", "-e", "--editable", "-t", "--target"),
     *("--no-binary", "--only-binary", "--trusted-host", "--prefix", "--root", "--src", "--timeout"),
@@ -119,6 +120,23 @@ def as_instructions(collected: Collected, modules: Set[str]) -> None:
     reader.finish()
 
 
+def repository_of(module: str, path: Path) -> Line | None:
+    """Returns, as a requirement, a repository that the file names and that is named for a module.
+
+    One that is cloned or installed may have more words in its name than one that is only linked.
+    """
+    word = canonicalize_name(module)
+    with suppress(BadInput):
+        for line in islice(_lines(path), _MAX_LINES):
+            for command, text in _REPOSITORY.findall(line.text[:_MAX_LINE]):
+                url = text.rstrip("/.")
+                name = canonicalize_name(url.rpartition("/")[2].partition("@")[0])
+                is_linked = name == word and _ON_GITHUB.fullmatch(url)
+                if is_linked or (command and f"-{word}-" in f"-{name}-"):
+                    return line._replace(text=f"git+{url}")
+    return None
+
+
 def _lines(path: Path) -> Iterator[Line]:
     for number, text in enumerate(read_text(path).splitlines(), 1):
         yield Line(text.replace("\xa0", " "), f"{path}:{number}")
@@ -160,8 +178,6 @@ class _Reader:
                 self._mentioned.append((Requirement(span), line))
         if (item := _LISTED.fullmatch(line.text)) and (package := wheel_for_conda(item[1])):
             self._mentioned.append((Requirement(f"{package}=={item[2]}"), line))
-        for url in _REPOSITORY.findall(line.text):
-            self._collected.repositories.append(line._replace(text=f"git+{url.rstrip('/.')}"))
         if named := _NAMED_PYTHON.search(line.text):
             self._python(named[1], line, is_prose=not line.text.startswith("FROM"))
 

@@ -19,7 +19,7 @@ from cudalock.lock.inputs import located
 from cudalock.lock.lockfile import DEFAULT_PATH, Lock
 from cudalock.model.day import Day
 from cudalock.model.settings import Values
-from cudalock.project.collected import Choice, Collected, Line, Stated
+from cudalock.project.collected import Choice, Collected, Stated
 from cudalock.project.config import read_config
 from cudalock.project.finding import project_files, usual_files
 from cudalock.project.package_sources import name_of
@@ -102,8 +102,7 @@ class Inputs:
     choices: Sequence[Choice] = ()
     preferred: Mapping[str, Stated[Version]] = field(default_factory=dict)
     from_prose: Mapping[str, str] = field(default_factory=dict)
-    repositories: Sequence[Line] = ()
-    """These three are as `Collected` has them."""
+    """These two are as `Collected` has them."""
     has_cutoff_setting: bool = False
     """Whether another tool's settings have an `exclude-newer`."""
 

@@ -102,7 +102,6 @@ def with_files(
         pythons=collected.pythons,
         preferred=collected.preferred,
         from_prose=collected.from_prose,
-        repositories=collected.repositories,
     )
     settings = _with_index_secrets(settings, collected)
     own = len(collected.constraints)
