@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from cudalock.errors import BadInput, CudalockError, Incompatible, NoAnswer
+from cudalock.garbage import collected_seldom
 from cudalock.lock import lockfile
 from cudalock.model import causes as model
 from cudalock.model.ecosystems import CONDA, LIBTORCH
@@ -326,7 +327,8 @@ def read_lock(path: StrPath = "pylock.toml") -> Lock:
 def _failing_cleanly() -> Iterator[None]:
     """An error has no secret in it, and the disk's is one of ours."""
     try:
-        yield
+        with collected_seldom():
+            yield
     except Incompatible as error:
         refused = Refused(
             printable(str(error)), Explanation(False, (), *_findings(Findings.of(error)))

@@ -1,5 +1,6 @@
 """What keeps runs fast, checked without a stopwatch. `benchmark.py` has the times."""
 
+import gc
 import queue
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import tomllib
 
 import pytest
 
+from cudalock import api
 from cudalock.files import parse_toml
 from cudalock.model.metadata import Metadata
 from cudalock.net.progress import Tally, Waits
@@ -52,9 +54,9 @@ def test_slow_libraries_load_only_where_they_are_used(index, cudalock, arguments
     assert not (SLOW | also) & set(printed.splitlines()[-1].split())
 
 
-@pytest.mark.parametrize("api", ["json", "html"])
-def test_only_the_releases_that_are_looked_at_are_unpacked(index, cudalock, monkeypatch, api):
-    index.api = api
+@pytest.mark.parametrize("kind", ["json", "html"])
+def test_only_the_releases_that_are_looked_at_are_unpacked(index, cudalock, monkeypatch, kind):
+    index.api = kind
     for version in range(1, 101):
         index.add("many", str(version))
     unpacked, dist_file = set(), pages.dist_file
@@ -209,3 +211,25 @@ def test_libraries_are_read_only_where_something_calls_for_it(
     result = cudalock("resolve", "kit", *TARGET[:2], "--host", str(path))
     assert result.code == 0
     assert ("reading the libraries of kit" in result.err) == is_read
+
+
+@pytest.mark.parametrize(
+    ("bound", "is_read"),
+    [(">=1.23,<2.5", False), (">=2", False), ("<3", True), (">=1; python_version>='2'", True)],
+)
+def test_a_bound_that_knows_numpy_2_spares_the_libraries(index, cudalock, bound, is_read):
+    index.add("numpy", "2.1")
+    files = libraries("kit/_C.so: module") | {"kit/__init__.py": "from . import _C"}
+    kit = wheel("kit", requires=[f"numpy{bound}"], tag=NATIVE, files=files)
+    index.publish(kit, uploaded="2025-01-01T00:00:00Z")
+    index.add("app", requires=["kit"])
+    result = cudalock("resolve", "app", *TARGET)
+    assert (result.code, "reading the libraries of kit" in result.err) == (0, is_read)
+
+
+def test_the_api_collects_garbage_seldom_and_only_while_it_works(index, monkeypatch):
+    index.add("a")
+    own, seen, pack = gc.get_threshold(), [], pages.pack
+    monkeypatch.setattr(pages, "pack", lambda *page: seen.append(gc.get_threshold()) or pack(*page))
+    api.resolve("a")
+    assert seen[0] > own == gc.get_threshold()

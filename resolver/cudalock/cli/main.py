@@ -9,10 +9,10 @@ import sys
 from collections.abc import Sequence
 
 from cudalock.cli.parser import make_parser
+from cudalock.garbage import OBJECTS_PER_COLLECTION
 
 _PIPE_CLOSED = 141
 _INTERRUPTED = 130
-_OBJECTS_PER_COLLECTION = 200_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,8 +21,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # As under LC_ALL=C with PYTHONUTF8=0, where neither we nor a build could name most files.
         variables = os.environ | {"LC_ALL": "C.UTF-8", "PYTHONUTF8": "1"}
         os.execve(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]], variables)
-    if arguments is None:  # Nearly all that a run makes lives to its end, and is costly to scan.
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    if arguments is None:
+        gc.set_threshold(OBJECTS_PER_COLLECTION)
         atexit.register(gc.freeze)
     try:
         return _run(arguments)

@@ -27,9 +27,9 @@ _SETTERS = {*_NAMESPACES, "setattr", "install_config_module"}
 _OF_THE_NAMESPACE = re.compile(rb"(?:globals|locals|vars|exec) *\(|sys\.modules")
 _DYNAMIC_SIGNS = (b"__getattr__", b"sys.modules", b"locals(", b"vars(", b"exec(", b"exec (")
 _PLAIN_CLASS = re.compile(rb"class \w+(?:\(\))?:")
-_DEFINITION = re.compile(rb"(?m)^(?:class |def |async def )(\w+)|^(\w+) *[:=]")
+_DEFINITION = re.compile(rb"\n(?=\w)(?:(?:class |def |async def )(\w+)|(\w+) *[:=])")
 _QUOTED_PATH = re.compile(rb"""['"](\w+(?:\.\w+)+)['"]""")
-_EXPORTS = re.compile(rb"(?m)^__all__\b[^\[(]*[\[(]([^\])]*)")
+_EXPORTS = re.compile(rb"\n__all__\b[^\[(]*[\[(]([^\])]*)")
 
 
 class Signature(NamedTuple):
@@ -127,6 +127,7 @@ def read_namespace(tree: ast.Module, path: str, module: str) -> Interface:
 
 def defined_in(source: bytes) -> Iterator[str]:
     """Yields the names that a module defines or exports, by patterns, which outrun parsing."""
+    source = b"\n" + source  # A pattern that starts with a character is searched for far faster.
     yield from ((a or b).decode() for a, b in _DEFINITION.findall(source))
     for listed in _EXPORTS.findall(source):
         yield from map(bytes.decode, re.findall(rb"\w+", listed))

@@ -19,6 +19,7 @@ from cudalock.solve.universe import Universe
 
 # NumPy 2.0.0 was uploaded in June 2024. Later wheels for NumPy 1 alone say so, or are not read.
 _NUMPY_2_SETTLED = datetime(2025, 7, 1, tzinfo=UTC)
+_NAMES_NUMPY_2 = re.compile(r"[^;]*(<=? *2\.[1-9]|>= *2)[^;]*")
 _NVIDIAS = re.compile(r"nvidia-|cuda-toolkit")
 
 
@@ -74,6 +75,7 @@ def relevant(solution: Solution, catalog: Catalog) -> list[Release]:
                 has_numpy2
                 and "numpy" in graph[name]
                 and not (uploaded and uploaded >= _NUMPY_2_SETTLED)
+                and not any(map(_NAMES_NUMPY_2.fullmatch, declared.for_users.get("numpy", ())))
             )
         )
 
