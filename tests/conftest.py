@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, settings
 from cudalock.cli.main import main
 from cudalock.host import nvidia, target
 from support.channel import Channel
+from support.cures import Patient
 from support.fakes import write_driver
 from support.index import Index
 from support.systems import IS_WINDOWS, lock_for_linux
@@ -126,7 +127,7 @@ def channel(index, monkeypatch, for_linux):
 
 
 @pytest.fixture
-def cudalock(capsys):
+def patient(capsys, tmp_path, tmp_path_factory):
     def run(*arguments):
         try:
             code = main([str(argument) for argument in arguments])
@@ -134,7 +135,31 @@ def cudalock(capsys):
             code = stop.code
         return Result(code, *capsys.readouterr())
 
+    return Patient(tmp_path, partial(tmp_path_factory.mktemp, "visit"), run)
+
+
+@pytest.fixture
+def cudalock(request, patient):
+    """Runs a command in this process. Whatever `doctor` advises is tried after the test."""
+    # A real environment is too large to copy, and Windows cannot replace the current folder.
+    is_followed_up = not (IS_WINDOWS or request.node.get_closest_marker("real_index"))
+
+    def run(*arguments):
+        result = patient.cudalock(*arguments)
+        if is_followed_up and arguments[:1] == ("doctor",):
+            patient.note(list(map(str, arguments)), result.out)
+        return result
+
     return run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """The fixes are tried while the test's indexes and fakes are still there."""
+    result = yield
+    if patient := pyfuncitem.funcargs.get("patient"):
+        patient.cure_all()
+    return result
 
 
 @pytest.fixture

@@ -60,12 +60,14 @@ def publish(index, before, after):
     add(index, "app", "1", "def run(code):\n exec(code, {})", requires=["pillow"])
 
 
-def fails(code, prefix=".venv"):
-    """Runs it where no import shows what it uses, and saves its output."""
-    Path("../job.py").write_text(code)
-    done = subprocess.run([f"{prefix}/{PYTHON}", "../job.py"], capture_output=True, check=False)
-    LOG.write_bytes(done.stderr)
-    return bool(done.returncode)
+@pytest.fixture
+def fails(patient):
+    def run(code, prefix=".venv"):
+        """Runs it where no import shows what it uses, and saves its output."""
+        Path("../job.py").write_text(code)
+        return patient.fails(f"{Path(prefix, PYTHON)} ../job.py")
+
+    return run
 
 
 def doctor(cudalock, *flags):
@@ -76,7 +78,7 @@ def messages(result):
     return [fix["message"] for fix in result.json["fixes"]]
 
 
-def cure(cudalock, code, number=1):
+def cure(cudalock, fails, code, number=1):
     applied = cudalock("doctor", "--log", LOG, "--apply-fix", number)
     assert applied.code == 0, applied.err
     pins = cudalock("sync").pins
@@ -85,7 +87,7 @@ def cure(cudalock, code, number=1):
 
 
 @pytest.mark.parametrize("kind", CHANGES)
-def test_each_kind_of_removal_is_cured(index, cudalock, kind):
+def test_each_kind_of_removal_is_cured(index, cudalock, fails, kind):
     *releases, code = CHANGES[kind]
     publish(index, *releases)
     TXT.write_text("app\n")
@@ -96,28 +98,28 @@ def test_each_kind_of_removal_is_cured(index, cudalock, kind):
         "pillow 4.0",
         "pillow<3",
     )
-    assert cure(cudalock, code) == {"app": "1", "pillow": "2.0"}
+    assert cure(cudalock, fails, code) == {"app": "1", "pillow": "2.0"}
     assert TXT.read_text() == "app\npillow<3\n"
 
 
-def test_a_cause_in_a_chain_and_the_whole_message(index, cudalock, snapshot):
+def test_a_cause_in_a_chain_and_the_whole_message(index, cudalock, fails, snapshot):
     publish(index, "SMOOTH = 1", "")
     code = "import app\ntry: app.run('import PIL.old; PIL.old.SMOOTH')\nexcept Exception: 1 / 0"
     TXT.write_text("app\npillow>=1.0\n")
     assert cudalock("sync").code == 0 and fails(code)
     snapshot(cudalock("doctor", "--log", LOG).out)
-    assert cure(cudalock, code)["pillow"] == "2.0"
+    assert cure(cudalock, fails, code)["pillow"] == "2.0"
 
 
-def test_a_pin_that_is_too_old_moves_and_stays_a_pin(index, cudalock):
+def test_a_pin_that_is_too_old_moves_and_stays_a_pin(index, cudalock, fails):
     before, after, code = CHANGES["an inherited method"]
     publish(index, after, before)
     TXT.write_text("pillow==1.0\n")
     assert cudalock("sync").code == 0 and fails(code)
-    assert (cure(cudalock, code), TXT.read_text()) == ({"pillow": "3.0"}, "pillow==3.0\n")
+    assert (cure(cudalock, fails, code), TXT.read_text()) == ({"pillow": "3.0"}, "pillow==3.0\n")
 
 
-def test_every_fix_cures_where_another_pin_is_in_the_way(index, cudalock):
+def test_every_fix_cures_where_another_pin_is_in_the_way(index, cudalock, fails):
     *releases, code = CHANGES["an attribute"]
     publish(index, *releases)
     add(index, "app", "2", requires=["pillow>=3"])
@@ -127,22 +129,22 @@ def test_every_fix_cures_where_another_pin_is_in_the_way(index, cudalock):
         return cudalock("sync").code == 0 and fails(code)
 
     assert broken()
-    *solved, last = doctor(cudalock).json["fixes"]
-    assert solved and "sync --test" in last["message"]
+    solved = doctor(cudalock).json["fixes"]
+    assert solved and all("args" in fix for fix in solved)
     for number, _ in enumerate(solved, 1):
-        assert broken() and cure(cudalock, code, number) == {"app": "1", "pillow": "2.0"}
+        assert broken() and cure(cudalock, fails, code, number) == {"app": "1", "pillow": "2.0"}
 
 
 @pytest.mark.parametrize("asked", [("app",), ()], ids=["typed", "inferred"])
-def test_a_lock_with_no_file_keeps_the_bound(index, cudalock, asked):
+def test_a_lock_with_no_file_keeps_the_bound(index, cudalock, fails, asked):
     *releases, code = CHANGES["an attribute"]
     publish(index, *releases)
     write_files({} if asked else {"main.py": "import PIL"})
     assert cudalock("sync", *asked).code == 0 and fails(code)
-    assert cure(cudalock, code) == {"pillow": "2.0", **dict.fromkeys(asked, "1")}
+    assert cure(cudalock, fails, code) == {"pillow": "2.0", **dict.fromkeys(asked, "1")}
 
 
-def test_a_lock_alone_has_the_versions(index, cudalock):
+def test_a_lock_alone_has_the_versions(index, cudalock, fails):
     publish(index, *CHANGES["a keyword"][:2])
     TXT.write_text("pillow<4\n")
     assert cudalock("sync").code == 0 and fails("import PIL.old; PIL.old.fit(1, fast=1)")
@@ -152,7 +154,7 @@ def test_a_lock_alone_has_the_versions(index, cudalock):
     assert "lock has pillow 2.0 already" in messages(doctor(cudalock))[0]
 
 
-def test_another_tools_venv_gets_a_lock_with_its_own_pins(index, cudalock):
+def test_another_tools_venv_gets_a_lock_with_its_own_pins(index, cudalock, fails):
     *releases, code = CHANGES["an attribute"]
     publish(index, *releases)
     uv = [find_uv_bin(), "--no-config", "--no-cache", "-q"]
@@ -165,24 +167,24 @@ def test_another_tools_venv_gets_a_lock_with_its_own_pins(index, cudalock):
     assert cudalock("sync").code == 0 and not fails(code)
 
 
-def test_a_package_that_is_not_installed_is_added(index, cudalock):
+def test_a_package_that_is_not_installed_is_added(index, cudalock, fails):
     publish(index, "", "")
     index.add("other")
     TXT.write_text("other\n")
     assert cudalock("sync").code == 0 and fails("import PIL")
-    assert cure(cudalock, "import PIL") == {"other": "1.0", "pillow": "4.0"}
+    assert cure(cudalock, fails, "import PIL") == {"other": "1.0", "pillow": "4.0"}
 
 
-def test_a_bound_from_the_table_is_solved_too(index, cudalock):
+def test_a_bound_from_the_table_is_solved_too(index, cudalock, fails):
     for version, files in (("81.0", {"pkg_resources.py": ""}), ("82.0", {})):
         index.add("setuptools", version, files=files)
     TXT.write_text("setuptools\n")
     assert cudalock("sync").code == 0 and fails("import pkg_resources")
-    assert cure(cudalock, "import pkg_resources") == {"setuptools": "81.0"}
+    assert cure(cudalock, fails, "import pkg_resources") == {"setuptools": "81.0"}
 
 
 @pytest.mark.parametrize("kind", ["a module", "an attribute", "an inherited method"])
-def test_with_nothing_at_hand_it_names_the_distribution_and_the_bound(index, cudalock, kind):
+def test_with_nothing_at_hand_it_names_the_distribution_and_the_bound(index, cudalock, fails, kind):
     *releases, code = CHANGES[kind]
     publish(index, *releases)
     assert cudalock("sync", "app", "--prefix=../env").code == 0 and fails(code, "../env")
@@ -204,7 +206,7 @@ def test_with_nothing_at_hand_it_names_the_distribution_and_the_bound(index, cud
         "1 / 0",
     ],
 )
-def test_the_users_own_mistake_gets_no_verdict(index, cudalock, code):
+def test_the_users_own_mistake_gets_no_verdict(index, cudalock, fails, code):
     later = "class Font:\n def fit(self): self.late = 1\ndef load(path): pass"
     publish(index, f"{PLAIN}def load(file): pass", later)
     assert cudalock("sync", "app").code == 0 and fails(code)
@@ -234,6 +236,8 @@ def test_nobody_is_sent_to_resolve_for_a_lock_that_it_made(index, cudalock):
     assert "cudalock resolve" in messages(doctor(cudalock))[0]
     index.add("other")
     cudalock("resolve", "other")
+    assert "cudalock sync --host" in messages(doctor(cudalock))[0]
+    LOG.write_text("PyTorch and torchvision were compiled with different CUDA versions")
     assert "cudalock sync --test" in messages(doctor(cudalock))[0]
 
 

@@ -25,10 +25,10 @@ OWN = "_ZN3c104cuda9SetDeviceEa"
 CUDART = "nvidia/cuda_runtime/lib/libcudart.so.12"
 
 
-def torch(version="2.5.1", *, traits="", **options):
+def torch(version="2.5.1", *, traits="", kernels="7.0 8.0", **options):
     needs = f"+{OWN} libcudart.so.12 cudaMalloc rpath:$ORIGIN/../../{os.path.dirname(CUDART)}"
     files = libraries(f"torch/lib/libtorch_python.so: {needs} {traits}")
-    files["torch/lib/libtorch_cuda.so"] = gpu_library(container("7.0 8.0"))
+    files["torch/lib/libtorch_cuda.so"] = gpu_library(container(kernels))
     return torch_wheel(version, requires=["nvidia-cuda-runtime-cu12"], files=files, **options)
 
 
@@ -53,18 +53,6 @@ def environment(index, tmp_path):
         subprocess.run([*uv, *install, "-f", tmp_path / "wheels", *pins], check=True)
 
     return make
-
-
-def all_cure(cudalock, result):
-    """Whether there are solved fixes, and each gives an environment without a fault."""
-    solved = [fix["args"] for fix in result.json["fixes"] if "args" in fix]
-    for arguments in solved:
-        assert cudalock("resolve", *arguments).code == 0
-        assert cudalock("install", "--prefix=cured", "--ignore-host").code == 0
-        flags = arguments[arguments.index("--driver") :] if "--driver" in arguments else []
-        flags = [word for word in flags if word != "--fresh"]
-        assert cudalock("doctor", "--prefix=cured", *flags, "--json").codes() == []
-    return bool(solved)
 
 
 def listing():
@@ -101,11 +89,11 @@ def test_what_explain_finds_is_found_with_a_repair_that_resolves(
     assert cudalock(*shlex.split(text.splitlines()[-1])[1:]).code == 0
     python = ".".join(map(str, sys.version_info[:3]))
     snapshot(text.replace(python, "3.X.Y").replace(python.rpartition(".")[0], "3.X"))
-    assert all_cure(cudalock, cudalock("doctor", *flags, "--json"))
 
 
-def test_the_installed_binaries_count_and_not_the_version(environment, cudalock):
-    environment(torch("2.8.0"))  # PyPI's build of this release has kernels for 9.0.
+def test_the_installed_binaries_count_and_not_the_version(environment, cudalock, index):
+    environment(torch("2.8.0"))
+    index.publish(torch("2.8.0", kernels="8.0 9.0"))  # As PyPI's build of this release has.
     assert cudalock("doctor", *TARGET, "--gpu", "H100", "--json").codes() == ["gpu-unsupported"]
 
 
@@ -125,7 +113,6 @@ def test_a_cpu_build_is_a_fault_only_on_a_gpu_host(environment, cudalock, fake_d
     assert result.codes() == ["cpu-build"]
     assert result.json["fixes"][-1]["args"][0] == "torch==2.5.1"
     assert cudalock("doctor", "--cuda", "cpu").code == 0
-    assert all_cure(cudalock, result)
 
 
 @pytest.mark.parametrize("exports", ["+cudaMalloc", "+cudaFree"], ids=["loads", "fails"])
@@ -218,8 +205,9 @@ def test_a_library_that_was_cut_short(environment, cudalock):
     assert "damaged or cut short" in result.json["causes"][0]["message"]
 
 
-def test_two_faults_of_one_package(environment, cudalock):
+def test_two_faults_of_one_package(environment, cudalock, index):
     environment(torch(traits="numpy1 libgone.so.1"), wheel("numpy", "2.0.2"))
+    index.publish(torch())  # PyPI's build of this release has neither.
     assert cudalock("doctor", "--json").codes() == ["numpy-abi", "missing-library"]
 
 
@@ -263,6 +251,7 @@ def test_a_top_level_package_that_does_not_import(environment, cudalock, code, e
     found = {cause["package"]: cause["found"] for cause in result.json["causes"]}
     assert (result.code, error in found["tool"], "division" in found["zeal"]) == (1, True, True)
     assert error in " ".join(cudalock("doctor", *TARGET).out.split())
+    assert not result.json["fixes"] and "--validate` tries others" in result.json["hints"][0]
 
 
 def test_the_receipt_says_what_was_requested(index, cudalock):
@@ -314,7 +303,8 @@ def test_a_top_level_package_without_gpu_code_is_loaded_if_it_needs_libraries(
     environment, cudalock, monkeypatch
 ):
     files = libraries("io2/_io.so: module libio.so.1 rpath:$ORIGIN", "io2/libio.so.1: libgone.so.1")
-    environment(wheel("io2", tag=LINUX, files=files | {"io2/__init__.py": "from . import _io"}))
+    code = "import ctypes; ctypes.CDLL(__path__[0] + '/_io.so')"
+    environment(wheel("io2", tag=LINUX, files=files | {"io2/__init__.py": code}))
     assert cudalock("doctor", "--json").codes() == ["missing-library"]
     Path("libio.so.1").write_bytes(described("libio.so.1", ""))
     monkeypatch.setenv("LD_LIBRARY_PATH", ".")

@@ -40,6 +40,15 @@ class Suspect:
 
 
 @dataclass(frozen=True)
+class LastResort:
+    """A requirement that cures a symptom, and that should not be the first choice."""
+
+    condition: Condition
+    wants: str
+    risk: str
+
+
+@dataclass(frozen=True)
 class Symptom:
     id: str
     pattern: re.Pattern[str]
@@ -54,6 +63,7 @@ class Symptom:
     """Whether it shows a GPU that is held by another process, or out of memory."""
     use: str
     """How a use of another package's code has failed, if that is what it shows."""
+    last_resort: LastResort | None
 
 
 @cache
@@ -63,13 +73,14 @@ def kinds() -> tuple[Symptom, ...]:
         Symptom(
             name,
             re.compile(table["match"]),
-            Condition(table.get("when", ""), table.get("unless", "")),
+            _condition(table),
             tuple(map(_suspect, tables[table.get("same_as", name)].get("cause", ()))),
             first_source(table),
             table.get("vague", False),
             table.get("harmless", ""),
             table.get("busy", False),
             table.get("use", ""),
+            _last_resort(table["last_resort"]) if "last_resort" in table else None,
         )
         for name, table in tables.items()
     )
@@ -87,8 +98,15 @@ def driver_cure(problem: str) -> str:
     return next(cures, "repair the driver, until `cudalock host` shows no problem")
 
 
+def _condition(table: dict[str, Any]) -> Condition:
+    return Condition(table.get("when", ""), table.get("unless", ""))
+
+
+def _last_resort(table: dict[str, Any]) -> LastResort:
+    return LastResort(_condition(table), table["wants"], table["risk"])
+
+
 def _suspect(table: dict[str, Any]) -> Suspect:
-    texts = dict(table)
-    condition = Condition(texts.pop("when", ""), texts.pop("unless", ""))
+    texts = {key: text for key, text in table.items() if key not in ("when", "unless")}
     code, clues = Code(texts.pop("code")), (texts.pop("with", ""), texts.pop("without", ""))
-    return Suspect(code, condition, *clues, **texts)
+    return Suspect(code, _condition(table), *clues, **texts)

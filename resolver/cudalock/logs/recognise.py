@@ -7,7 +7,7 @@ from itertools import islice
 
 from packaging.version import Version
 
-from cudalock.facts.symptoms import Suspect, Symptom, kinds
+from cudalock.facts.symptoms import LastResort, Suspect, Symptom, kinds
 from cudalock.host.pasted import plain_text
 from cudalock.logs.clues import Clues
 from cudalock.logs.tracebacks import Raised, raised_in
@@ -48,6 +48,7 @@ class Recognition:
     leads: tuple[Lead, ...]
     has_exception: bool
     """Whether it has one of Python's."""
+    last_resort: LastResort | None
 
 
 def recognise(text: str, host: Host) -> Recognition:
@@ -85,12 +86,14 @@ def recognise(text: str, host: Host) -> Recognition:
             if rank == 1 and (clues.use or wanted or unbuilt):
                 leads.append(Lead(cause, clues.use, wanted, unbuilt))
     ordered = dict.fromkeys(cure for _, cure in sorted(cures, key=lambda pair: pair[0]) if cure)
+    resorts = (kind.last_resort for kind, _ in found if kind.last_resort)
     return Recognition(
         tuple(causes.values()),
         tuple(map(Fix, ordered)),
         tuple(dict.fromkeys(kind.harmless for kind, _ in found if kind.harmless)),
         tuple(dict.fromkeys(leads)),
         bool(raised),
+        next((each for each in resorts if each.condition.holds(log)), None),
     )
 
 

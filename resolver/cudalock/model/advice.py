@@ -6,6 +6,7 @@ from cudalock.model.causes import Advice, Cause
 from cudalock.model.cuda import CudaVersion, DriverVersion
 
 SYNC_WITH_TEST = '`cudalock sync --test "CMD"`'
+SYNC_FOR_THIS_HOST = "`cudalock host -o here.toml && cudalock sync --host here.toml`"
 
 # The steps of a request that has been solved
 
@@ -137,6 +138,15 @@ class LockAfresh(Advice): ...
 
 class Reinstall(Advice):
     package: str
+
+
+class InstallAlone(Advice):
+    package: str
+
+
+class AtARisk(Advice):
+    step: Advice | str
+    risk: str
 
 
 class InstallRange(Advice):

@@ -35,4 +35,5 @@ def _choices(findings: Findings) -> Iterator[str]:
         yield from edit_lines(fix.edits or ())
         yield from [f"  with {to_paste(fix.beside_edits)}"] if fix.beside_edits else ()
     first = next(n for n, fix in enumerate(findings.remedies, 1) if fix.args)
-    yield from wrapped(f"Run this again with --apply-fix {first}, and then `cudalock sync`")
+    start = "Run" if first == 1 else f"For fix {first}, run"
+    yield from wrapped(f"{start} this again with --apply-fix {first}, and then `cudalock sync`")

@@ -80,7 +80,7 @@ def doctor(settings: Settings, listener: Listener) -> Diagnosis | NugetDiagnosis
     cure = Repair()
     with listener.progress("examining") as report:
         found = examine(environment, request, host, here, settings.time_limit, report)
-        if found.is_of_packages:
+        if found.faults:
             report("solving a repair")
             with Repository(indexes, cache_dir(), report) as repository:
                 found = with_ranges(environment, found, host, repository)

@@ -10,7 +10,15 @@ from cudalock.errors import BadInput
 from cudalock.host.pasted import pasted_facts
 from cudalock.host.target import only
 from cudalock.logs.recognise import recognise
-from cudalock.model.advice import SYNC_WITH_TEST, SyncWithTest
+from cudalock.model.advice import (
+    SYNC_FOR_THIS_HOST,
+    SYNC_WITH_TEST,
+    AtARisk,
+    InstallRange,
+    Require,
+    SyncWithTest,
+    UseTheLock,
+)
 from cudalock.model.causes import Code, Fix
 from cudalock.workflow.findings import Findings, Subject
 from cudalock.workflow.host import target_host
@@ -19,6 +27,9 @@ from cudalock.workflow.settings import Settings
 
 if TYPE_CHECKING:
     from cudalock.workflow.solving import Solved
+
+_BOUNDS = (AtARisk, InstallRange, Require, UseTheLock)
+_OF_ANOTHER_HOST = (Code.CPU_BUILD, Code.DRIVER_TOO_OLD, Code.GPU_UNSUPPORTED)
 
 
 @dataclass(frozen=True)
@@ -34,14 +45,20 @@ def diagnose_log(text: str, settings: Settings, listener: Listener) -> LogDiagno
     host = target_host(settings, only(pasted_facts(text), "log"))
     found = recognise(text, host)
     findings = Findings(Subject(host), found.causes, (), found.fixes)
-    if found.leads:
-        from cudalock.workflow.log_cures import cured
+    if found.leads or found.last_resort:
+        from cudalock.workflow.log_cures import cured, with_last_resort
 
-        findings = cured(findings, found.leads, settings, listener)
+        if found.leads:
+            findings = cured(findings, found.leads, settings, listener)
+        elif found.last_resort:
+            findings = with_last_resort(findings, found.last_resort, settings, listener)
     fixes = list(findings.fixes)
     if any(Path().glob("pylock*.toml")):  # Resolving again would give the lock that has failed.
-        fixes = [_for_a_lock(fix) for fix in fixes]
-    if any(cause.code is Code.API_MISMATCH for cause in findings.causes):
+        is_for_another = any(cause.code in _OF_ANOTHER_HOST for cause in findings.causes)
+        command = SYNC_FOR_THIS_HOST if is_for_another else SYNC_WITH_TEST
+        fixes = [_for_a_lock(fix, command) for fix in fixes]
+    is_bounded = any(fix.requirements or isinstance(fix.advice, _BOUNDS) for fix in fixes)
+    if not is_bounded and any(cause.code is Code.API_MISMATCH for cause in findings.causes):
         fixes.append(Fix(SyncWithTest()))
     is_open = found.has_exception and not (findings.causes or fixes or found.notes)
     notes = [*found.notes, *[Fix(SyncWithTest(is_doubted=True)).message] * is_open]
@@ -61,7 +78,7 @@ def apply_fix(found: LogDiagnosis, settings: Settings, listener: Listener) -> "l
     return resolve(given, listener, purpose=inputs.purpose, amendments=amendments)
 
 
-def _for_a_lock(fix: Fix) -> Fix:
+def _for_a_lock(fix: Fix, command: str) -> Fix:
     if not isinstance(fix.advice, str):
         return fix
-    return replace(fix, advice=re.sub(r"`cudalock resolve[^`]*`", SYNC_WITH_TEST, fix.advice))
+    return replace(fix, advice=re.sub(r"`cudalock resolve[^`]*`", command, fix.advice))

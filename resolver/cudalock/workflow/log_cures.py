@@ -11,12 +11,13 @@ from cudalock.diagnose.doctor.bounds import AtHand, Bounds, Reading
 from cudalock.diagnose.doctor.installed import Environment, default_prefix, find_environment
 from cudalock.diagnose.explain.fixes.bounded import bounded_fixes
 from cudalock.errors import BadInput, CudalockError, NoAnswer
+from cudalock.facts.symptoms import LastResort
 from cudalock.files import cache_dir
 from cudalock.install.prefix.layout import INSTALLERS, venv_python
 from cudalock.install.wheels.failed_builds import with_wheels
 from cudalock.lock.earlier import earlier_pins
 from cudalock.logs.recognise import Lead
-from cudalock.model.advice import InstallRange, UseTheLock
+from cudalock.model.advice import AtARisk, InstallRange, UseTheLock
 from cudalock.model.causes import Cause, Fix
 from cudalock.model.problems.pairs import NotInstalled
 from cudalock.model.request import Request
@@ -83,6 +84,15 @@ def cured(
     fixes = [*solved, *plain, *(fix for fix in cures if not isinstance(fix.advice, InstallRange))]
     subject = replace(found.subject, inputs=job.inputs if job else None)
     return Findings(subject, tuple(dict.fromkeys(causes)), (), fixes, hints)
+
+
+def with_last_resort(
+    found: Findings, resort: LastResort, settings: Settings, listener: Listener
+) -> Findings:
+    """Returns the findings with that requirement solved, after the fixes that risk nothing."""
+    solved = cured(replace(found, fixes=()), [Lead(None, wanted=resort.wants)], settings, listener)
+    risky = (replace(fix, advice=AtARisk(fix.advice, resort.risk)) for fix in solved.fixes)
+    return replace(solved, fixes=(*found.fixes, *risky))
 
 
 def _judged(lead: Lead, reading: Reading, at_hand: AtHand) -> tuple[Cause | None, str]:

@@ -36,8 +36,8 @@ class Examination:
     warnings: tuple[Cause, ...]
     actions: tuple[Fix, ...]
     """What to do by hand."""
-    is_of_packages: bool
-    """Whether any cause lies in what is installed."""
+    faults: tuple[Cause, ...]
+    """The causes that lie in what is installed."""
     request: Request
     """The request, with the choices that the environment was judged by."""
     requested: tuple[str, ...]
@@ -104,7 +104,7 @@ def examine(
         tuple(causes),
         tuple(cause for cause in rest if cause.code is not Code.NOT_CHECKED),
         tuple(dict.fromkeys(actions)),
-        any(cause not in (*outside, *broken, *gone) for cause in causes),
+        tuple(cause for cause in causes if cause not in (*outside, *broken, *gone)),
         request,
         tuple(requested),
         (*reading.compiled, *reading.importers),

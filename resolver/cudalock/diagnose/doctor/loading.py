@@ -154,4 +154,4 @@ def _recognised(failure: Cause, environment: Environment, here: Host) -> tuple[C
     assert isinstance(likeliest.problem, Quoted)
     problem = Recognised(failure.code, likeliest.problem, bool(failure.package))
     cause = replace(failure, problem=problem, file=likeliest.file)
-    return cause, next(iter(found.fixes), None)
+    return cause, next((fix for fix in found.fixes if "cudalock doctor" not in fix.message), None)

@@ -1,6 +1,6 @@
 """The request that would replace a faulty environment, with as little changed as possible."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
@@ -13,12 +13,15 @@ from cudalock.extras import has_conda
 from cudalock.facts.torch import family
 from cudalock.install.prefix.conda_meta import Linked
 from cudalock.install.prefix.inspection import InstalledPackage
-from cudalock.model.advice import LockAfresh
-from cudalock.model.causes import OBSERVED, Code, Fix
+from cudalock.install.prefix.layout import INSTALLERS
+from cudalock.install.prefix.overlaps import has_hash
+from cudalock.model.advice import InstallAlone, InstallLibrary, LockAfresh
+from cudalock.model.causes import OBSERVED, Cause, Code, Fix
 from cudalock.model.conda import CondaRequirement
 from cudalock.model.host import Host
 from cudalock.model.listing import some
 from cudalock.model.settings import Changeable, Changed
+from cudalock.solve.pins import Resolution
 from cudalock.sources.repository import Repository
 from cudalock.urls import local_path, public_channel
 
@@ -78,8 +81,10 @@ def repair(
         request = replace(
             found.request, requirements=requirements, texts=pins, channels=channels
         ).varied(no_compile=True)
-        afresh = Fix(LockAfresh(), pins)
-        fixes = resolve_or_explain(request, host, repository).fixes or (afresh,)
+        solved = resolve_or_explain(request, host, repository)
+        if not solved.fixes and all(_stays(c, environment, found, solved) for c in found.faults):
+            return _by_hand(found.faults, list(texts))
+        fixes = solved.fixes or (Fix(LockAfresh(), pins),)
     except Incompatible as refusal:
         fixes = refusal.fixes
         hints += refusal.hints if fixes else [*refusal.hints, unsolved]
@@ -89,6 +94,32 @@ def repair(
         replace(fix, settings=tuple((settings | dict(fix.settings)).items())) for fix in fixes
     )
     return Repair(tuple(merged), tuple(hints))
+
+
+def _stays(fault: Cause, environment: Environment, found: Examination, solved: Resolution) -> bool:
+    """Returns whether an environment that is made from the new lock would have the fault too."""
+    if any(each.code is fault.code is Code.FILE_CONFLICT for each in solved.warnings):
+        return True
+    if fault.package in found.stack and fault.source != OBSERVED:
+        return False  # The solver has judged the index's build by the same rule.
+    installed, idle = environment.installed, {*INSTALLERS} - {pin.name for pin in solved.pins}
+    now = {n: each.metadata.version for n, each in environment.packages.items() if n not in idle}
+    return now == {pin.name: pin.version for pin in solved.pins} and all(
+        has_hash(installed.locate(name, path), digest)
+        for name, files in installed.hashes.items()
+        for path, digest in files.items()
+        if digest
+    )
+
+
+def _by_hand(faults: Sequence[Cause], names: Sequence[str]) -> Repair:
+    """Returns what is left to do where the same releases would be locked again."""
+    sonames = [c.wanted for c in faults if c.code is Code.MISSING_LIBRARY and c.wanted]
+    fixes = [Fix(InstallLibrary(", ".join(sonames), ""))] if sonames else []
+    fixes += (Fix(InstallAlone(c.package)) for c in faults if c.code is Code.FILE_CONFLICT)
+    command = f"`cudalock resolve {' '.join(names)} --validate`"
+    hint = f"locking these releases afresh would change nothing; {command} tries others"
+    return Repair(tuple(fixes), () if fixes else (hint,))
 
 
 def _names(environment: Environment, found: Examination) -> list[str]:

@@ -22,6 +22,8 @@ _TEMPLATES: dict[type[Advice], str] = {
     a.ReadBuildLog: "mend what the first error in {log} names, and run this again",
     a.LockAfresh: "lock these afresh, and install in a new --prefix",
     a.Reinstall: "put {package} back: `cudalock install`",
+    a.InstallAlone: "uninstall both, and install {package} alone",
+    a.AtARisk: "as a last resort, {step}; but {risk}",
     a.InstallRange: "install '{requirement}'",
     a.DropStub: "take {folder} off the loader's path: a stub is only for linking",
     a.DropFromPath: "take {folder} out of LD_LIBRARY_PATH",
