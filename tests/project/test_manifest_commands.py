@@ -200,7 +200,11 @@ def test_remove_takes_a_reference_out_of_a_dotnet_project(index, cudalock):
     assert Path("a.csproj").read_text() == csproj(own)
 
 
-def test_doctor_judges_a_project_that_has_no_environment(cudalock):
+def test_doctor_judges_a_project_that_has_no_environment(index, cudalock, monkeypatch):
+    monkeypatch.setenv("CUDALOCK_TORCH_INDEX", index.torch_url)
+    if not IS_WINDOWS:  # Where the fix is followed up, it installs this.
+        files = {f"torch/lib/{name}": data for name, data in fake_libtorch().items()}
+        index.publish(torch_wheel("2.10.0+cu126", cuda="12.6", files=files), variant="cu126")
     write({"Cargo.toml": cargo_toml('tch = "=0.27.0"')})
     result = cudalock("doctor", *OLD, "--json")
     assert (result.code, "driver-too-old" in result.codes()) == (1, True)
@@ -209,7 +213,8 @@ def test_doctor_judges_a_project_that_has_no_environment(cudalock):
 
 
 @pytest.mark.parametrize(("version", "codes"), [("0.18", []), ("0.20", ["torch-abi"])])
-def test_doctor_compares_the_wrapper_with_the_environments_libtorch(cudalock, version, codes):
+def test_doctor_compares_the_wrapper_with_the_environments_libtorch(patient, version, codes):
+    """Its fix is not followed up, since that `sync` would have cargo build the real tch."""
     write({f".venv/libtorch/lib/{name}": data for name, data in fake_libtorch(cuda=()).items()})
     write(
         {
@@ -217,7 +222,7 @@ def test_doctor_compares_the_wrapper_with_the_environments_libtorch(cudalock, ve
             "Cargo.toml": cargo_toml(f'tch = "{version}"'),
         }
     )
-    result = cudalock("doctor", "--cuda=cpu", "--json")
+    result = patient.cudalock("doctor", "--cuda=cpu", "--json")
     assert (result.code, result.codes()) == (len(codes), codes)
 
 

@@ -362,9 +362,10 @@ def test_julia_without_its_registry_or_itself(julia, cudalock, monkeypatch):
     assert cudalock("resolve", "julia:Torch", *GPU).code == 4
 
 
-def test_doctor_sees_each_state_of_a_nuget_cache(cudalock, tmp_path):
+def test_doctor_sees_each_state_of_a_nuget_cache(nuget, cudalock, tmp_path):
     libraries, cache = fake_libtorch(), tmp_path / "dot-nuget"
     restore(split_packages(CUDA_PACKAGE, libraries), "2.1.0.1", cache / "packages")
+    nuget(split_packages(CUDA_PACKAGE, libraries))
     before = contents(cache)
     unjoined = cudalock("doctor", "--prefix", cache, *GPU, "--json")
     assert (unjoined.code, unjoined.codes()) == (1, ["split-package"])
@@ -381,8 +382,11 @@ def test_doctor_sees_each_state_of_a_nuget_cache(cudalock, tmp_path):
     assert (joined.code, joined.codes("warnings")) == (0, ["split-package"])
 
 
-def test_doctor_knows_a_broken_release_in_a_cache(cudalock, tmp_path):
-    restore(split_packages("libtorch-cuda-11.1-linux-x64", fake_libtorch()), "1.9.0.6", tmp_path)
-    result = cudalock("doctor", "--prefix", tmp_path, *GPU, "--json")
+def test_doctor_knows_a_broken_release_in_a_cache(nuget, cudalock, tmp_path):
+    packages = split_packages("libtorch-cuda-11.1-linux-x64", fake_libtorch())
+    restore(packages, "1.9.0.6", tmp_path / "restored")
+    for version in ("1.9.0.10", "1.9.0.11"):
+        nuget(packages, version)
+    result = cudalock("doctor", "--prefix", tmp_path / "restored", *GPU, "--json")
     assert result.codes() == ["split-package", "broken-release"]
     assert "1.9.0.10" in result.json["fixes"][0]["message"]
