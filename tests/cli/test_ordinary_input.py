@@ -8,10 +8,13 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from cudalock.net import connections
 from support.fakes import torch_wheel
 from support.packages import wheel
 from support.projects import write_project
@@ -109,7 +112,6 @@ def test_an_ascii_locale(index, tmp_path):
 @pytest.fixture
 def trickle(monkeypatch):
     """Start a server that sends some bytes at once, and then one now and again."""
-    monkeypatch.setenv("PIP_TIMEOUT", "0.5")
     listener = socket.create_server(("127.0.0.1", 0))
 
     def answer(connection, start):
@@ -140,10 +142,13 @@ def trickle(monkeypatch):
     ids=["head", "body"],
 )
 @pytest.mark.parametrize("command", ["resolve", "install"])
-def test_a_server_that_trickles(index, cudalock, trickle, rest, command):
+def test_a_server_that_trickles(index, cudalock, trickle, monkeypatch, rest, command):
     base = trickle(b"HTTP/1.1 200 OK\r\n" + rest)
     assert cudalock("resolve", "lib").code == 0
     lock = Path("pylock.toml")
     lock.write_text(lock.read_text().replace(index.base, base))
+    monkeypatch.setenv("PIP_TIMEOUT", "2")
+    # By this clock each read takes ten seconds.
+    monkeypatch.setattr(connections, "time", SimpleNamespace(monotonic=count(step=10).__next__))
     result = cudalock(command, "-i", f"{base}/simple")
-    assert (result.code, "the server is too slow" in result.err) == (4, True)
+    assert (result.code, "the server is too slow" in result.err) == (4, True), result.err

@@ -18,6 +18,7 @@ from support.faulty import BULK, faulty, publish
 from support.native import FIXTURES
 from support.projects import commit, write_project
 from support.systems import linux
+from support.waiting import PATIENCE
 
 __all__ = ["faulty"]
 
@@ -155,9 +156,9 @@ def test_ctrl_c_does_not_wait_for_a_stalled_server(
     faulty.fail(ending, "stall")
     with start(*(INSTALL if command == "install" else ["resolve", *request])) as process:
         try:
-            assert faulty.stalled.wait(60)
+            assert faulty.stalled.wait(PATIENCE)
             os.killpg(process.pid, signal.SIGINT)
-            errors = process.communicate(timeout=20)[1]
+            errors = process.communicate(timeout=PATIENCE)[1]
         finally:
             process.kill()
     assert (process.returncode, errors.splitlines()[-1]) == (130, "interrupted")
@@ -168,7 +169,7 @@ def test_a_killed_download_leaves_nothing_after_the_next(faulty, cudalock, monke
     assert cudalock("resolve", *publish("json", faulty, monkeypatch)).code == 0
     faulty.fail("a-2-py3-none-any.whl", "stall", times=1)
     with start("install", "--download=carried") as process:
-        assert faulty.stalled.wait(60)
+        assert faulty.stalled.wait(PATIENCE)
         process.kill()
     assert cudalock("install", "--download=carried").code == 0
     assert sorted(os.listdir("carried")) == ["a-2-py3-none-any.whl", "b-1.0-py3-none-any.whl"]
@@ -182,7 +183,7 @@ def test_the_next_validate_clears_a_killed_ones_environment(faulty, cudalock, tm
     faulty.fail(".whl", "stall", times=1)
     with start("validate") as process:
         try:
-            assert faulty.stalled.wait(60)
+            assert faulty.stalled.wait(PATIENCE)
             (running,) = (tmp_path / "cache/scratch").glob("*/pyvenv.cfg")
             with scratch_folder("another-"):
                 assert running.exists()
@@ -201,7 +202,7 @@ def test_a_uv_that_outlives_its_run_cannot_write_to_the_next(faulty, cudalock, m
     faulty.fail(".whl", "stall", times=1)
     with start(*INSTALL) as process:
         try:
-            assert faulty.stalled.wait(60)
+            assert faulty.stalled.wait(PATIENCE)
             process.kill()
             (abandoned,) = filter(Path.is_dir, Path().glob("..venv.*"))
         finally:

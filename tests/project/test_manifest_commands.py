@@ -33,6 +33,7 @@ from support.manifests import (
     reference,
     write,
 )
+from support.packages import wheel
 from support.systems import IS_WINDOWS, linux
 
 SYSTEM = ["--python=3.11", "--platform=linux-x86_64", "--distro=ubuntu:22.04"]
@@ -202,6 +203,7 @@ def test_remove_takes_a_reference_out_of_a_dotnet_project(index, cudalock):
 
 def test_doctor_judges_a_project_that_has_no_environment(index, cudalock, monkeypatch):
     monkeypatch.setenv("CUDALOCK_TORCH_INDEX", index.torch_url)
+    index.publish(wheel("torch", "2.15.0+cu132"), variant="cu132")
     if not IS_WINDOWS:  # Where the fix is followed up, it installs this.
         files = {f"torch/lib/{name}": data for name, data in fake_libtorch().items()}
         index.publish(torch_wheel("2.10.0+cu126", cuda="12.6", files=files), variant="cu126")

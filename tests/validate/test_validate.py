@@ -150,13 +150,13 @@ def test_a_library_that_only_the_users_variables_supply(lock_torch, cudalock, cu
         pytest.param("import os; os.kill(os.getpid(), 9)", "killed by signal 9", marks=linux),
         ("import os; os._exit(0)", "exited with status 0"),
         ("raise SystemExit", "SystemExit"),
-        ("import time; time.sleep(60)", "no answer within 3 seconds"),
+        ("import time; time.sleep(600)", "no answer within 3 seconds"),
     ],
 )
 def test_an_import_that_does_not_return(index, cudalock, code, found):
     index.add("a", files={"a/__init__.py": code})
     cudalock("resolve", "a")
-    result = cudalock("validate", "--json", "--time-limit", "3")
+    result = cudalock("validate", "--json", *["--time-limit=3"] * ("sleep" in code))
     assert result.code == 1
     assert found in checks(result, "import")["a"]
 

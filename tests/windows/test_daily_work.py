@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-import time
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +14,7 @@ from cudalock.errors import BadInput
 from cudalock.install.prefix.running import for_cmd
 from support.projects import add, imports, write_files, write_project
 from support.systems import PYTHON, SITE, windows
+from support.waiting import eventually, run_out_of_time_when
 
 CUDALOCK = [sys.executable, "-m", "cudalock"]
 
@@ -120,13 +121,18 @@ def test_a_folder_that_windows_will_not_move_leaves_both_as_they_were(
 
 
 @windows
-def test_the_time_limit_ends_what_the_test_started(cudalock, project):
-    write_files({"hold.py": "import time\nfile = open('held', 'w')\ntime.sleep(120)"})
-    cudalock("sync")
-    assert cudalock("sync", "--time-limit=8", "--test=python hold.py").code == 4
-    time.sleep(1)
-    Path("held").unlink()  # Windows deletes no file that is open.
-    assert not Path("held").exists()
+def test_the_time_limit_ends_what_the_test_started(cudalock, project, monkeypatch):
+    write_files({"hold.py": "import time\nfile = open('held', 'w')\ntime.sleep(600)"})
+    held = Path("held")
+    run_out_of_time_when(monkeypatch, held.exists)
+    assert cudalock("sync", "--test=python hold.py").code == 4
+
+    def is_deleted():
+        with suppress(PermissionError):  # Windows deletes no file that is open.
+            held.unlink()
+        return not held.exists()
+
+    assert eventually(is_deleted)
 
 
 @windows

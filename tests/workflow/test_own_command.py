@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 import tomllib
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from cudalock.lock.earlier import locked_versions
 from cudalock.lock.lockfile import read_lock
 from support.projects import add, imports, write_files
 from support.systems import linux
+from support.waiting import eventually, run_out_of_time_when
 from workflow.test_day import commit, publish
 
 TEST = "--test=echo x>> ../runs&& python train.py"
@@ -35,9 +35,10 @@ def locked():
 
 
 def has_ended(pid):
-    time.sleep(0.2)
-    status = Path("/proc", pid.read_text().strip(), "stat")
-    return not status.exists() or status.read_text().split()[2] == "Z"
+    try:
+        return Path("/proc", pid.read_text().strip(), "stat").read_text().split()[2] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
 
 
 def returning(value):
@@ -321,18 +322,23 @@ def test_a_kill_during_the_search_loses_nothing(cudalock, ten):
 
 
 @linux
-def test_the_time_limit_ends_all_that_it_started(cudalock, project):
-    result = cudalock("sync", "--time-limit=2", "--test=sleep 60 & echo $! > ../pid; wait")
+def test_the_time_limit_ends_all_that_it_started(cudalock, project, monkeypatch):
+    pid = Path("../pid")
+    run_out_of_time_when(monkeypatch, lambda: pid.exists() and pid.read_text())
+    result = cudalock("sync", "--test=sleep 600 & echo $! > ../pid; wait")
     assert (result.code, locked()["base"]) == (4, "5")
     assert "ran out of time" in result.err
-    assert has_ended(Path("../pid"))
+    assert eventually(lambda: has_ended(pid))
 
 
 @linux
 def test_so_does_the_end_of_cudalock(project):
-    test = "--test=sleep 60 & echo $! > ../pid; sleep 1; kill $PPID; wait"
+    # SIGTERM is bit 14 of the signals that a process catches.
+    caught = "0x$(sed -n 's/^SigCgt:\\s*//p' /proc/$PPID/status) & 0x4000"
+    until_caught = f"until [ $(({caught})) != 0 ]; do sleep 0.02; done"
+    test = f"--test=sleep 600 & echo $! > ../pid; {until_caught}; kill $PPID; wait"
     done = subprocess.run([sys.executable, "-m", "cudalock", "sync", test], check=False)
-    assert (done.returncode, has_ended(Path("../pid"))) == (-signal.SIGTERM, True)
+    assert done.returncode == -signal.SIGTERM and eventually(lambda: has_ended(Path("../pid")))
 
 
 def test_a_conda_package_goes_back_to_its_days_release(channel, cudalock):
