@@ -91,7 +91,10 @@ def repair(
     except (BadInput, NoAnswer) as error:
         return Repair(hints=(f"no repair was solved: {error}", unsolved))
     merged = (
-        replace(fix, settings=tuple((settings | dict(fix.settings)).items())) for fix in fixes
+        fix
+        if fix.is_action
+        else replace(fix, settings=tuple((settings | dict(fix.settings)).items()))
+        for fix in fixes
     )
     return Repair(tuple(merged), tuple(hints))
 
