@@ -116,6 +116,7 @@ def trickle(monkeypatch):
 
     def answer(connection, start):
         with suppress(OSError), connection:
+            connection.recv(1 << 16)  # uv refuses an answer that comes before its request.
             connection.sendall(start)
             for _ in range(600):
                 connection.sendall(b"a")
