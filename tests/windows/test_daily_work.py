@@ -154,6 +154,14 @@ def test_under_onedrive_nothing_is_linked_to_the_cache(cudalock, project, monkey
     assert Path(".venv", SITE, "app/__init__.py").stat().st_nlink == 1
 
 
+@pytest.mark.parametrize("is_synced", [False, True])
+def test_nor_is_a_conda_package(channel, cudalock, monkeypatch, is_synced):
+    monkeypatch.setattr("cudalock.install.conda.link.is_in_onedrive", lambda _: is_synced)
+    channel.add("tool", files={"share/file": "text"})
+    assert cudalock("resolve", "conda:tool").code == cudalock("install").code == 0
+    assert (Path(".venv/share/file").stat().st_nlink == 1) == is_synced
+
+
 def test_a_path_past_260_characters_is_installed_and_replaced(index, cudalock, project):
     deep = "deep/" + "/".join(["x" * 50] * 5) + "/header.h"
     index.add("deep", "1", files={deep: ""})

@@ -341,16 +341,17 @@ def test_so_does_the_end_of_cudalock(project):
     assert done.returncode == -signal.SIGTERM and eventually(lambda: has_ended(Path("../pid")))
 
 
-def test_a_conda_package_goes_back_to_its_days_release(channel, cudalock):
+def test_a_conda_package_goes_back_only_as_far_as_it_must(channel, cudalock):
     for name in ("base", "other"):
-        for version, stamp in ("1.0", 1_710_000_000_000), ("2.0", 1_750_000_000_000):
+        for step, version in enumerate(("1.0", "1.1", "1.2", "2.0", "2.1")):
             own = {f"{name}/__init__.py": returning(version[0])}
-            channel.add_project(name, version, own=own, timestamp=stamp)
+            channel.add_project(name, version, own=own, timestamp=(171 + step) * 10**10)
     needs = "channels: [conda-forge]\ndependencies: [base, other]\n"
     commit("2024-06-01", {"environment.yml": needs, "train.py": CHECK + "import other\n" * 30})
     found = cudalock("sync", "--as-of=today", TEST)
-    assert (found.conda["base"], found.conda["other"]) == ("1.0 0", "2.0 0")
-    assert cudalock("sync", "--upgrade").conda["base"] == "1.0 0"
+    assert (found.conda["base"], found.conda["other"]) == ("1.2 0", "2.1 0")
+    assert "conda:base 1.2: with 2.0 it fails at train.py:2" in found.out
+    assert cudalock("sync", "--upgrade").conda["base"] == "1.2 0"
 
 
 def test_a_repair_reaches_the_other_targets(cudalock, project):

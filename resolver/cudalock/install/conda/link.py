@@ -23,7 +23,7 @@ from cudalock.lock.lockfile import Lock
 from cudalock.model.conda import SUBDIRS, CondaPackage
 from cudalock.model.listing import some
 from cudalock.net.downloads import Downloads
-from cudalock.paths import alias
+from cudalock.paths import alias, is_in_onedrive
 from cudalock.sources.uv import python_in
 
 # What uv starts a script with: a shebang, or where that cannot hold the path a line for sh.
@@ -33,6 +33,7 @@ _MOVABLE_HEAD = b"""#!/bin/sh
 ' '''
 """
 _LINK_SCRIPT = re.compile(r"(bin|Scripts)/\.[^/]+-(pre|post)-link\.(sh|bat)")
+_COPYING = "allow-hard-links = false"  # For the reason that `sources/uv` gives.
 _MAX_SCRIPT_BYTES = 1 << 16
 _HEREDOC = re.compile(r"^[ \t]*cat\b[^\n]*?<<-? *['\"]?(\w+).*?^\s*\1$", re.DOTALL | re.MULTILINE)
 _IDLE = re.compile(r"""\s*(#.*|set -\w+|@?(echo|printf)\b("[^"`(]*"|[^"`(;&|])*|[{}()]( *>.*)?)?""")
@@ -82,6 +83,7 @@ def linked(
             platform=rattler.Subdir(SUBDIRS[lock.platform]),
             execute_link_scripts=False,
             show_progress=False,
+            config=rattler.Config.from_toml(_COPYING) if is_in_onedrive(final) else None,
             alternative_target_prefix=final.absolute(),
         )
         try:

@@ -1,7 +1,7 @@
 """Sets of releases near the one that failed the user's command, each solved for the host."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
@@ -11,7 +11,7 @@ from packaging.version import Version
 from cudalock.lock.earlier import earlier_pins, locked_versions
 from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import OBSERVED, Cause
-from cudalock.model.conda import as_pep440
+from cudalock.model.conda import SUBDIRS, as_pep440
 from cudalock.model.day import Day
 from cudalock.model.earlier import Earlier
 from cudalock.model.ecosystems import CONDA, is_conda, is_foreign
@@ -81,7 +81,8 @@ class Sets:
     def between(self, name: str, start: Version, end: Version) -> list[Version]:
         """Returns the releases from one to the other, both included."""
         low, high = sorted((start, end))
-        inside = (version for version in self.releases(name) if low < version < high)
+        listed = self._of_channel(name) if is_conda(name) else self.releases(name)
+        inside = (version for version in listed if low < version < high)
         return sorted({low, high, *inside}, reverse=start > end)
 
     def holding(self, holds: Holds) -> Solved | None:
@@ -153,8 +154,21 @@ class Sets:
 
     def _nearest(self, name: str, version: Version) -> Version:
         own = self.versions.get(name, version)
-        steps = self.between(name, version, own)
-        return next((v for v in steps if is_conda(name) or v in self.releases(name)), own)
+        if is_conda(name):
+            return version
+        return next((v for v in self.between(name, version, own) if v in self.releases(name)), own)
+
+    def _of_channel(self, name: str) -> Iterator[Version]:
+        """Yields a conda package's final releases, less those built only for other Pythons."""
+        lock = self.first.lock
+        for own in (each for each in lock.conda if CONDA + each.name == name):
+            place = [own.channel], SUBDIRS[lock.platform], own.name
+            for record in self.repository.channels.records(*place):
+                abis = [each for each in record.depends if each.startswith("python_abi ")]
+                version = as_pep440(str(record.version))
+                is_final = version and not version.is_prerelease
+                if version and is_final and all(f" {lock.python.series}." in abi for abi in abis):
+                    yield version
 
     def _releases(self, name: str) -> dict[Version, Release]:
         """Returns the final releases that install here without compiling, newest first."""
