@@ -436,3 +436,24 @@ def test_a_script_that_changes_its_path_still_gets_its_framework(cudalock, index
     code = "import sys\nsys.path.append('utils')\nimport torch\n"
     write_files({"requirements.txt": "lib\n", "train.py": code})
     assert "torch" in cudalock("resolve", *A100).pins
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [("python ./tools/train.py a.py", 1), ("python3 -m tools.train", 1), ("", 0)],
+)
+def test_a_script_further_down_must_start_if_the_readme_runs_it(cudalock, index, command, code):
+    add(index, "lib", "1")
+    write_files({"requirements.txt": "lib\n", "README.md": command, "main.py": "import lib\n"})
+    write_files({"tools/train.py": "import rare\n", "tools/__init__.py": ""})
+    assert cudalock("sync").code == code
+
+
+def test_a_package_that_an_entry_needs_stays_though_a_tool_then_fails(cudalock, index):
+    add(index, "lib", "1")
+    add(index, "einops", "1")
+    write_files({"requirements.txt": "lib\n", "main.py": "import einops\n"})
+    write_files({"tools/export.py": "import einops.onnx\n"})
+    result = cudalock("sync")
+    assert "einops.onnx" in result.err and imports("import einops")
+    assert "--infer" not in result.err  # No version is bound, so it would change nothing.

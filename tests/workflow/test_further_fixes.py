@@ -165,3 +165,14 @@ def test_a_project_that_does_not_build_is_left_out_if_its_scripts_find_it(cudalo
     if script == "train.py":
         assert cudalock("sync", "--apply-fix", "1").code == 0 and imports("import lib, extra")
         assert cudalock("sync").code == 0
+
+
+def test_a_projects_patched_copy_is_offered_in_place_of_other_releases(cudalock, index):
+    for version in "123":
+        add(index, "kit", version)
+    write_project(Path("fork"), "kit", [])
+    write_files({"fork/setup.py": "", "fork/kit/__init__.py": "patched = 1\n"})
+    write_files({"requirements.txt": "kit\n", "train.py": "from kit import patched\n"})
+    result = cudalock("sync")
+    assert "trying without" not in result.err
+    assert "fix 1: Add --editable=./fork for kit" in result.err

@@ -1,5 +1,6 @@
 """The fixes that change what is read of a project, for one that fails as it stands."""
 
+import re
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -13,6 +14,7 @@ from cudalock.facts.frameworks import rows
 from cudalock.files import pretending
 from cudalock.model import advice
 from cudalock.model.causes import Fix
+from cudalock.model.ecosystems import CONDA
 from cudalock.model.settings import Changeable, Changed
 from cudalock.project.code.imported import read_project
 from cudalock.project.code.references import references
@@ -34,17 +36,18 @@ from cudalock.workflow.settings import Origin
 from cudalock.workflow.settling import named, settled
 
 TIME_LIMIT = 120
+_BINDING = re.compile(rf"[=<>@]|^{CONDA}")
 _Settings = tuple[tuple[Changeable, Changed], ...]
 
 
 def going_back(job: Job) -> list[Fix]:
-    """Returns the fix of going by the code's imports, if there is a file for those to replace.
+    """Returns the fix of going by the code's imports, if the files bind any version.
 
     Before it comes that of doing without the GPU too, if only then the code gets its framework.
     """
     if not (job.request.folder and read_project(job.request.folder).imports):
         return []
-    own: _Settings = (("infer", True),) * bool(job.listed)
+    own: _Settings = (("infer", True),) * any(map(_BINDING.search, job.listed))
     found = _tried(Fix("", settings=own), job) if own else None
     fixes = [_described(own, found)] if found else []
     if all(fix.caveat for fix in fixes) and _may_need_old_python(job):

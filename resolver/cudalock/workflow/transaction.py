@@ -23,6 +23,7 @@ from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import Cause, Code, Fix, Outcome
 from cudalock.model.problems.installed import LockWouldChange
 from cudalock.model.request import Observation
+from cudalock.project.code.imported import read_project
 from cudalock.sources.uv import Uv, python_in
 from cudalock.validate.last_proof import LastProof
 from cudalock.validate.validation import Validation
@@ -140,9 +141,11 @@ class _Transaction:
         """They follow the lock's own, whose numbers `--apply-fix` knows before it installs."""
         if self._fixes is None and not self._settings.locked:
             failed = [c for c in found.failures if found.fails_on([c])] if found else []
-            absent = [check.module for check in failed if check.is_absent]
+            tops = {check: (check.module or check.name).partition(".")[0] for check in failed}
+            copies = read_project(Path()).copies if self._job.request.folder else {}
+            absent = [top for check, top in tops.items() if check.is_absent or top in copies]
             is_of_package = not found or any(
-                c.package or c.provider for c in failed if not c.is_absent
+                c.package or c.provider for c, top in tops.items() if top not in absent
             )
             fixes = going_back(self._job) if is_of_package else adding(self._job, absent)
             target = self._unwritten.get(self._job.path)

@@ -131,10 +131,10 @@ def declared_words(root: Path) -> set[str]:
 
 
 def started_by_readme(root: Path) -> set[str]:
-    """Returns the names of the files that the project's README runs with Python."""
+    """Returns the paths and the modules that the project's README runs with Python."""
     text = b"\n".join(map(_contents, root.glob("[Rr][Ee][Aa][Dd][Mm][Ee]*")))
     found = re.findall(rb"\bpython[\d.]*+ ++(?:-\w ++)?([\w./-]++)", text)
-    return {os.path.basename(each.decode()) for each in found}
+    return {each.decode().removeprefix("./") for each in found}
 
 
 def _contents(path: Path) -> bytes:

@@ -32,7 +32,10 @@ class FileRole(IntEnum):
     """What a file is to its project. A file has the role of the foremost one that imports it."""
 
     ENTRY = 1
-    """An outermost script, or a package that the project installs. Any failed import counts."""
+    """An outermost script, one that the README runs, or a package that the project installs.
+
+    Any failed import counts.
+    """
     SCRIPT = 2
     """A script further down. It may need tools that the project leaves to its developers."""
     MODULE = 3
@@ -173,15 +176,20 @@ class _ProjectWalk(Walk):
         depth = 0 if is_packaged else min((path.count("/") for path in loose), default=0)
         # A notebook may install what it needs as it goes.
         outermost = [path for path in loose if path.count("/") == depth and path.endswith(".py")]
+        started = started_by_readme(self._root)
+        outermost += (path for path in main if path in started and path not in outermost)
         programs = [path for path in outermost if not is_for_another_tool(self._root / path)]
         for path in programs:
             self._code.tree(path, is_whole=True)
         # A file of Python 2 that nothing imports or tells of is left over, where the others parse.
         unparsed = self._code.unparsed
-        meant = started_by_readme(self._root) if unparsed else ()
+        meant = {Path(each).name for each in started}
         sound = [path for path in programs if path not in unparsed or Path(path).name in meant]
         for path in sound or programs:
             self._visit(path, FileRole.ENTRY, is_started=True)
+        for path in main:
+            if path.removesuffix(".py").replace("/", ".") in started and path not in self._roles:
+                self._visit(path, FileRole.ENTRY)
         left = (path for path in programs if path not in self._roles)
         self._code.unread |= dict.fromkeys(f"{path}: it does not parse" for path in left)
         imported = {each for path in loose for each in self._code.imported_by(path)}

@@ -47,8 +47,8 @@ def instruction(advice: Advice) -> str:
             if seen_in:
                 trust = "if you trust it: anybody can publish a package of that name"
                 return f"add {requirement}, since {seen_in} has what is used of {module} ({trust})"
-            origin = f"{named_at} names it; it has not been fetched or tried" if named_at else ""
-            return f"add {requirement} for {module}{aside(origin)}"
+            origin = f"{named_at} names it; it was not tried. If it is no package, clone it here"
+            return f"add {requirement} for {module}{aside(origin if named_at else '')}"
         case a.DropPins(count, releases):
             return f"drop the {'pins' if count > 1 else 'pin'}, for {_listed(releases)}"
         case a.Override(releases, against):

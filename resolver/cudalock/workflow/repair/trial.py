@@ -23,6 +23,7 @@ from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Host
 from cudalock.model.request import Observation, Request
 from cudalock.paths import remove_tree
+from cudalock.project.code.imported import read_project
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.pins import Resolution
 from cudalock.solve.resolve import resolve
@@ -156,6 +157,7 @@ class Bench:
         culprits = {
             check.provider or check.package for check in found.failures if check.name in worse
         }
+        culprits -= {c.usual for c in first.validation.failures if first.validation.fails_on([c])}
         new = [seen for seen in trial.request.observed if seen not in first.request.observed]
         if not (harmful := culprits & {seen.package for seen in new if not seen.versions}):
             return trial
@@ -189,10 +191,14 @@ class Bench:
     ) -> Iterator[tuple[Cause, CheckResult]]:
         """Yields the failures that are still to be followed.
 
-        A kernel's failure on a GPU that is not the target's is no reason to change its lock.
+        A kernel's failure on a GPU that is not the target's is no reason to change its lock. Nor
+        does any release have what a project has added to its own copy of a package.
         """
         kernels = _kernel_checks(trial.validation)
+        copies = read_project(folder).copies if (folder := trial.request.folder) else {}
         for cause, check in _failures(trial.validation):
+            if check.is_own and not check.importer and check.name.partition(".")[0] in copies:
+                continue
             if check.mark not in followed and not (check in kernels and self._here.lacks_gpu):
                 pin = trial.resolution.by_name.get(cause.package)
                 yield replace(cause, version=str(pin.version)) if pin else cause, check
