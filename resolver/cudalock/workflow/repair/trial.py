@@ -197,7 +197,7 @@ class Bench:
         kernels = _kernel_checks(trial.validation)
         copies = read_project(folder).copies if (folder := trial.request.folder) else {}
         for cause, check in _failures(trial.validation):
-            if check.is_own and not check.importer and check.name.partition(".")[0] in copies:
+            if check.is_own and check.name.partition(".")[0] in copies:
                 continue
             if check.mark not in followed and not (check in kernels and self._here.lacks_gpu):
                 pin = trial.resolution.by_name.get(cause.package)
