@@ -15,7 +15,6 @@ from cudalock.model.ecosystems import CONDA, LIBTORCH
 from cudalock.model.settings import OF_THE_MACHINE
 from cudalock.report.problems import wording
 from cudalock.report.verdict import printable, public_edit, safe
-from cudalock.urls import GitUrl
 from cudalock.workflow.findings import Findings, Subject
 from cudalock.workflow.listener import Listener
 from cudalock.workflow.settings import DEFAULT_PREFIX, EVERYTHING, Settings
@@ -430,9 +429,8 @@ def _lock(lock: lockfile.Lock) -> Lock:
     for each in lock.pylock.packages:
         if file := lockfile.package_file(each):
             found.append(package(each.name, each.version, lock.url_of(file), file.sha256))
-        elif source := each.vcs:
-            place = GitUrl(source.url or "", source.commit_id, source.subdirectory or "")
-            found.append(package(each.name, None, str(place)))
+        elif each.vcs:
+            found.append(package(each.name, None, str(lockfile.git_url(each.vcs))))
         elif each.directory:
             found.append(package(each.name, None, lock.place(each.directory.path).as_uri()))
     found += (package(CONDA + p.name, p.version, p.file.url, p.file.digest) for p in lock.conda)

@@ -166,9 +166,7 @@ def make_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentP
     _add_index_flags(doctor)
 
     run = command("run", "run a command with an environment's variables set", has_json=False)
-    run.add_argument(
-        "--prefix", type=Path, default=Path(".venv"), metavar="DIR", help="default: .venv"
-    )
+    _add_prefix(run)
     run.add_argument("words", nargs=argparse.REMAINDER, metavar="-- CMD...")
 
     export = command("export", "print a lock's pins for another package manager", has_json=False)
@@ -179,13 +177,7 @@ def make_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentP
         metavar="NAME",
         help="requirements, dockerfile, conda-explicit, notebook, or a prefix such as cargo",
     )
-    export.add_argument(
-        "--prefix",
-        type=Path,
-        default=Path(".venv"),
-        metavar="DIR",
-        help="where a notebook finds libtorch; default: .venv",
-    )
+    _add_prefix(export, "where a notebook finds libtorch; ")
     export.add_argument(
         "--output-dir", type=Path, metavar="DIR", help="write files there, replacing none"
     )
@@ -238,10 +230,13 @@ def _add_saving(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--save-requirements", action="store_true", help=summary)
 
 
+def _add_prefix(parser: argparse.ArgumentParser, purpose: str = "") -> None:
+    summary = f"{purpose}default: .venv"
+    parser.add_argument("--prefix", type=Path, default=Path(".venv"), metavar="DIR", help=summary)
+
+
 def _add_installing(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--prefix", type=Path, default=Path(".venv"), metavar="DIR", help="default: .venv"
-    )
+    _add_prefix(parser)
     parser.add_argument(
         "--ignore-host", action="store_true", help="install even if this host cannot run it"
     )

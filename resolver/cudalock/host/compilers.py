@@ -3,12 +3,11 @@
 import os
 import re
 import shutil
-import subprocess
 import sysconfig
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from cudalock.host.programs import printed
 from cudalock.model.compilers import ABSENT, CC, CXX, NVCC, RUST
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.host import Python
@@ -16,7 +15,6 @@ from cudalock.paths import IS_WINDOWS
 
 _PROGRAMS = {CC: ("CC", "gcc", "clang"), CXX: ("CXX", "c++", "g++"), RUST: ("RUSTC", "rustc")}
 _USUAL_TOOLKIT = Path("/usr/local/cuda")
-_TIME_LIMIT = 20
 
 
 def detect_compilers(python: Python) -> tuple[str, ...]:
@@ -45,15 +43,7 @@ def _has_visual_cpp(variables: Mapping[str, str]) -> bool:
     command += ["-products", "*", "-requiresAny", "-property", "installationPath"]
     for part in ("Component.VC.Tools.x86.x64", "Workload.WDExpress"):
         command += ["-requires", f"Microsoft.VisualStudio.{part}"]
-    return bool(_printed(command).strip())
-
-
-def _printed(command: Sequence[str | Path]) -> bytes:
-    with suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIME_LIMIT, check=True
-        ).stdout
-    return b""
+    return bool(printed(command).strip())
 
 
 def toolkit_folders(variables: Mapping[str, str]) -> Iterator[Path]:
@@ -66,6 +56,5 @@ def toolkit_folders(variables: Mapping[str, str]) -> Iterator[Path]:
 
 
 def nvcc_version(toolkit: Path) -> CudaVersion | None:
-    printed = _printed([toolkit / "bin" / NVCC, "--version"])
-    match = re.search(rb"release (\d+)\.(\d+)", printed)
+    match = re.search(r"release (\d+)\.(\d+)", printed([toolkit / "bin" / NVCC, "--version"]))
     return CudaVersion(int(match[1]), int(match[2])) if match else None

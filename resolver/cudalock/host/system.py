@@ -4,7 +4,6 @@ import os
 import platform
 import shutil
 import socket
-import subprocess
 import sys
 import sysconfig
 from collections.abc import Mapping
@@ -19,6 +18,7 @@ from cudalock.binary.elf import MalformedBinary, highest_version, read_library
 from cudalock.binary.pe import file_version
 from cudalock.host.compilers import detect_compilers
 from cudalock.host.platforms import parse_macos
+from cudalock.host.programs import printed
 from cudalock.model.host import NO_VC_RUNTIME, Host, Python
 from cudalock.model.sonames import VC_RUNTIME
 
@@ -88,9 +88,8 @@ def visible_libraries() -> dict[str, Path]:
                 found.setdefault(path.name, path)
     ldconfig = shutil.which("ldconfig", path=f"/sbin:/usr/sbin:{os.environ.get('PATH', '')}")
     if ldconfig:
-        listing = subprocess.run([ldconfig, "-p"], capture_output=True, check=False).stdout
         abi = _LDCONFIG_ABIS.get(platform.machine(), "")
-        for line in listing.decode(errors="replace").splitlines():
+        for line in printed([ldconfig, "-p"]).splitlines():
             entry, _, target = line.partition(" => ")
             if target and abi in entry:
                 found.setdefault(entry.split()[0], Path(target))

@@ -1,14 +1,12 @@
 """Detecting which other languages' toolchains this machine has."""
 
 import re
-import subprocess
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from cudalock.facts.wrappers import section
+from cudalock.host.programs import printed
 from cudalock.model.toolchains import VERSION, Toolchain
-
-_TIME_LIMIT = 20
 
 
 def detect_toolchains(names: Iterable[str]) -> tuple[Toolchain, ...]:
@@ -31,18 +29,6 @@ def parse_toolchain(text: str) -> Toolchain:
 
 def _detect(name: str) -> Toolchain | None:
     table = section("toolchain")[name]
-    try:
-        printed = subprocess.run(
-            table["command"],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-            timeout=_TIME_LIMIT,
-            check=True,
-        ).stdout
-    except (OSError, subprocess.SubprocessError):
-        return None
-    match = re.search(f"{table['before']}({VERSION})", printed, re.MULTILINE)
+    answer = printed(table["command"], with_errors=True)
+    match = re.search(f"{table['before']}({VERSION})", answer, re.MULTILINE)
     return Toolchain(name, match[1]) if match else None

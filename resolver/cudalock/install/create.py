@@ -30,7 +30,7 @@ from cudalock.install.wheels.secret_links import with_secret_files
 from cudalock.install.wheels.toolkit import add_links, check_compilers, toolkits_in
 from cudalock.install.wheels.with_uv import install_by_uv
 from cudalock.lock.loader import loader_files
-from cudalock.lock.lockfile import Lock
+from cudalock.lock.lockfile import Lock, files_of
 from cudalock.model.ecosystems import CONDA, is_conda
 from cudalock.model.needs import Helped, Loading
 from cudalock.net.downloads import Downloads
@@ -205,8 +205,8 @@ def digest(lock: Lock, prefix: Path) -> str:
     contents: list[object] = [lock.python.series, lock.python.free_threaded, lock.platform]
     contents += [lock.requested, lock.use_gpu, *_loading(lock).items()]
     for package in lock.pylock.packages:
-        files = filter(None, (*(package.wheels or ()), package.sdist, package.archive))
-        contents.append([package.name, str(package.version), [dict(f.hashes) for f in files]])
+        hashes = [dict(file.hashes) for file in files_of(package)]
+        contents.append([package.name, str(package.version), hashes])
         if package.vcs:
             contents.append([package.vcs.commit_id, package.vcs.subdirectory])
         if package.directory:

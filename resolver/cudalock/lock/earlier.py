@@ -4,13 +4,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.pylock import Package, Pylock, PylockValidationError
+from packaging.pylock import Package, Pylock
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import BadInput
 from cudalock.files import read_toml
 from cudalock.lock.inputs import is_for
-from cudalock.lock.lockfile import Lock, package_file, read_lock
+from cudalock.lock.lockfile import Lock, package_file, read_lock, standard_part
 from cudalock.lock_format import check_format
 from cudalock.model.conda import as_pep440
 from cudalock.model.earlier import Earlier
@@ -33,14 +33,9 @@ class Change:
 
 def read_earlier(path: Path) -> Lock | Pylock:
     """Another tool's lock will do too. Raises `BadInput`."""
-    table = read_toml(path)
-    check_format(path, table)
-    if isinstance(table.get("tool"), dict) and "cudalock" in table["tool"]:
-        return read_lock(path)
-    try:
-        return Pylock.from_dict(table)
-    except PylockValidationError as error:
-        raise BadInput(f"{path} is not a valid lock: {error}") from error
+    check_format(path, table := read_toml(path))
+    is_ours = isinstance(table.get("tool"), dict) and "cudalock" in table["tool"]
+    return read_lock(path) if is_ours else standard_part(path, table)
 
 
 def earlier_pins(lock: Lock | Pylock, upgrade: Collection[str] = ()) -> Earlier:

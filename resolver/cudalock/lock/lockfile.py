@@ -7,7 +7,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from packaging.pylock import Package, Pylock, PylockValidationError, is_valid_pylock_path
+from packaging.pylock import (
+    Package,
+    PackageArchive,
+    PackageSdist,
+    PackageVcs,
+    PackageWheel,
+    Pylock,
+    PylockValidationError,
+    is_valid_pylock_path,
+)
 
 from cudalock.errors import BadInput
 from cudalock.files import read_toml
@@ -23,7 +32,7 @@ from cudalock.model.libtorch import Libtorch, Wrapper, matching
 from cudalock.model.needs import Loading, Needs
 from cudalock.model.problems.host import LockForOtherPlatform, NoGpu
 from cudalock.model.request import BuiltOn, Observation
-from cudalock.urls import filename
+from cudalock.urls import GitUrl, filename
 
 DEFAULT_PATH = Path("pylock.toml")
 LOADER = "cudalock-loader"
@@ -161,21 +170,37 @@ def parse_lock(path: Path, text: str) -> Lock:
     return _from_table(path, tomllib.loads(text))
 
 
+def files_of(package: Package) -> list[PackageWheel | PackageSdist | PackageArchive]:
+    return list(filter(None, (*(package.wheels or ()), package.sdist, package.archive)))
+
+
+def is_editable(package: Package) -> bool:
+    return bool(package.directory and package.directory.editable)
+
+
+def git_url(source: PackageVcs) -> GitUrl:
+    return GitUrl(source.url or "", source.commit_id, source.subdirectory or "")
+
+
 def package_file(package: Package) -> LockedFile | None:
     """Returns the package's file, or None for a folder or a repository."""
-    file = next(filter(None, (*(package.wheels or ()), package.sdist, package.archive)), None)
-    if not file:
+    if not (file := next(iter(files_of(package)), None)):
         return None
     name = getattr(file, "name", None) or filename(file.url or file.path or "")
     return LockedFile(name, file.url, file.path, file.hashes.get("sha256", ""), file.size)
 
 
-def _from_table(path: Path, table: Mapping[str, Any]) -> Lock:
+def standard_part(path: Path, table: Mapping[str, Any]) -> Pylock:
+    """Returns what PEP 751 defines of any tool's lock. Raises `BadInput`."""
     check_format(path, table)
     try:
-        pylock = Pylock.from_dict(table)
+        return Pylock.from_dict(table)
     except PylockValidationError as error:
         raise BadInput(f"{path} is not a valid lock: {error}") from error
+
+
+def _from_table(path: Path, table: Mapping[str, Any]) -> Lock:
+    pylock = standard_part(path, table)
     tool = (pylock.tool or {}).get("cudalock")
     if not isinstance(tool, dict):
         raise BadInput(

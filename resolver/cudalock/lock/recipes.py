@@ -12,12 +12,11 @@ from packaging.pylock import Package
 from cudalock.errors import BadInput
 from cudalock.facts.distros import Distro, find_distro, how_to_install
 from cudalock.lock.image_files import image_files, needs_history
-from cudalock.lock.lockfile import Lock, LockedFile, package_file
+from cudalock.lock.lockfile import Lock, LockedFile, git_url, package_file
 from cudalock.lock.wheels import OWN_WHEEL
 from cudalock.model.causes import Cause
 from cudalock.model.host import Host
 from cudalock.net.layers import PYPI
-from cudalock.urls import GitUrl
 
 # The Debian releases of Docker's `python` images, most wanted first, each with the Pythons that it
 # has been built for (docker-library/python@4f070595).
@@ -62,9 +61,8 @@ def left_for_later(lock: Lock) -> list[str]:
     found = []
     for package in lock.pylock.packages:
         flag = "--no-build-isolation " * (package.name in lock.built)
-        if source := package.vcs:
-            place = GitUrl(source.url or "", source.commit_id, source.subdirectory or "")
-            found.append(flag + shlex.quote(f"{package.name} @ {place}"))
+        if package.vcs:
+            found.append(flag + shlex.quote(f"{package.name} @ {git_url(package.vcs)}"))
         elif folder := package.directory:
             path = shlex.quote(
                 f"./{(lock.path.parent / folder.path).as_posix()}/".replace(".//", "/")

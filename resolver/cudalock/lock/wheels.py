@@ -1,6 +1,5 @@
 """The wheels that cudalock writes. The same members give the same bytes."""
 
-import base64
 import hashlib
 import io
 import zipfile
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudalock import __version__
+from cudalock.model.overlaps import as_recorded
 
 OWN_WHEEL = f"cudalock-{__version__}-py3-none-any.whl"
 
@@ -31,7 +31,8 @@ def pure_wheel(
     stem = f"{name.replace('-', '_')}-{version}"
     texts = {**info, "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"}
     members = {**files, **{f"{stem}.dist-info/{n}": text.encode() for n, text in texts.items()}}
-    rows = [f"{path},sha256={_digest(data)},{len(data)}\n" for path, data in members.items()]
+    digests = {path: as_recorded(hashlib.sha256(data).digest()) for path, data in members.items()}
+    rows = [f"{path},{digests[path]},{len(data)}\n" for path, data in members.items()]
     record = f"{stem}.dist-info/RECORD"
     members[record] = "".join([*rows, f"{record},,\n"]).encode()
     buffer = io.BytesIO()
@@ -53,7 +54,3 @@ def own_wheel() -> Wheel:
     installed = metadata.distribution("cudalock")
     info = {name: installed.read_text(name) or "" for name in ("METADATA", "entry_points.txt")}
     return pure_wheel("cudalock", __version__, files, info)
-
-
-def _digest(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")

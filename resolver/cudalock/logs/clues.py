@@ -15,7 +15,7 @@ from cudalock.facts.distros import how_to_find, oldest_with
 from cudalock.facts.toolkits import first_to_compile, toolkit_for, toolkits
 from cudalock.host import rules
 from cudalock.logs.tracebacks import Raised
-from cudalock.logs.uses import Failed, FailedUse, failed_use
+from cudalock.logs.uses import IN_A_PACKAGE, Failed, FailedUse, failed_use
 from cudalock.model import names, symbols
 from cudalock.model.cuda import Capability, CudaVersion
 from cudalock.model.ecosystems import TORCH
@@ -27,7 +27,6 @@ _MAX_QUOTED = 120
 _LIBRARY = re.compile(r"[^\s'\"`(:]+\.(?:so[.\d]*|dll|pyd)\b")
 _NOT_FOUND = re.compile(r"\S+ ?: cannot open shared object file")
 _LIBC = re.compile(r"/lib(c|m|pthread|stdc\+\+)\.so")
-_PACKAGE = re.compile(r"(?:site|dist)-packages[/\\](\w+)")
 _TORCH = re.compile(
     r"(?i)torch(?: version|\.__version__) ?[:=] ?(\d\.\d\d?\.\d\d?(?:\+cpu|\+cu\d+)?)\b(?!\+)"
 )
@@ -85,7 +84,7 @@ class Clues:
     @property
     def needer(self) -> str:
         *_, name = re.split(r"[/\\]", self.path)
-        package = _PACKAGE.search(self.path)
+        package = IN_A_PACKAGE.search(self.path)
         if not package or package[1] in name or "/../" in self.path:
             return name
         return f"{package[1]}'s {name}"

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from cudalock.logs.tracebacks import Frame
 
-_PACKAGE = re.compile(r"(?:site|dist)-packages[/\\](\w+)")
+IN_A_PACKAGE = re.compile(r"(?:site|dist)-packages[/\\](\w+)")
 _CALLED = re.compile(r"\b(\w+)\((?:[^()]|\([^()]*\))*\)?$")
 
 
@@ -58,11 +58,11 @@ def failed_use(
         name = f"{called}.__init__" if name or called[:1].isupper() else called
     # A hook that refuses the name is the provider's own.
     own = [each for each in frames if each.function not in ("__getattr__", "__getattribute__")]
-    stack = _PACKAGE.findall(" ".join(each.file for each in frames) or before)[::-1]
+    stack = IN_A_PACKAGE.findall(" ".join(each.file for each in frames) or before)[::-1]
     if how in (Failed.IMPORT, Failed.ATTRIBUTE):
         user = next((top for top in stack if top != name.partition(".")[0]), "")
     else:
-        user = "".join(_PACKAGE.findall(own[-1].file)[-1:]) if own else ""
+        user = "".join(IN_A_PACKAGE.findall(own[-1].file)[-1:]) if own else ""
     spelled = re.findall(r"(?<![\w.])(\w+)\.", code)
     packages = tuple(dict.fromkeys([*stack, *spelled]))
     return FailedUse(how, name, argument, packages, user)

@@ -1,5 +1,6 @@
 """Packages that write different code to one path, as their RECORD files show."""
 
+import base64
 import csv
 import re
 from collections import Counter
@@ -40,6 +41,11 @@ class Overlap(NamedTuple):
 def record_hashes(record: str) -> dict[str, str]:
     """Returns the hash of each path in a RECORD. Some are empty."""
     return {row[0]: "".join(row[1:2]) for row in csv.reader(record.splitlines()) if row}
+
+
+def as_recorded(digest: bytes, algorithm: str = "sha256") -> str:
+    """Returns a digest as a RECORD writes it."""
+    return f"{algorithm}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
 
 
 def code_hashes(record: Record) -> dict[str, str]:

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator
 
-from cudalock.paths import to_paste
 from cudalock.report.findings import cause_lines, wrapped
 from cudalock.report.terminal import Terminal
-from cudalock.report.verdict import Json, edit_lines, fix_lines, printable, verdict_json
+from cudalock.report.verdict import (
+    Json,
+    fix_lines,
+    numbered_lines,
+    printable,
+    verdict_json,
+)
 from cudalock.workflow.error_log import LogDiagnosis
 from cudalock.workflow.findings import Findings
 
@@ -30,10 +35,7 @@ def show_log(found: LogDiagnosis, terminal: Terminal) -> None:
 
 
 def _choices(findings: Findings) -> Iterator[str]:
-    for number, fix in enumerate(findings.remedies, 1):
-        yield from wrapped(f"fix {number}: {fix.message}")
-        yield from edit_lines(fix.edits or ())
-        yield from [f"  with {to_paste(fix.beside_edits)}"] if fix.beside_edits else ()
+    yield from numbered_lines(findings, with_commands=False)
     first = next(n for n, fix in enumerate(findings.remedies, 1) if fix.args)
     start = "Run" if first == 1 else f"For fix {first}, run"
     yield from wrapped(f"{start} this again with --apply-fix {first}, and then `cudalock sync`")

@@ -101,12 +101,18 @@ def choice_lines(findings: Findings, *, can_apply: bool) -> Iterator[str]:
     if all(fix.edits is None for fix in findings.remedies):
         yield from fix_lines(findings)
         return
-    for number, fix in enumerate(findings.remedies, 1):
-        yield from wrapped(f"fix {number}: {fix.message}")
-        yield from _command(fix) if fix.edits is None else edit_lines(fix.edits)
-        yield from [f"  with {to_paste(fix.beside_edits)}"] if fix.beside_edits else ()
+    yield from numbered_lines(findings, with_commands=True)
     command = "this again with" if can_apply else "`cudalock resolve` with the same inputs and"
     yield from wrapped(f"To apply a fix and lock, run {command} --apply-fix N")
+
+
+def numbered_lines(findings: Findings, *, with_commands: bool) -> Iterator[str]:
+    """Yields each fix with its edits. `with_commands` is for those that have none."""
+    for number, fix in enumerate(findings.remedies, 1):
+        yield from wrapped(f"fix {number}: {fix.message}")
+        is_command = with_commands and fix.edits is None
+        yield from _command(fix) if is_command else edit_lines(fix.edits or ())
+        yield from [f"  with {to_paste(fix.beside_edits)}"] if fix.beside_edits else ()
 
 
 def _command(fix: "Remedy") -> list[str]:

@@ -10,12 +10,11 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from cudalock.binary.elf import MalformedBinary, read_library
 from cudalock.errors import BadInput
 from cudalock.install.prefix.activation import activated
 from cudalock.install.prefix.conda_meta import Linked, owners
 from cudalock.install.prefix.inspection import InstalledPackage, ask, packages_of
-from cudalock.install.prefix.installed import Installed
+from cudalock.install.prefix.installed import Installed, needed_by
 from cudalock.install.prefix.layout import distributions_in
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Python
@@ -117,8 +116,7 @@ def _variant(folder: Path) -> str:
     if not (cuda := sorted(folder.glob("libtorch_cuda*.so"))):
         return "cpu"
     for path in (*folder.glob("libc10_cuda.so"), *cuda):
-        with suppress(OSError, MalformedBinary), path.open("rb") as file:
-            needed = " ".join(read_library(file).needed)
-            if runtime := re.search(r"libcudart[-\w]*\.so\.(\d+)(?:\.(\d))?", needed):
-                return f"cu{runtime[1]}{runtime[2] or 0}"
+        needed = " ".join(needed_by(path))
+        if runtime := re.search(r"libcudart[-\w]*\.so\.(\d+)(?:\.(\d))?", needed):
+            return f"cu{runtime[1]}{runtime[2] or 0}"
     return ""

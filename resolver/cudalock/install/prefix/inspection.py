@@ -14,6 +14,7 @@ from typing import IO
 from cudalock.errors import BadInput, Incompatible
 from cudalock.host.system import bare_host
 from cudalock.install.prefix.installed import Installed
+from cudalock.install.prefix.origins import origin_of
 from cudalock.logs.recognise import recognise
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Python
@@ -106,7 +107,5 @@ def _package(distribution: Distribution, files: list[str]) -> InstalledPackage:
     is_wheel = distribution.read_text("RECORD") and "conda" not in (
         distribution.read_text("INSTALLER") or ""
     )
-    origin = ""
-    with suppress(ValueError, KeyError, TypeError):
-        origin = str(json.loads(distribution.read_text("direct_url.json") or "")["url"])
-    return InstalledPackage(metadata, paths, not is_wheel, origin if is_wheel else "")
+    origin = origin_of(distribution) if is_wheel else None
+    return InstalledPackage(metadata, paths, not is_wheel, origin.url if origin else "")

@@ -1,6 +1,5 @@
 """Installed packages that have overwritten each other's files."""
 
-import base64
 import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,7 +7,7 @@ from dataclasses import replace
 
 from cudalock.install.prefix.installed import Installed
 from cudalock.model.causes import Cause
-from cudalock.model.overlaps import code_hashes, overlaps
+from cudalock.model.overlaps import as_recorded, code_hashes, overlaps
 
 
 def overwritten(installed: Installed) -> Iterator[Cause]:
@@ -24,8 +23,7 @@ def overwritten(installed: Installed) -> Iterator[Cause]:
 
 
 def has_hash(path: str, recorded: str) -> bool:
-    algorithm, _, digest = recorded.partition("=")
+    algorithm = recorded.partition("=")[0]
     with suppress(OSError, ValueError), open(path, "rb") as file:
-        own = base64.urlsafe_b64encode(hashlib.file_digest(file, algorithm).digest())
-        return own.decode().rstrip("=") == digest
+        return as_recorded(hashlib.file_digest(file, algorithm).digest(), algorithm) == recorded
     return False

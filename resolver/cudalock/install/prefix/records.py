@@ -1,6 +1,5 @@
 """Which files of an environment were installed, and with what contents, by installers' records."""
 
-import base64
 import hashlib
 import json
 import os
@@ -17,6 +16,7 @@ from cudalock.install.prefix.layout import (
     recorded_files,
     required_names,
 )
+from cudalock.model.overlaps import as_recorded
 
 _BOOKKEEPING = re.compile(r".*\.dist-info/(RECORD|INSTALLER|REQUESTED)|conda-meta/[^/]+\.json")
 
@@ -48,7 +48,7 @@ def packages(prefix: Path) -> Iterator[RecordedPackage]:
             )
     for package in conda_meta.linked_packages(prefix).values():
         files = dict.fromkeys([*package.files, package.record], "")
-        files |= {path: _as_recorded(digest) for path, digest in package.hashes.items()}
+        files |= {path: as_recorded(digest) for path, digest in package.hashes.items()}
         yield RecordedPackage(
             f"conda:{package.name}", f"conda:{package.name}={package.version}", files
         )
@@ -67,12 +67,8 @@ def write_manifest(prefix: Path) -> None:
         manifest[path] = ""
         if path not in hashed and entry.is_file(follow_symlinks=False):
             with open(entry, "rb") as file:
-                manifest[path] = _as_recorded(hashlib.file_digest(file, "sha256").digest())
+                manifest[path] = as_recorded(hashlib.file_digest(file, "sha256").digest())
     (prefix / MANIFEST).write_text(json.dumps(manifest, indent=0, sort_keys=True), encoding="utf-8")
-
-
-def _as_recorded(sha256: bytes) -> str:
-    return f"sha256={base64.urlsafe_b64encode(sha256).decode().rstrip('=')}"
 
 
 def _within(folder: str, path: str) -> str:

@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Callable
 from functools import partial
-from operator import methodcaller
 from pathlib import Path
 
 from packaging.pylock import Package
@@ -22,13 +21,13 @@ from cudalock.install.prefix.installed import Installed
 from cudalock.install.wheels.build_dates import build_date
 from cudalock.install.wheels.failed_builds import of_package
 from cudalock.install.wheels.kept_builds import KeptBuild
-from cudalock.install.wheels.offline_bundle import carried_tool_pins, link_folders, source_of
+from cudalock.install.wheels.offline_bundle import carried_tool_pins, link_folders
+from cudalock.install.wheels.own_builds import build_wheel
 from cudalock.install.wheels.toolkit import lacking_tools, matching_toolkit, toolkits_in
 from cudalock.lock.lockfile import Lock, package_file
 from cudalock.model.compilers import Build
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host
-from cudalock.model.metadata import BadMetadata
 from cudalock.sources.build.backends import Backend, BackendFailed
 from cudalock.sources.build.tool_dates import BuildDate, dated_first
 from cudalock.sources.repository import Repository
@@ -127,9 +126,6 @@ class Builder:
         package = self._packages[build.package]
         torch = self._installed.distributions[TORCH].version
         self._report(f"compiling {package.name} against torch {torch}, which may take long")
-        source = source_of(package, self._lock, link_folders(self._uv.settings))
-        kind = "editable" if package.directory and package.directory.editable else "wheel"
-        assert source
         with (
             temporary_folder("build") as name,
             Repository(self._uv.settings, cache_dir(), self._report) as repository,
@@ -144,10 +140,7 @@ class Builder:
             backend.borrow_torch([site_of(self._prefix) if self._base else self._site])
             install = partial(self._add_tools, backend)
             try:
-                step = methodcaller("build", kind, scratch / "wheel")
-                wheel = backend.make(repository.unpacked(source, scratch), kind, install, step)
-            except BadMetadata as error:
-                raise BuildFailed(f"cannot build {package.name}: {error}") from error
+                wheel = build_wheel(package, self._lock, repository, backend, install, scratch)
             except BackendFailed as error:
                 failed = f"{package.name} did not compile against torch {torch}"
                 failure = BuildFailed(failed, output=error.output)

@@ -16,7 +16,7 @@ from packaging.pylock import Package
 from cudalock.errors import BadInput
 from cudalock.files import read_toml
 from cudalock.install.prefix.conda_meta import shared_libraries
-from cudalock.lock.lockfile import Lock
+from cudalock.lock.lockfile import Lock, is_editable
 from cudalock.model.sonames import is_library_file
 
 # What compiled code imports to reach NumPy's C API: numpy/_core/include/numpy/__multiarray_api.h.
@@ -38,7 +38,7 @@ class KeptBuild:
         """`numpy` sets the environment's NumPy apart from any other."""
         self._folder, self._prefix, self._numpy = folder, prefix, numpy
         self._source = package.directory and lock.place(package.directory.path)
-        self._is_editable = bool(package.directory and package.directory.editable)
+        self._is_editable = is_editable(package)
 
     def wheel(self) -> Path | None:
         for wheel in self._folder.glob("*/*.whl"):
@@ -77,7 +77,7 @@ def _compiled(wheel: Path, in_place: Sequence[Path]) -> Iterator[bytes]:
     yield from (path.read_bytes() for path in in_place if path.suffix in (".so", ".pyd"))
 
 
-def _sources(folder: Path, is_editable: bool) -> Iterator[Path]:
+def _sources(folder: Path, is_in_place: bool) -> Iterator[Path]:
     """An editable build leaves its libraries among the sources, and copies no Python code."""
     for place, folders, names in os.walk(folder):
         is_environment = "pyvenv.cfg" in names or "conda-meta" in folders
@@ -85,7 +85,7 @@ def _sources(folder: Path, is_editable: bool) -> Iterator[Path]:
             f for f in folders if not (is_environment or f[0] == "." or f == "__pycache__")
         )
         for name in () if is_environment else names:
-            is_source = _IS_COMPILED.search(name) if is_editable else not _NO_SOURCE.fullmatch(name)
+            is_source = _IS_COMPILED.search(name) if is_in_place else not _NO_SOURCE.fullmatch(name)
             if is_source and name[0] != "." and os.path.exists(path := Path(place, name)):
                 yield path
 

@@ -7,7 +7,6 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from operator import methodcaller
 from pathlib import Path
 
 import tomlkit
@@ -16,9 +15,8 @@ from packaging.pylock import Package
 from cudalock.errors import BuildFailed
 from cudalock.files import cache_dir, temporary_folder
 from cudalock.install.wheels.failed_builds import of_package
-from cudalock.install.wheels.offline_bundle import link_folders, source_of
+from cudalock.install.wheels.own_builds import build_wheel
 from cudalock.lock.lockfile import DEFAULT_PATH, Lock
-from cudalock.model.metadata import BadMetadata
 from cudalock.sources.build.backends import Backend, BackendFailed
 from cudalock.sources.repository import Repository
 from cudalock.sources.uv import Uv
@@ -34,23 +32,17 @@ def lock_of_own_build(
     report: Callable[[str], None],
 ) -> Iterator[Path]:
     """Builds the package, and yields a lock of that wheel alone. Raises `NoAnswer`."""
-    source = source_of(package, lock, link_folders(uv.settings))
-    assert source
-    kind = "editable" if package.directory and package.directory.editable else "wheel"
     with (
         temporary_folder("build") as name,
         Repository(uv.settings, cache_dir(), report) as repository,
     ):
         scratch = Path(name)
         backend = Backend(scratch / "env", package.name, python, uv, os.environ, dates)
-        step = methodcaller("build", kind, scratch / "wheel")
         try:
-            wheel = backend.make(repository.unpacked(source, scratch), kind, backend.install, step)
+            wheel = build_wheel(package, lock, repository, backend, backend.install, scratch)
         except BackendFailed as error:
             failure = BuildFailed(f"cannot build {package.name}", output=error.output)
             raise of_package(failure, package, lock, uv.settings) from error
-        except BadMetadata as error:
-            raise BuildFailed(f"cannot build {package.name}:\n{error}") from error
         hashes = {"sha256": hashlib.sha256(wheel.read_bytes()).hexdigest()}
         table = {"name": package.name, "wheels": [{"path": str(wheel), "hashes": hashes}]}
         document = {"lock-version": "1.0", "created-by": "cudalock", "packages": [table]}

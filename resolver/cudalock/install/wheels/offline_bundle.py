@@ -14,11 +14,11 @@ import tomlkit
 from packaging.pylock import Package
 
 from cudalock.files import temporary_folder
-from cudalock.lock.lockfile import DEFAULT_PATH, LOADER, Lock, package_file
+from cudalock.lock.lockfile import DEFAULT_PATH, LOADER, Lock, git_url, package_file
 from cudalock.model.libtorch import Download
 from cudalock.net.settings import IndexSettings
 from cudalock.net.simple import DistFile
-from cudalock.urls import GitUrl, local_path
+from cudalock.urls import local_path
 
 if TYPE_CHECKING:
     from cudalock.sources.repository import Repository
@@ -61,11 +61,9 @@ def source_of(package: Package, lock: Lock, folders: Sequence[Path]) -> DistFile
     if package.directory:
         path = lock.place(package.directory.path)
         return DistFile(package.name, path.as_uri(), is_folder=True)
-    if vcs := package.vcs:
-        clone = _carried(folders, _clone_name(package))
-        place = GitUrl(
-            clone.as_uri() if clone else vcs.url or "", vcs.commit_id, vcs.subdirectory or ""
-        )
+    if package.vcs:
+        place, clone = git_url(package.vcs), _carried(folders, _clone_name(package))
+        place = place._replace(repository=clone.as_uri()) if clone else place
         return DistFile(package.name, str(place), revision="")
     if not (file := package_file(package)) or file.name.endswith(".whl"):
         return None
