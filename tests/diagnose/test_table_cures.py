@@ -327,11 +327,6 @@ def added_to_torch(world, name):
 
 
 @scene("torch-attribute")
-def a_function_that_torch_added(world):
-    return added_to_torch(world, "set_default_device")
-
-
-@scene("torch-compile")
 def a_function_that_torch_mentioned_before_it_had_it(world):
     return added_to_torch(world, "compile")
 

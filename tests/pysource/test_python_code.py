@@ -90,7 +90,7 @@ TORCH = {
     "torch/__init__.py": "from torch._C import *\nimport torch.nn\ntorch.nn.added = torch.float8",
     "torch/_C.cpython-311-x86_64-linux-gnu.so": "",
     "torch/nn/__init__.py": "from .modules import *\nif new:\n  maybe = 1\ndef f():\n  local = 1",
-    "torch/nn/modules.py": "class Linear: pass",
+    "torch/nn/modules.py": "class Linear: pass  # No functorch.uint4.",
     "torch/lazy.py": "def __getattr__(name): return torch.xpu",
     "torch/moved/__init__.py": "import sys\nsys.modules[__name__] = other",
 }

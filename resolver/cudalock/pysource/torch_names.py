@@ -19,7 +19,7 @@ from cudalock.pysource.syntax import dotted, statements
 _SKIPPED = "torch.testing._internal"
 # libtorch_python adds names to these modules as it starts.
 _EXTENDED_NATIVELY = (TORCH, "torch.cuda", "torch.sparse", "torch.cuda.sparse", "torch.xpu")
-_MENTION = re.compile(rb"torch\.([a-zA-Z]\w*)")
+_MENTION = re.compile(rb"torch(?<![a-z]torch)\.([a-zA-Z]\w*)")  # Not `functorch.compile`.
 
 
 def read_names(wheel: Archive) -> set[str]:

@@ -26,7 +26,7 @@ from cudalock.sources.source import Source
 from cudalock.sources.wheels.contents import Stepwise, binary_format, library_paths
 
 # Raise it when a reader changes what it returns, so that cached readings are made again.
-READERS = 5
+READERS = 6
 _RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
 
 
