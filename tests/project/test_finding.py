@@ -457,3 +457,11 @@ def test_a_package_that_an_entry_needs_stays_though_a_tool_then_fails(cudalock, 
     result = cudalock("sync")
     assert "einops.onnx" in result.err and imports("import einops")
     assert "--infer" not in result.err  # No version is bound, so it would change nothing.
+
+
+@pytest.mark.parametrize(("script", "code"), [("test_model.py", 1), ("examples/run.py", 0)])
+def test_the_readme_can_run_a_script_that_is_named_as_a_test(cudalock, index, script, code):
+    add(index, "lib", "1")
+    write_files({"requirements.txt": "lib\n", "main.py": "import lib\n", script: "import rare\n"})
+    write_files({"README.md": f"python {script}\n"})
+    assert cudalock("sync").code == code

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from cudalock.project.formats.instructions import repository_of
-from support.packages import wheel
+from support.packages import sdist, wheel
 from support.projects import add, imports, write_files, write_project
 
 OLD = ("--as-of", "2024-01-01", "--python", "3.11")
@@ -176,3 +176,23 @@ def test_a_projects_patched_copy_is_offered_in_place_of_other_releases(cudalock,
     result = cudalock("sync")
     assert "trying without" not in result.err
     assert "fix 1: Add --editable=./fork for kit" in result.err
+
+
+def test_a_release_that_does_not_build_gives_way_to_a_later_one(cudalock, index):
+    build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"
+    broken = sdist("tqdm", "1", files={"pyproject.toml": build})
+    index.publish(broken, uploaded="2023-01-01T00:00:00Z")
+    index.publish(sdist("tqdm", "2"), uploaded="2025-01-01T00:00:00Z")
+    write_files({"requirements.txt": "tqdm\n"})
+    result = cudalock("resolve", *OLD)
+    assert result.code == 4 and "fix 1: Use tqdm 2" in result.err
+    assert cudalock("resolve", "--apply-fix", "1", *OLD).pins == {"tqdm": "2"}
+
+
+def test_an_empty_submodule_is_named_and_no_namesake_is_offered(cudalock, index):
+    add(index, "rare", "1")
+    modules = "".join(f'[submodule "{name}"]\n\tpath = {name}\n' for name in ("rare", "full"))
+    write_files({".gitmodules": modules, "full/a.txt": "", "train.py": "import rare\n"})
+    result = cudalock("sync", "--json").json
+    assert "run `git submodule update --init`, since nothing is in rare" in result["hints"]
+    assert result["fixes"] == []

@@ -8,14 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from cudalock.diagnose.explain.variations import OLDEST_PYTHON
-from cudalock.errors import CudalockError
+from cudalock.errors import BuildFailed, CudalockError
 from cudalock.facts.behaviour import changes, with_rewrites
 from cudalock.facts.frameworks import rows
 from cudalock.files import pretending
 from cudalock.model import advice
 from cudalock.model.causes import Fix
 from cudalock.model.ecosystems import CONDA
+from cudalock.model.problems.host import DidNotBuild
 from cudalock.model.settings import Changeable, Changed
+from cudalock.project.code.files import empty_submodules
 from cudalock.project.code.imported import read_project
 from cudalock.project.code.references import references
 from cudalock.project.collected import EDITABLE, SETUP_SCRIPT
@@ -67,6 +69,18 @@ def without_setup_script(job: Job) -> list[Fix]:
     return [_described(own, found)] if (found := _tried(Fix("", settings=own), job)) else []
 
 
+def past_failed_build(job: Job, error: BuildFailed) -> list[Fix]:
+    """Returns the fix of a later release, for one whose source does not build."""
+    failed = [each for each in error.causes if each.is_a(DidNotBuild) and each.version]
+    if not (failed and job.request.folder):
+        return []
+    name = failed[0].package
+    own: _Settings = (("constraints", (f"{name}>{failed[0].version}",)),)
+    if not ((found := _tried(Fix("", settings=own), job)) and name in found.by_name):
+        return []
+    return [Fix(advice.UseInstead((str(found.by_name[name]),)), settings=own)]
+
+
 def _may_need_old_python(job: Job) -> bool:
     names = {name for each in changes() if each.package in with_rewrites() for name in each.names}
     is_free = "python" not in job.inputs.settings.said_by(Origin.GIVEN) and not job.request.base
@@ -102,6 +116,8 @@ def _source_of(module: str, job: Job) -> advice.AddForModule | None:
     """What the project has or names comes before a package that only has the module's name."""
     if folder := read_project(Path()).copies.get(module):
         return advice.AddForModule(f"{EDITABLE}./{folder}", module)
+    if any(Path(each).name == module for each in empty_submodules(Path())):
+        return None
     for path in guides_in(Path()):
         if line := repository_of(module, path):
             return advice.AddForModule(line.text, module, named_at=line.where)

@@ -115,7 +115,7 @@ def solve(
 
     Raises `Refusal`, `BadInput` or `NoAnswer`.
     """
-    with job.solving() as repository, _with_fix_for_own_build(job):
+    with job.solving() as repository, _with_fixes_for_builds(job):
         with job.naming_errors():
             job = settled(job, repository)
         with job.naming_errors():
@@ -128,13 +128,14 @@ def solve(
 
 
 @contextmanager
-def _with_fix_for_own_build(job: Job) -> Iterator[None]:
+def _with_fixes_for_builds(job: Job) -> Iterator[None]:
     try:
         yield
     except BuildFailed as error:
-        from cudalock.workflow.further_fixes import without_setup_script
+        from cudalock.workflow.further_fixes import past_failed_build, without_setup_script
 
-        error.fixes = (*error.fixes, *without_setup_script(job))
+        found = past_failed_build(job, error) or without_setup_script(job)
+        error.fixes = (*found, *error.fixes)
         raise
 
 

@@ -137,6 +137,12 @@ def started_by_readme(root: Path) -> set[str]:
     return {each.decode().removeprefix("./") for each in found}
 
 
+def empty_submodules(root: Path) -> list[str]:
+    """Returns the folders that a clone without `--recursive` has left empty."""
+    paths = re.findall(rb"(?m)^[ \t]*+path *+= *+(\S++)", _contents(root / ".gitmodules"))
+    return [path for path in map(os.fsdecode, paths) if not _entries(root / path)]
+
+
 def _contents(path: Path) -> bytes:
     with suppress(OSError):
         return read_start(path, MAX_TOML_BYTES) if path.is_file() else b""

@@ -177,7 +177,9 @@ class _ProjectWalk(Walk):
         # A notebook may install what it needs as it goes.
         outermost = [path for path in loose if path.count("/") == depth and path.endswith(".py")]
         started = started_by_readme(self._root)
-        outermost += (path for path in main if path in started and path not in outermost)
+        # A model's evaluation is often named as a test is.
+        named = (p for p in self._paths if p in started and not p.startswith(self._nested))
+        outermost += (p for p in named if p not in outermost and not is_auxiliary(folder_of(p)))
         programs = [path for path in outermost if not is_for_another_tool(self._root / path)]
         for path in programs:
             self._code.tree(path, is_whole=True)
