@@ -196,3 +196,15 @@ def test_an_empty_submodule_is_named_and_no_namesake_is_offered(cudalock, index)
     result = cudalock("sync", "--json").json
     assert "run `git submodule update --init`, since nothing is in rare" in result["hints"]
     assert result["fixes"] == []
+
+
+def test_a_requirement_that_does_not_build_is_done_without_on_request(cudalock, index):
+    add(index, "lib", "1")
+    build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"
+    files = {"pyproject.toml": build, "PKG-INFO": "Metadata-Version: 2.2\nName: box\nVersion: 1\n"}
+    index.publish(sdist("box", "1", files=files))
+    write_files({"requirements.txt": "lib\nbox\n", "train.py": "import lib\n"})
+    result = cudalock("sync")
+    assert result.code == 4 and "and leave out box" in words(result.err)
+    assert cudalock("sync", "--apply-fix", "1").pins == {"lib": "1"}
+    assert "Nothing to do" in cudalock("sync").out

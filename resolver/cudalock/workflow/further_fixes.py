@@ -7,8 +7,10 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from cudalock.diagnose.explain.variations import OLDEST_PYTHON
-from cudalock.errors import BuildFailed, CudalockError
+from cudalock.errors import CudalockError
 from cudalock.facts.behaviour import changes, with_rewrites
 from cudalock.facts.frameworks import rows
 from cudalock.files import pretending
@@ -69,16 +71,24 @@ def without_setup_script(job: Job) -> list[Fix]:
     return [_described(own, found)] if (found := _tried(Fix("", settings=own), job)) else []
 
 
-def past_failed_build(job: Job, error: BuildFailed) -> list[Fix]:
-    """Returns the fix of a later release, for one whose source does not build."""
+def past_failed_build(job: Job, error: CudalockError, *, is_locked: bool = False) -> list[Fix]:
+    """Returns the fix of a later release of what does not build, or else of doing without it.
+
+    If it `is_locked`, its source could be read, so solving shows nothing of a later one's build.
+    """
     failed = [each for each in error.causes if each.is_a(DidNotBuild) and each.version]
     if not (failed and job.request.folder):
         return []
     name = failed[0].package
     own: _Settings = (("constraints", (f"{name}>{failed[0].version}",)),)
-    if not ((found := _tried(Fix("", settings=own), job)) and name in found.by_name):
+    found = None if is_locked else _tried(Fix("", settings=own), job)
+    if found and name in found.by_name:
+        return [Fix(advice.UseInstead((str(found.by_name[name]),)), settings=own)]
+    if name not in {canonicalize_name(each.name) for each in job.request.requirements}:
         return []
-    return [Fix(advice.UseInstead((str(found.by_name[name]),)), settings=own)]
+    own = (("infer", True), ("without", (name,)))
+    found = _tried(Fix("", settings=own), job)
+    return [_described(own, found, name)] if found and name not in found.by_name else []
 
 
 def _may_need_old_python(job: Job) -> bool:
@@ -87,10 +97,10 @@ def _may_need_old_python(job: Job) -> bool:
     return is_free and bool(job.request.moment and references(Path(), names))
 
 
-def _described(settings: _Settings, found: Resolution) -> Fix:
+def _described(settings: _Settings, found: Resolution, left_out: str = SETUP_SCRIPT) -> Fix:
     pins = (found.by_name.get(row["package"]) for row in rows("imported"))
     steps = {"infer": advice.GoByImports(), "cuda": advice.DoWithoutGpu()}
-    steps["without"] = advice.LeaveOut(SETUP_SCRIPT)
+    steps["without"] = advice.LeaveOut(left_out)
     uses = [*map(str, filter(None, pins)), *(f"Python {v}" for k, v in settings if k == "python")]
     told = [steps[name] for name, _ in settings if name in steps]
     told += [advice.UseInstead(tuple(uses))] if uses else []

@@ -135,7 +135,7 @@ def _with_fixes_for_builds(job: Job) -> Iterator[None]:
         from cudalock.workflow.further_fixes import past_failed_build, without_setup_script
 
         found = past_failed_build(job, error) or without_setup_script(job)
-        error.fixes = (*found, *error.fixes)
+        error.fixes = tuple(sorted((*error.fixes, *found), key=lambda fix: fix.is_action))
         raise
 
 

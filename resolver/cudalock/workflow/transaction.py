@@ -29,7 +29,12 @@ from cudalock.validate.last_proof import LastProof
 from cudalock.validate.validation import Validation
 from cudalock.workflow.check import outdated
 from cudalock.workflow.findings import Findings, Refusal, judging
-from cudalock.workflow.further_fixes import adding, going_back, without_setup_script
+from cudalock.workflow.further_fixes import (
+    adding,
+    going_back,
+    past_failed_build,
+    without_setup_script,
+)
 from cudalock.workflow.inputs.merge import Amendments, Purpose
 from cudalock.workflow.install import fitting_lock, installable, installer, unfit_host
 from cudalock.workflow.job import Job
@@ -131,10 +136,12 @@ class _Transaction:
             error, BuildFailed
         ):
             folders = {each.name for each in self._lock.pylock.packages if each.directory}
-            is_own = not (
-                self._settings.locked or folders.isdisjoint(re.findall(r"[\w-]+", str(error)))
-            )
-            own = without_setup_script(self._job) if is_own else []
+            if self._settings.locked:
+                return
+            if folders.isdisjoint(re.findall(r"[\w-]+", str(error))):
+                own = past_failed_build(self._job, error, is_locked=True)
+            else:
+                own = without_setup_script(self._job)
             error.fixes = (*(own or self._further_fixes(None)), *error.fixes)
 
     def _further_fixes(self, found: Validation | None) -> list[Fix]:
