@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from cudalock.facts.compilers import how_to_install
+from cudalock.model.compilers import Tool
+from cudalock.model.host import Host, Python
 from cudalock.sources.build.torch_projects import built_with
 from support.fakes import torch_wheel
 from support.packages import metadata_text, sdist, wheel
@@ -366,3 +369,8 @@ def test_an_image_keeps_nvcc_only_if_it_compiles_later(builds, index, cudalock, 
     recipe = cudalock("export", "--format=dockerfile").out
     assert [each.strip(" \\") for each in recipe.splitlines() if "local/cuda" in each] == [line]
     assert "cuda=A_TOOLKIT_OF_CUDA_12 ." in recipe and "build-essential" in recipe
+
+
+@pytest.mark.parametrize(("cuda", "cure"), [("11.7", "CUDA Toolkit 11.7"), ("12.8", "conda-forge")])
+def test_conda_forge_is_named_only_for_an_nvcc_that_it_has(cuda, cure):
+    assert cure in how_to_install(Tool("nvcc", cuda=cuda), Host("", "linux-x86_64", Python(11)))

@@ -465,3 +465,19 @@ def test_the_readme_can_run_a_script_that_is_named_as_a_test(cudalock, index, sc
     write_files({"requirements.txt": "lib\n", "main.py": "import lib\n", script: "import rare\n"})
     write_files({"README.md": f"python {script}\n"})
     assert cudalock("sync").code == code
+
+
+@pytest.mark.parametrize(
+    ("files", "is_warned"),
+    [
+        ({}, True),
+        ({"scripts/model.py": ""}, False),
+        ({"scripts/train.py": "import sys\nsys.path.append('.')\nimport model\n"}, False),
+    ],
+)
+def test_a_script_that_imports_from_the_top_needs_the_path(cudalock, index, files, is_warned):
+    add(index, "lib", "1")
+    write_files({"requirements.txt": "lib\n", "README.md": "python scripts/train.py\n"})
+    write_files({"model.py": "", "scripts/train.py": "import model\n"} | files)
+    result = cudalock("sync")
+    assert (result.code, "PYTHONPATH=." in result.err) == (0, is_warned)

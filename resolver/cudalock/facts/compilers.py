@@ -14,6 +14,9 @@ from cudalock.model.compilers import Tool
 from cudalock.model.cuda import Capability
 from cudalock.model.host import Host
 
+_FIRST_CUDA_ON_CONDA_FORGE = 12
+"""Its `cuda-nvcc` has no earlier release."""
+
 
 @dataclass(frozen=True)
 class ToolUse:
@@ -76,6 +79,8 @@ def how_to_install(tool: Tool, host: Host) -> str:
     row, distro = _tables()["install"].get(tool.name, {}), host.distro
     if host.platform.startswith("windows"):
         return str(row.get("windows") or row.get("anywhere", "")).format(cuda=tool.cuda)
+    if tool.cuda and int(str(tool.cuda).partition(".")[0]) < _FIRST_CUDA_ON_CONDA_FORGE:
+        return f"install NVIDIA's CUDA Toolkit {tool.cuda}, and set CUDA_HOME to it"
     if tool.cuda:
         return (
             f"micromamba create -p ~/cuda -c conda-forge cuda-nvcc cuda-version={tool.cuda}, "

@@ -75,6 +75,8 @@ class ProjectCode:
     """
     main: tuple[str, ...] = ()
     """The files that were read and whose role is not `ASIDE`, foremost first."""
+    from_above: tuple[Import, ...] = ()
+    """What its entries in other folders import from the top, which nothing puts on the path."""
 
 
 def read_project(
@@ -129,6 +131,7 @@ class _ProjectWalk(Walk):
         self._imports: dict[str, Import] = {}
         self._missing: dict[str, Import] = {}
         self._compiled: set[str] = set()
+        self._from_above: list[Import] = []
 
     def read(self, programs: Iterable[str], *, is_library: bool) -> ProjectCode:
         code, main = self._code, self._main_code()
@@ -161,6 +164,7 @@ class _ProjectWalk(Walk):
             tuple(
                 p for p, role in self._roles.items() if role < FileRole.ASIDE and code.trees.get(p)
             ),
+            () if packages else tuple(self._from_above),
         )
 
     def _main_code(self) -> list[str]:
@@ -247,6 +251,10 @@ class _ProjectWalk(Walk):
             elif own and is_sure:
                 self._imported_files[use, path] = own.files
                 self.add([use], path)
+                is_run = role is FileRole.ENTRY and is_started and not start.is_path_changed
+                places = (code.find(use.name, [each], path) for each in (start.home, ""))
+                if is_run and not next(places) and next(places):
+                    self._from_above.append(Import(use.top, path, role))
                 if own.compiled and role is FileRole.ENTRY:
                     self._compiled.add(own.compiled)
                 if own.missing and role is FileRole.ENTRY:
