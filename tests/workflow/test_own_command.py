@@ -13,6 +13,7 @@ from cudalock import api
 from cudalock.host.system import bare_host
 from cudalock.lock.earlier import locked_versions
 from cudalock.lock.lockfile import read_lock
+from support.packages import wheel
 from support.projects import add, imports, write_files
 from support.systems import linux
 from support.waiting import eventually, run_out_of_time_when
@@ -201,6 +202,34 @@ def test_a_module_that_only_a_function_imports_is_added(index, cudalock, project
     assert runs() == 2
 
 
+@pytest.mark.parametrize(("name", "is_added"), [("PyYAML", True), ("strangers", False)])
+def test_so_is_a_well_known_package_that_the_error_asks_for(
+    index, cudalock, project, name, is_added
+):
+    index.add(name.lower(), "6.0", files={"yaml/__init__.py": ""}, own_module=False)
+    code = f"import importlib.util as u\nassert u.find_spec('yaml'), 'Run `pip install {name}`.'"
+    write_files({"train.py": code})
+    assert (cudalock("sync", TEST).code == 0, name.lower() in locked()) == (is_added, is_added)
+
+
+def test_a_package_with_a_stray_top_module_is_still_a_suspect(index, cudalock, project):
+    for version in range(1, 6):
+        files = {"kit/__init__.py": returning(1 + (version > 3)), "kitlab.py": ""}
+        index.add("kit", str(version), files=files)
+    write_files({"requirements.txt": "kit\nother", "train.py": CHECK.replace("base", "kit")})
+    result = cudalock("sync", TEST)
+    assert "kit 3: with 4 it fails" in result.out
+
+
+def test_a_release_that_the_error_names_is_tried_first(index, cudalock):
+    for minor in range(12):
+        code = f"def f():\n    assert {minor} < 10, 'it was removed in 1.10'\n    return 1"
+        publish(index, f"base 1.{minor}", f"{2020 + (minor > 0) * 3}-01-{minor + 1:02}", code)
+    commit("2021-06-01", {"requirements.txt": "base", "train.py": CHECK + "x = 1\n" * 30})
+    result = cudalock("sync", "--as-of=today", "--python=3.11", TEST)
+    assert (result.pins, runs()) == ({"base": "1.9"}, 4)
+
+
 @pytest.fixture
 def ten(index):
     """A project of 2021, whose ten packages have all moved since. `p6` 2.1 breaks it."""
@@ -295,6 +324,17 @@ def test_the_python_moves_last_and_no_further_than_it_must(index, cudalock, pyth
     assert (cudalock("sync", "--upgrade", TEST).code, python()) == (0, "3.9")
     write_files({"train.py": "import base"})
     assert (cudalock("sync", "--upgrade", TEST).code, python()) == (0, "3.11")
+    assert cudalock("sync").out.startswith("Nothing to do")
+
+
+def test_what_had_to_be_added_goes_along_to_another_python(index, cudalock, pythons):
+    publish(index, "base 1", "2020-01-01")
+    files = {"yaml/__init__.py": ""}
+    index.publish(wheel("pyyaml", files=files, own_module=False), uploaded="2020-01-01T00:00:00Z")
+    code = "import base, collections\ndef f():\n    import yaml\n    collections.Mapping\nf()\n"
+    commit("2021-01-01", {"requirements.txt": "base", "train.py": code + "x = 1\n" * 30})
+    result = cudalock("sync", "--as-of=today", TEST)
+    assert (sorted(result.pins), python()) == (["base", "pyyaml"], "3.9")
     assert cudalock("sync").out.startswith("Nothing to do")
 
 

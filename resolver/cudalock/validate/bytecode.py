@@ -34,8 +34,11 @@ class Bytecode:
         found = set()
         for name, paths in installed.files.items():
             sources = [path for path in paths if path.endswith(".py")]
-            outermost = min((path.count("/") for path in sources), default=0)
-            tops = (Path(installed.locate(name, p)) for p in sources if p.count("/") == outermost)
+            # Each of its top modules counts: matplotlib's outermost file is `pylab.py`.
+            deepest_first = sorted(sources, key=lambda path: -path.count("/"))
+            depths = {path.partition("/")[0]: path.count("/") for path in deepest_first}
+            outermost = (p for p in sources if p.count("/") == depths[p.partition("/")[0]])
+            tops = (Path(installed.locate(name, path)) for path in outermost)
             is_loaded = any(any(self._of(t.parent).glob(f"{t.stem}.*.pyc")) for t in tops)
             if sources and not is_loaded and all("/" in p or p in sources for p in paths):
                 found.add(name)

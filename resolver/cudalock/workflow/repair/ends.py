@@ -49,7 +49,7 @@ def ends(
         yield End(f"the releases of {old.path} as it was", old)
     if day := _projects_day(sets):
         label, python = f"the releases of {day}", _python_of(day, sets)
-        if python and (own := sets.of_day_on(day, python)):
+        if python and (own := sets.of_day_on(day, python, holds)):
             # Solving for that day on a much later Python would walk through years of releases.
             yield from end(label, sets.preferring(versions_in(own.lock), holds))
             yield from end(f"{label} on Python {python}", own)

@@ -4,6 +4,7 @@ Reading moves what it can name. For the rest it finds a set that passes, halves 
 differ until the command passes, and then halves each held package's releases.
 """
 
+import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -193,11 +194,12 @@ class Search:
         (end, _), own = self._end, self._sets.first.job.host.python
         pythons = [own, *other_pythons(self._sets, end.lock.python)]
         passing: dict[int, tuple[End, Ran]] = {}
+        added = {name: hold for name, hold in self._now.holds.items() if not hold.version}
         failures = {0: self._now.ran.failures[0]}
 
         def passes(place: int) -> bool:
-            sets = self._sets.on(pythons[place]) if place else self._sets
-            solved = sets and sets.preferring(versions_in(end.lock), {})
+            sets = self._sets.on(pythons[place], added) if place else self._sets
+            solved = sets and sets.preferring(versions_in(end.lock), {} if place else added)
             label = f"{end.label.partition(' on Python')[0]} on Python {pythons[place]}"
             if not (solved and (ran := self._runs.of(solved.lock, [label]))):
                 return False
@@ -210,7 +212,7 @@ class Search:
             self._end = passing[0]
             return True
         place = bisect_left(range(last), True, 1, last, key=passes) if last else 0
-        if not (place and (sets := self._sets.on(pythons[place]))):
+        if not (place and (sets := self._sets.on(pythons[place], added))):
             return False
         self._sets, self._end = sets, passing.get(place, self._end)
         self._found.python = pythons[max(failures)], failures[max(failures)]
@@ -254,7 +256,7 @@ class Search:
             if hold.is_read and good > 1:
                 bad, good = (bad, good - 1) if passes(good - 1) else (good - 1, good)
             while good - bad > 1:
-                middle = bad + _middle(steps[bad : good + 1])
+                middle = bad + _middle(steps[bad : good + 1], hold.failure.said)
                 bad, good = (bad, middle) if passes(middle) else (middle, good)
             if not bad:
                 passes(0)
@@ -265,13 +267,17 @@ class Search:
                 self._now = Tried(solved, holds, self._now.ran)
 
 
-def _middle(steps: Sequence[Version]) -> int:
+def _middle(steps: Sequence[Version], said: str) -> int:
     """Returns the inner place that best halves the chance of where a break lies.
 
     It takes a run on each side to show a break, so the first and last of a series go first.
+    An error may name the release, as in "was removed in 0.6.0".
     """
+    named = set(map(Version, re.findall(r"\d{1,9}(?:\.\d{1,9})+", said)))
 
     def weight(first: Version, second: Version) -> int:
+        if first in named:
+            return _WEIGHTS[0] * len(steps)
         return _WEIGHTS[(first.major == second.major) * (1 + (first.minor == second.minor))]
 
     weights = [weight(*pair) for pair in pairwise(steps)]

@@ -8,6 +8,7 @@ from functools import cache
 
 from packaging.version import Version
 
+from cudalock.facts.flavours import flavours
 from cudalock.lock.earlier import earlier_pins, locked_versions
 from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import OBSERVED, Cause
@@ -98,20 +99,24 @@ class Sets:
     def of_day(self, day: Day, holds: Holds) -> Solved | None:
         return self._solved(holds, day=day, earlier=Earlier(is_dropped=not day.date))
 
-    def of_day_on(self, day: Day, python: Python) -> Solved | None:
-        return self._on(python, Earlier(), day)
+    def of_day_on(self, day: Day, python: Python, holds: Holds) -> Solved | None:
+        return self._on(python, Earlier(), holds, day)
 
-    def on(self, python: Python) -> "Sets | None":
+    def on(self, python: Python, holds: Holds) -> "Sets | None":
         """Returns the sets on another Python, if the request can be met there."""
         job = self.first.job
-        first = self._on(python, job.earlier(job.inputs.settings.upgrade))
+        first = self._on(python, job.earlier(job.inputs.settings.upgrade), holds)
         return Sets(first, self.repository) if first else None
 
-    def _on(self, python: Python, earlier: Earlier, day: Day | None = None) -> Solved | None:
+    def _on(
+        self, python: Python, earlier: Earlier, holds: Holds, day: Day | None = None
+    ) -> Solved | None:
         inputs, host = on_python(self.first.job.inputs, self.first.job.host, python)
         job = replace(self.first.job, inputs=inputs, host=host)
-        # What was seen, like a lock's files, holds for one Python.
-        return self._for(job, replace(self.first.request, observed=(), earlier=earlier), day)
+        # What was seen of releases holds for one Python, and what was missing for any.
+        request = self.restated(self.first, holds).request
+        missed = tuple(seen for seen in request.observed if not seen.versions)
+        return self._for(job, replace(request, observed=missed, earlier=earlier), day)
 
     def _for(self, job: Job, request: Request, day: Day | None) -> Solved | None:
         """The lock's own day stays, whichever the releases are of."""
@@ -145,9 +150,13 @@ class Sets:
         pins = earlier_pins(self.first.lock)
         moved = {n: v for n, v in versions.items() if v != self.versions.get(n)}
         conda = {n.removeprefix(CONDA): str(v) for n, v in moved.items() if is_conda(n)}
+        # A flavour that is still pinned would keep its CUDA, and so rule out the other's releases.
+        flavoured = {each.package for each in flavours() if each.cuda and each.brings in moved}
+        left = {each.brings for each in flavours() if each.package in flavoured} - versions.keys()
+        kept = {name: own for name, own in pins.versions.items() if name not in left}
         return replace(
             pins,
-            versions={**pins.versions, **{n: v for n, v in moved.items() if not is_conda(n)}},
+            versions={**kept, **{n: v for n, v in moved.items() if not is_conda(n)}},
             conda={**pins.conda, **conda},
             any_variant=any(own.local for n, own in pins.versions.items() if n in moved),
         )

@@ -1,5 +1,6 @@
 """Which packages a failure of the user's command points to."""
 
+import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -7,12 +8,13 @@ from contextlib import closing, suppress
 from datetime import timedelta
 from itertools import pairwise
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from cudalock.diagnose.doctor.bounds import AtHand, Bounds
 from cudalock.errors import NoAnswer
 from cudalock.facts import nvidia
-from cudalock.facts.distributions import distribution_of
+from cudalock.facts.distributions import distribution_of, well_known
 from cudalock.logs.recognise import recognise
 from cudalock.model.ecosystems import is_conda
 from cudalock.project.code.imported import FileRole, ProjectCode, read_project
@@ -20,6 +22,8 @@ from cudalock.solve.imports.reader import Reader
 from cudalock.validate.command import Failure, Ran
 from cudalock.workflow.repair.blame import missing_package, nearest_with
 from cudalock.workflow.repair.sets import Hold, Sets
+
+_PIP_INSTALL = re.compile(r"pip3? install (?:-\S+ )*['\"]?(\w(?:[\w.-]*\w)?)")
 
 
 def read_holds(sets: Sets, ran: Ran, versions: Mapping[str, Version]) -> Iterator[Hold]:
@@ -42,9 +46,18 @@ def read_holds(sets: Sets, ran: Ran, versions: Mapping[str, Version]) -> Iterato
                 importer = sets.releases(check.importer).get(own) if own else None
                 if name := missing_package(check, importer, sets.catalog, reader):
                     yield Hold(name, None, failure, is_read=True, is_settled=True)
+            elif name := _asked_for(failure, sets, versions):
+                yield Hold(name, None, failure, is_read=True, is_settled=True)
             else:
                 with suppress(NoAnswer):  # Reading has a time limit, and halving can do without.
                     yield from _of_class_or_call(failure, bounds, sets)
+
+
+def _asked_for(failure: Failure, sets: Sets, versions: Mapping[str, Version]) -> str:
+    """Returns a package that the error says to install, if it is well known and absent."""
+    named = map(canonicalize_name, _PIP_INSTALL.findall(failure.said))
+    absent = (name for name in named if name in well_known() and name not in versions)
+    return next(filter(sets.catalog.may_add, absent), "")
 
 
 def _of_class_or_call(failure: Failure, bounds: Bounds, sets: Sets) -> Iterator[Hold]:

@@ -63,7 +63,7 @@ def on_newer_python(target: Solved) -> Solved:
     if not (is_newer and job.is_python_free and allows(job.inputs, job.host, python)):
         return target
     with job.solving() as repository:
-        other = Sets(target, repository).on(python)
+        other = Sets(target, repository).on(python, {})
     if not other or _sdists(other.first) - _sdists(target):
         return target
     job.listener.note(f"trying Python {python} too (--python chooses another)")
