@@ -208,3 +208,18 @@ def test_a_requirement_that_does_not_build_is_done_without_on_request(cudalock, 
     assert result.code == 4 and "and leave out box" in words(result.err)
     assert cudalock("sync", "--apply-fix", "1").pins == {"lib": "1"}
     assert "Nothing to do" in cudalock("sync").out
+
+
+def test_a_python_with_a_wheel_comes_before_doing_without(cudalock, index, monkeypatch):
+    add(index, "lib", "1")
+    build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"
+    about = "Metadata-Version: 2.2\nName: box\nVersion: 1\n"
+    files = {"pyproject.toml": build, "PKG-INFO": about, "Cargo.toml": ""}
+    files["setup.py"] = "from setuptools_rust import RustExtension"
+    index.publish(sdist("box", "1", files=files))
+    index.add("box", "1", tag="cp310-none-any")
+    monkeypatch.setenv("RUSTC", "no-such-compiler")
+    write_files({"requirements.txt": "lib\nbox==1\n", "train.py": "import lib\n"})
+    fixes = [fix["message"] for fix in cudalock("sync", "--python=3.11", "--json").json["fixes"]]
+    assert [fix.split()[0] for fix in fixes] == ["Use", "Go", "Install", "Mend"]
+    assert cudalock("sync", "--python=3.11", "--apply-fix=2").pins == {"lib": "1"}

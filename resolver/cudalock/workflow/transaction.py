@@ -146,21 +146,27 @@ class _Transaction:
                 own = past_failed_build(self._job, error, is_locked=True)
             else:
                 own = without_setup_script(self._job)
-            error.fixes = (*(own or self._further_fixes(None)), *error.fixes)
+            error.fixes = tuple(self._numbered((*error.fixes, *(own or going_back(self._job)))))
 
-    def _further_fixes(self, found: Validation | None) -> list[Fix]:
+    def _numbered(self, fixes: Sequence[Fix]) -> list[Fix]:
         """They follow the lock's own, whose numbers `--apply-fix` knows before it installs."""
+        target = self._unwritten.get(self._job.path)
+        own = target.resolution.fixes if target and fixes else ()
+        every = list({fix.message: fix for fix in (*own, *fixes)}.values())
+        known = 0 if all(fix.is_action for fix in own) else len(own)
+        return [*every[:known], *sorted(every[known:], key=lambda fix: fix.is_action)]
+
+    def _further_fixes(self, found: Validation) -> list[Fix]:
         if self._fixes is None and not self._settings.locked:
-            failed = [c for c in found.failures if found.fails_on([c])] if found else []
+            failed = [c for c in found.failures if found.fails_on([c])]
             tops = {check: (check.module or check.name).partition(".")[0] for check in failed}
             copies = read_project(Path()).copies if self._job.request.folder else {}
             absent = [top for check, top in tops.items() if check.is_absent or top in copies]
-            is_of_package = not found or any(
+            is_of_package = any(
                 c.package or c.provider for c, top in tops.items() if top not in absent
             )
             fixes = going_back(self._job) if is_of_package else adding(self._job, absent)
-            target = self._unwritten.get(self._job.path)
-            self._fixes = [*(target.resolution.fixes if target and fixes else ()), *fixes]
+            self._fixes = self._numbered(fixes)
         return self._fixes or []
 
     @property

@@ -80,7 +80,8 @@ def with_wheels(name: str, version: Version, host: Host, repository: Repository)
         return
     others = sorted(PYTHONS, key=host.python.distance)
     if python := next((each for each in others if version in built(each)), None):
-        yield Fix(PythonWithWheel(python.series, f"{name} {version}"))
+        told = PythonWithWheel(python.series, f"{name} {version}")
+        yield Fix(told, settings=(("python", python.series),), is_solved=False)
     if nearest := min((each for each in own if not each.is_prerelease), default=None):
         yield Fix(ReleaseWithWheel(f"{name}=={nearest}", host.python.series))
 
