@@ -10,7 +10,7 @@ from cudalock.solve.checks.imported_names import ImportedNames
 from cudalock.solve.checks.libraries import Libraries
 from cudalock.solve.checks.newest import Newest
 from cudalock.solve.checks.pairs import PairChecks
-from cudalock.solve.checks.prebuilt import Prebuilt
+from cudalock.solve.checks.prebuilt import LaterWheels, Prebuilt
 from cudalock.solve.checks.reading import WheelContents
 from cudalock.solve.checks.toolchains import Toolchains
 from cudalock.solve.implied import add_implied
@@ -43,5 +43,5 @@ def attempt(catalog: Catalog, *, best: bool = True) -> Attempt:
     imports = ImportedNames(catalog)
     checks: list[Check] = [Prebuilt(), WheelContents(pairs), Libraries()]
     if best:
-        checks += [Newest(), Doubts(pairs), imports, Files(), Toolchains()]
+        checks += [LaterWheels(), Newest(), Doubts(pairs), imports, Files(), Toolchains()]
     return Attempt(universe, pairs, imports, solve(universe, checks, first))

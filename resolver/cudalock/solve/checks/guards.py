@@ -10,14 +10,14 @@ from cudalock.solve.need import Need, Preference, soft_need
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.offers.timeline import Timeline
 
-_NO_WHEEL = Finding(Cause(PassedOver(Code.NOT_CHECKED, "not a wheel")), hard=True)
+_NO_WHEEL = PassedOver(Code.NOT_CHECKED, "not a wheel")
 _NO_BETTER = Finding(Cause(PassedOver(Code.VERSION_CONFLICT, "no better")), hard=True)
 
 
 @dataclass(frozen=True)
 class IsWheel:
     def finding(self, release: Offer) -> Finding | None:
-        return None if release.is_wheel else _NO_WHEEL
+        return None if release.is_wheel else Finding(release.has(_NO_WHEEL), hard=True)
 
 
 @dataclass(frozen=True)
