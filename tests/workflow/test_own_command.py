@@ -230,6 +230,20 @@ def test_a_release_that_the_error_names_is_tried_first(index, cudalock):
     assert (result.pins, runs()) == ({"base": "1.9"}, 4)
 
 
+@linux
+def test_an_older_set_may_have_another_cuda(index, cudalock):
+    for version, year, majors in ("0.5", 2023, [12]), ("0.8", 2025, [12, 13]):
+        extras, day = [f"cuda{major}" for major in majors], f"{year}-01-01T00:00:00Z"
+        requires = [f"jax-{extra}-plugin=={version}; extra == '{extra}'" for extra in extras]
+        files = {"jax/__init__.py": returning(int(year == 2023))}
+        index.publish(wheel("jax", version, requires, extras=extras, files=files), uploaded=day)
+        for extra in extras:
+            index.publish(wheel(f"jax-{extra}-plugin", version), uploaded=day)
+    write_files({"requirements.txt": "jax", "train.py": CHECK.replace("base", "jax")})
+    cudalock("sync", "--driver=580.95.05", "--gpu=A100", "--python=3.11", TEST)
+    assert locked() == {"jax": "0.5", "jax-cuda12-plugin": "0.5"}
+
+
 @pytest.fixture
 def ten(index):
     """A project of 2021, whose ten packages have all moved since. `p6` 2.1 breaks it."""

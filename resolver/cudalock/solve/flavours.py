@@ -111,7 +111,9 @@ class _MajorSearch:
             twins |= more
         plain = list(dict.fromkeys(self._plain(catalog, outcome)))
         if is_first and major:
-            majors = self._by_time([major, *self.untried], catalog, plain)
+            majors = [major, *self.untried]
+            later = self._later(catalog, outcome, plain).intersection(majors)
+            majors = [each for each in majors if each not in later] + sorted(later)
             # Going straight to the major that the rest has spares a long and futile search.
             own = map(
                 first.universe.evidence.cuda_majors, outcome.releases.values() if plain else ()
@@ -137,17 +139,20 @@ class _MajorSearch:
             lacking += (self._lack(name, outcome, why) for name in extras)
         return _Major(first, True, tuple(lacking))
 
-    def _by_time(self, majors: list[int], catalog: Catalog, plain: Collection[str]) -> list[int]:
-        """Moves to the end each major whose flavour came after its package's day, oldest first."""
+    def _later(self, catalog: Catalog, solution: Solution, plain: Collection[str]) -> set[int]:
+        """Returns the majors whose flavour came after its package's release, or a twin's day."""
         later: set[int] = set()
+        is_locked = any(each.brings in catalog.earlier.versions for each in self._unasked)
         for each in self._unasked:
-            if each.brings in catalog.earlier.versions:
-                return majors
-            name = each.package if each.package in plain else catalog.stood_in.get(each.package)
-            if name and each.cuda and (moment := catalog.timeline.moment(name)):
+            assert each.cuda
+            if each.package in plain:
+                declared = catalog.metadata(solution.releases[each.package]).extras
+                later |= set() if each.gpu.extras <= declared else {each.cuda}
+            elif (name := catalog.stood_in.get(each.package)) and not is_locked:
+                moment = catalog.timeline.moment(name)
                 dates = filter(None, (r.published for r in catalog.releases(each.brings)))
-                later |= {each.cuda} if min(dates, default=moment) > moment else set()
-        return [each for each in majors if each not in later] + sorted(later.intersection(majors))
+                later |= {each.cuda} if moment and min(dates, default=moment) > moment else set()
+        return later
 
     def _twins(self, names: Collection[str]) -> dict[str, str]:
         return {f.package: f.gpu.name for f in self._known if f.is_twin and f.gpu.name in names}

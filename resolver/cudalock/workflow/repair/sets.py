@@ -8,7 +8,6 @@ from functools import cache
 
 from packaging.version import Version
 
-from cudalock.facts.flavours import flavours
 from cudalock.lock.earlier import earlier_pins, locked_versions
 from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import OBSERVED, Cause
@@ -150,13 +149,9 @@ class Sets:
         pins = earlier_pins(self.first.lock)
         moved = {n: v for n, v in versions.items() if v != self.versions.get(n)}
         conda = {n.removeprefix(CONDA): str(v) for n, v in moved.items() if is_conda(n)}
-        # A flavour that is still pinned would keep its CUDA, and so rule out the other's releases.
-        flavoured = {each.package for each in flavours() if each.cuda and each.brings in moved}
-        left = {each.brings for each in flavours() if each.package in flavoured} - versions.keys()
-        kept = {name: own for name, own in pins.versions.items() if name not in left}
         return replace(
             pins,
-            versions={**kept, **{n: v for n, v in moved.items() if not is_conda(n)}},
+            versions={**pins.versions, **{n: v for n, v in moved.items() if not is_conda(n)}},
             conda={**pins.conda, **conda},
             any_variant=any(own.local for n, own in pins.versions.items() if n in moved),
         )
