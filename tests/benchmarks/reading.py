@@ -19,9 +19,9 @@ MIB = 1 << 20
 
 READ_TORCH = """
 from cudalock.files import cache_dir
-from cudalock.sources.readings import Readings
+from cudalock.net.settings import load_settings
 from cudalock.sources.repository import Repository
-from cudalock.sources.settings import load_settings
+from cudalock.sources.wheels.readings import Readings
 
 with Repository(load_settings(), cache_dir(), print) as repository:
     name = "torch-2.8.0-cp311-cp311-manylinux_2_28_x86_64.whl"

@@ -6,13 +6,16 @@ from pathlib import Path
 from cudalock.sources.uv import python_in
 from support.packages import metadata_text
 
-_BACKEND = """import os, tomllib, zipfile
+_BACKEND = """import os, zipfile
 
 def _build(folder, members):
     members["{name}-1.0.dist-info/METADATA"] = {metadata!r}
     wheel = "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n"
     members["{name}-1.0.dist-info/WHEEL"] = wheel
-    scripts = tomllib.load(open("pyproject.toml", "rb")).get("project", {{}}).get("scripts", {{}})
+    scripts = {{}}
+    if "scripts" in open("pyproject.toml").read():  # Another test may build on an older Python.
+        import tomllib
+        scripts = tomllib.load(open("pyproject.toml", "rb"))["project"]["scripts"]
     lines = ["[console_scripts]", *map(" = ".join, scripts.items())]
     members["{name}-1.0.dist-info/entry_points.txt"] = "\\n".join(lines)
     members["{name}-1.0.dist-info/RECORD"] = ""
