@@ -65,6 +65,7 @@ def isolated(request, tmp_path, monkeypatch):
         monkeypatch.setenv(f"CUDALOCK_{source}", "off")
     monkeypatch.setenv("JULIA_PKG_SERVER", "")
     monkeypatch.setattr("cudalock.net.progress.SILENCE", 3600)
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     if request.node.get_closest_marker("real_index"):
         monkeypatch.setenv("CUDALOCK_CACHE_DIR", str(tmp_path.parent / "real-index-cache"))
         monkeypatch.delenv("PIP_CONSTRAINT", raising=False)
@@ -72,7 +73,7 @@ def isolated(request, tmp_path, monkeypatch):
     unwanted = ("PIP_", "UV_", "CUDA_", "PYTHONPATH", "LD_", "NETRC", "FORCE_COLOR")
     unwanted += ("SSL_CERT_", "REQUESTS_CA_", "CURL_CA_", "VIRTUAL_ENV", "CONDA")
     unwanted += ("POETRY_", "PDM_", "XDG_CONFIG_", "SLURM_", "PYENV_ROOT")
-    for name in list(os.environ):
+    for name in set(os.environ) - {"UV_PYTHON_DOWNLOADS"}:
         if name.startswith(unwanted) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CONDA_CHANNEL_ALIAS", (tmp_path / "no-channels").as_uri())
@@ -80,7 +81,6 @@ def isolated(request, tmp_path, monkeypatch):
     for name in ("HOME", "USERPROFILE", "APPDATA"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.setenv("UV_NO_SYSTEM_CONFIG", "1")
-    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_RETRIES", "1")
     monkeypatch.setenv("PIP_NO_INDEX", "1")  # So that a test which forgets an index stays local.

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sysconfig
 import tomllib
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -289,6 +290,16 @@ def test_the_python_suits_another_tools_pins(index, cudalock, any_python):
 def test_a_python_that_cannot_be_had_is_passed_over(cudalock, quiet, monkeypatch):
     monkeypatch.setattr(Uv, "can_get", lambda *_: False)
     assert (cudalock("sync").pins, imports("from base import old")) == ({"base": "2"}, True)
+
+
+def test_so_is_one_whose_download_fails(index, cudalock, quiet, monkeypatch):
+    monkeypatch.delenv("UV_PYTHON_DOWNLOADS")
+    monkeypatch.setenv("UV_PYTHON_INSTALL_MIRROR", f"{index.base}/pythons")
+    monkeypatch.setenv("UV_MANAGED_PYTHON", "1")  # So that none of this machine's is found.
+    monkeypatch.setenv("UV_PYTHON_INSTALL_DIR", str(Path("../pythons").resolve()))
+    assert cudalock("resolve").pins == {"base": "2"}
+    assert lock()["requires-python"] == f"=={sysconfig.get_python_version()}.*"
+    assert len(index.paths("/pythons/")) == 1
 
 
 def test_a_setup_script_beside_the_requirements_is_installed(index, cudalock):

@@ -7,9 +7,11 @@ import ssl
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 from uv import find_uv_bin
@@ -50,6 +52,7 @@ class Uv:
     def __init__(self, settings: IndexSettings) -> None:
         self.settings = settings
         self._searched = [each for each in settings.indexes if each.role is not IndexRole.EXPLICIT]
+        self._can_download: bool | None = None
 
     def run(
         self,
@@ -102,14 +105,24 @@ class Uv:
             raise UvFailed(task, printed or "")
 
     def can_get(self, python: Python) -> bool:
-        """Whether it may download that Python, or else finds it installed."""
-        is_barred = os.environ.get("UV_PYTHON_DOWNLOADS", "") in ("never", "manual", "false", "0")
-        try:
-            if is_barred or self.settings.offline:
-                self.run("", "python", "find", "--no-project", "--system", f"cpython@{python}")
-        except UvFailed:
-            return False
-        return True
+        """Whether that Python is installed, or else uv's downloads work here.
+
+        Only a download tells that: a network that has a mirror of PyPI often reaches nothing else.
+        """
+        wanted = f"cpython@{python}"
+        with suppress(UvFailed):
+            self.run("", "python", "find", "--no-project", "--system", wanted)
+            return True
+        if self._can_download is None:
+            try:
+                with TemporaryDirectory() as folder:
+                    self.run("", "venv", "--no-project", "--python", wanted, folder)
+            except UvFailed as error:
+                # That uv has no download of this Python says nothing of the others.
+                self._can_download = False if "Failed to download" in error.output else None
+            else:
+                self._can_download = True
+        return bool(self._can_download)
 
     def pinned(self, name: str) -> Self | None:
         """Returns a uv that searches only where a package is pinned, or None if it is not."""
