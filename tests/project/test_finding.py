@@ -1,6 +1,8 @@
 """Projects that say what they need in other places, or nowhere. All is loopback."""
 
 import json
+import shutil
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from cudalock.project.finding import project_files
 from support.fakes import torch_wheel
 from support.packages import sdist, wheel
 from support.projects import add, imports, write_files
-from support.systems import WHEEL_PLATFORM
+from support.systems import PYTHON, WHEEL_PLATFORM
 
 A100 = ("--driver", "535.183.01", "--gpu", "A100", "--distro", "ubuntu:22.04")
 ENVIRONMENT = "name: mine\ndependencies:\n  - python\n"
@@ -467,17 +469,64 @@ def test_the_readme_can_run_a_script_that_is_named_as_a_test(cudalock, index, sc
     assert cudalock("sync").code == code
 
 
+def runs(script):
+    return not subprocess.run([f".venv/{PYTHON}", script], check=False).returncode
+
+
 @pytest.mark.parametrize(
-    ("files", "is_warned"),
+    ("files", "folders"),
     [
-        ({}, True),
-        ({"scripts/model.py": ""}, False),
-        ({"scripts/train.py": "import sys\nsys.path.append('.')\nimport model\n"}, False),
+        ({"model.py": ""}, ["."]),
+        ({"src/model/__init__.py": ""}, ["src"]),
+        ({"model.py": "", "scripts/model.py": ""}, None),
+        (
+            {"model.py": "", "scripts/train.py": "import near", "scripts/near.py": "import model"},
+            ["."],
+        ),
+        (
+            {
+                "model.py": "",
+                "scripts/train.py": "import sys\nsys.path.append('/home/ada/paper')\nimport model",
+            },
+            ["."],
+        ),
+        (
+            {
+                "README.md": "",
+                "scripts/__init__.py": "",
+                "scripts/net.py": "",
+                "scripts/train.py": "import scripts.net\nif __name__ == '__main__':\n    print()",
+            },
+            ["."],
+        ),
     ],
 )
-def test_a_script_that_imports_from_the_top_needs_the_path(cudalock, index, files, is_warned):
+def test_a_script_finds_what_it_imports_from_above(cudalock, index, files, folders):
     add(index, "lib", "1")
     write_files({"requirements.txt": "lib\n", "README.md": "python scripts/train.py\n"})
-    write_files({"model.py": "", "scripts/train.py": "import model\n"} | files)
-    result = cudalock("sync")
-    assert (result.code, "PYTHONPATH=." in result.err) == (0, is_warned)
+    write_files({"scripts/train.py": "import model\n"} | files)
+    result = cudalock("sync", "--test=python scripts/train.py")
+    assert (result.code, "On Python's path" in result.out) == (0, bool(folders))
+    tool = tomllib.loads(Path("pylock.toml").read_text())["tool"]["cudalock"]
+    assert tool.get("import-from") == folders
+    shutil.rmtree(".venv")
+    assert (cudalock("install").code, runs("scripts/train.py")) == (0, True)
+
+
+def test_the_path_follows_the_code(cudalock, index):
+    add(index, "lib", "1")
+    write_files({"requirements.txt": "lib\n", "model.py": "", "scripts/train.py": "import lib\n"})
+    assert (cudalock("sync").code, imports("import os; os.chdir('/'); import model")) == (0, False)
+    write_files({"scripts/train.py": "import lib, model\n"})
+    assert (cudalock("sync").code, runs("scripts/train.py")) == (0, True)
+    assert cudalock("sync").out.startswith("Nothing to do")
+
+
+def test_a_folder_on_that_path_neither_hides_a_package_nor_passes_for_one(cudalock, index):
+    index.add("kit", "1", files={"kit/__init__.py": "real = 1"})
+    write_files({"requirements.txt": "kit\n", "README.md": "python scripts/train.py\n"})
+    write_files({"model.py": "", "kit.py": "", "rare/run.log": ""})
+    write_files({"scripts/train.py": "import model\nfrom kit import real\n"})
+    assert (cudalock("sync").code, runs("scripts/train.py")) == (0, True)
+    write_files({"scripts/train.py": "import model, rare\n"})
+    assert cudalock("sync").code == 1

@@ -104,6 +104,8 @@ def create(
     if wheels and (lock.loading or lock.conda):
         whole = installed.upon(of_base(used), prefix)
         install_hook(whole, lock.loading, wheels, base.folders if base else ())
+    if lock.import_from:
+        _extend_path(prefix, [str(lock.place(each)) for each in lock.import_from])
     if variables:
         install_libtorch(lock, prefix, downloads, report)
         extend_activation(prefix, variables)
@@ -163,6 +165,13 @@ def _install_wheels(lock: Lock, prefix: Path, uv: Uv, report: Callable[[str], No
     return installed
 
 
+def _extend_path(prefix: Path, folders: list[str]) -> None:
+    """They come last, so that none hides a package."""
+    is_off = f"{folder.WITHOUT_PROJECT!a} in os.environ"
+    line = f"import os, sys; {is_off} or sys.path.extend({folders!a})\n"
+    (folder.site_folders(prefix)[0] / "_cudalock_project.pth").write_text(line, encoding="ascii")
+
+
 def _names(lock: Lock) -> list[str]:
     return [package.name for package in lock.pylock.packages]
 
@@ -215,6 +224,7 @@ def digest(lock: Lock, prefix: Path) -> str:
     if lock.loading:  # A release that mends the hook has to reach the environments that have it.
         contents += map(bytes.hex, loader_files([Helped(["any"], Loading(), True)]).values())
     contents += (build.to_table() for build in lock.builds)
+    contents += (str(lock.place(each)) for each in lock.import_from)
     if lock.base:
         contents.append([lock.base.interpreter, lock.base.versions])
     if lock.conda:  # Its files have their folder written into them.

@@ -82,6 +82,8 @@ class Lock:
     hosts: tuple[Mapping[str, Any], ...]
     taken: Mapping[str, Sequence[str]]
     """The packages that a search of the project found, by the file that asks for them."""
+    import_from: tuple[str, ...]
+    """The project's folders that its environment has on `sys.path`."""
     flags: Mapping[str, Any] | None
     """The flags that were typed. It is None for a lock from before they were kept."""
     other_indexes: frozenset[str]
@@ -256,6 +258,7 @@ def _from_tool_table(path: Path, table: Mapping[str, Any], pylock: Pylock) -> Lo
         fingerprint=str(tool.get("fingerprint", "")),
         hosts=tuple(map(dict, tool["hosts"])),
         taken={file: list(map(str, names)) for file, names in dict(tool.get("taken", {})).items()},
+        import_from=tuple(matching(r"[^\0]+", each) for each in tool.get("import-from", ())),
         flags=dict(tool["flags"]) if "flags" in tool else None,
         other_indexes=frozenset(map(str, tool.get("other-indexes", ()))),
         secret_links=frozenset(map(str, tool.get("secret-links", ()))),

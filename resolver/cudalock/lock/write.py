@@ -19,6 +19,7 @@ from cudalock.model.host import Host, Python
 from cudalock.model.needs import Needs
 from cudalock.model.request import Observation, Request
 from cudalock.paths import relative
+from cudalock.project.code.imported import FromAbove, read_project
 from cudalock.solve.pins import Pin, Resolution
 from cudalock.urls import GitUrl, local_path, public_variable
 
@@ -149,6 +150,19 @@ def taken_from(request: Request, resolution: Resolution) -> dict[str, list[str]]
     return taken
 
 
+def on_the_path(request: Request, resolution: Resolution) -> dict[Path, FromAbove]:
+    """Returns the project's folders that its programs import from, each with one such import."""
+    if not (root := request.folder):
+        return {}
+    url = root.resolve().as_uri()
+    is_installed = request.project or any(pin.file.url == url for pin in resolution.pins)
+    found: dict[Path, FromAbove] = {}
+    for each in read_project(root).from_above:
+        if not (is_installed and each.is_packaged):
+            found.setdefault(root / each.folder, each)
+    return found
+
+
 def _tool_table(
     request: Request, host: Host, resolution: Resolution, folder: Path
 ) -> dict[str, Any]:
@@ -174,6 +188,10 @@ def _tool_table(
     optional = {
         "other-indexes": sorted(request.for_lock.other_indexes),
         "taken": taken_from(request, resolution),
+        "import-from": [
+            relative(each.resolve(), folder.resolve()).as_posix()
+            for each in on_the_path(request, resolution)
+        ],
         "secret-links": [pin.name for pin in resolution.pins if pin.file.is_secret],
         "libtorch": foreign.libtorch and foreign.libtorch.to_table(),
         "wrappers": [wrapper.to_table() for wrapper in foreign.wrappers],

@@ -92,6 +92,12 @@ class LocalModules:
             for line in _PATH_CHANGE.findall((self._root / path).read_text("utf-8", "replace")):
                 self._put_on_path.update(re.findall(r"""(?<=['"/])[\w-]+(?=/?['"])""", line))
 
+    def is_program(self, path: str) -> bool:
+        """Whether a file has a `__main__` block, or parses a command line as it loads."""
+        tree, scan = self.tree(path), self.scan(path, is_started=False)
+        parses = scan and any(use.name == "argparse.ArgumentParser" for use in scan.uses)
+        return bool(tree and (parses or as_main(tree).body != tree.body))
+
     def is_package(self, folder: str) -> bool:
         return self._listing(folder).get("__init__") == _INIT
 

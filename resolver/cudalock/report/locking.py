@@ -74,6 +74,9 @@ def show_solved(target: Solved, terminal: Terminal) -> None:
             "Taken from",
             *(f"  {file}: {some(own, 12)}" for file, own in target.taken.items()),
         ]
+    if found := target.on_the_path.values():
+        lines = (f"  ./{each.folder}: {each.file} imports {each.name} from there" for each in found)
+        stack += ["On Python's path", *lines]
     if departures := target.departures:
         stack += ["Not as stated", *(f"  {change} ({where})" for change, where in departures)]
     terminal.sections([_heading(target), *stack, *moved, *host_lines(job.subject)])

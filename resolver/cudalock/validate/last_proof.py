@@ -86,7 +86,8 @@ class LastProof:
         uses = [use for use in code.uses if use.top not in sys.stdlib_module_names]
         imports = [each for each in code.imports if each.name not in sys.stdlib_module_names]
         checks = uses, imports, code.missing, code.compiled, code.unread, code.unparsed
-        return {"uses": _digest(uses), "checks": _digest(checks)}
+        folders = sorted({each.folder for each in code.from_above})
+        return {"uses": _digest([*uses, *folders]), "checks": _digest(checks)}
 
     def _packages(self, lock: Lock) -> str:
         """Covers those added by hand, and every edit of one that is installed in place."""

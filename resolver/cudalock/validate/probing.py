@@ -17,6 +17,7 @@ from cudalock.facts.symptoms import shows_busy_gpu
 from cudalock.files import temporary_folder
 from cudalock.host.pasted import plain_text
 from cudalock.host.system import bare_host
+from cudalock.install.prefix.layout import WITHOUT_PROJECT
 from cudalock.logs.recognise import recognise
 from cudalock.validate.probes.tracing import Missing, missing_in
 from cudalock.validate.process_tree import ending_tree
@@ -130,6 +131,7 @@ def run_probe(
         plan_file.write_text(json.dumps(plan), encoding="utf-8")
         events.touch()
         command = [python, _PROBES / "runner.py", _PROBES / f"{probe}.py", plan_file, events]
+        variables = {**variables, WITHOUT_PROJECT: "1"}
         ending = run_command(command, Path(scratch), variables, time_limit)
         logged = [json.loads(line) for line in events.read_text(encoding="utf-8").splitlines()]
         crash = events.with_suffix(".crash")

@@ -64,7 +64,8 @@ def going_back(job: Job) -> list[Fix]:
 
 def without_setup_script(job: Job) -> list[Fix]:
     """Returns the fix for a project that does not build, and has scripts that run where it lies."""
-    has_scripts = any("/" not in path for path in read_project(Path()).entries)
+    code = read_project(Path())
+    has_scripts = code.from_above or any("/" not in path for path in code.entries)
     if not (job.request.folder and has_scripts and SETUP_SCRIPT in job.inputs.settings.files):
         return []
     own: _Settings = (("infer", True), ("without", (".",)))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cudalock.diagnose.explain.refusal import resolve_or_explain
@@ -12,7 +13,7 @@ from cudalock.lock.earlier import Change, changes, public_versions
 from cudalock.lock.inputs import portable
 from cudalock.lock.lockfile import Lock, parse_lock
 from cudalock.lock.targets import Target, aligned
-from cudalock.lock.write import lock_text, taken_from
+from cudalock.lock.write import lock_text, on_the_path, taken_from
 from cudalock.model.causes import Fix
 from cudalock.model.conda import as_pep440
 from cudalock.model.earlier import Earlier
@@ -31,6 +32,7 @@ from cudalock.workflow.job import Job
 from cudalock.workflow.settling import named, settled
 
 if TYPE_CHECKING:
+    from cudalock.project.code.imported import FromAbove
     from cudalock.project.editing.draft import Draft, Edit
     from cudalock.validate.validation import Validation
 
@@ -72,6 +74,10 @@ class Solved(Target):
     @property
     def taken(self) -> dict[str, list[str]]:
         return taken_from(self.request, self.resolution)
+
+    @property
+    def on_the_path(self) -> "dict[Path, FromAbove]":
+        return on_the_path(self.request, self.resolution)
 
     @property
     def departures(self) -> list[tuple[Change, str]]:

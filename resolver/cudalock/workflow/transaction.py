@@ -127,10 +127,6 @@ class _Transaction:
             is_changed = self._commit()
             if found:
                 self._remember(found)
-        if found and (folder := self._job.request.folder):
-            for name, file, _ in read_project(folder).from_above[:1]:
-                text = f"{file} imports {name} from the top folder, so run it with PYTHONPATH=."
-                self._listener.warn(text)
         outcome = found.outcome if found else Outcome(known or Outcome.NO_GPU)
         return replace(self._result(found, outcome), is_changed=is_changed)
 

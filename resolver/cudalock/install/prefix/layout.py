@@ -29,6 +29,8 @@ RECEIPT = "cudalock.json"
 MANIFEST = "cudalock-files.json"
 SAVED = "cudalock-saved"
 """The folder for installed files that the user has, or may have, edited."""
+WITHOUT_PROJECT = "_CUDALOCK_WITHOUT_PROJECT"
+"""This variable keeps the project off the path, where a folder of logs could pass for a package."""
 _NAMED = re.compile(r"([\w.-]+)\s*(?:\[(.*?)\])?")
 _UNDER_EXTRA = re.compile(r"""\bextra\s*==\s*["']([^"']*)""")
 # What venv, virtualenv, uv and wheels' data files put at the top of an environment.

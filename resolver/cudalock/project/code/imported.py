@@ -1,6 +1,7 @@
 """What a project's own code imports of other packages, and how much each import matters."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -50,6 +51,16 @@ class Import(NamedTuple):
     role: FileRole
 
 
+class FromAbove(NamedTuple):
+    """A program's import of the project's own code, which Python would not find beside it."""
+
+    folder: str
+    name: str
+    file: str
+    is_packaged: bool
+    """Whether installing the project would provide it."""
+
+
 @dataclass(frozen=True)
 class ProjectCode:
     uses: dict[NameUse, str] = field(default_factory=dict)
@@ -75,8 +86,7 @@ class ProjectCode:
     """
     main: tuple[str, ...] = ()
     """The files that were read and whose role is not `ASIDE`, foremost first."""
-    from_above: tuple[Import, ...] = ()
-    """What its entries in other folders import from the top, which nothing puts on the path."""
+    from_above: tuple[FromAbove, ...] = ()
 
 
 def read_project(
@@ -131,7 +141,7 @@ class _ProjectWalk(Walk):
         self._imports: dict[str, Import] = {}
         self._missing: dict[str, Import] = {}
         self._compiled: set[str] = set()
-        self._from_above: list[Import] = []
+        self._from_above: dict[tuple[str, str], str] = {}
 
     def read(self, programs: Iterable[str], *, is_library: bool) -> ProjectCode:
         code, main = self._code, self._main_code()
@@ -164,7 +174,10 @@ class _ProjectWalk(Walk):
             tuple(
                 p for p, role in self._roles.items() if role < FileRole.ASIDE and code.trees.get(p)
             ),
-            () if packages else tuple(self._from_above),
+            tuple(
+                FromAbove(folder, name, path, f"{folder}{name}/__init__.py" in packages)
+                for (folder, name), path in self._from_above.items()
+            ),
         )
 
     def _main_code(self) -> list[str]:
@@ -219,6 +232,19 @@ class _ProjectWalk(Walk):
             self.loaded.discard(path)
         self.enter(path)
         self.run()
+        if role < FileRole.ASIDE and (is_started or self._code.is_program(path)):
+            self._note_from_above(path)
+
+    def _note_from_above(self, program: str) -> None:
+        """Its authors had that folder on the path, through an editor or a line for their machine."""
+        code, own = self._code, folder_of(program)
+        for path in (program, *(p for p in code.imported_by(program) if folder_of(p) == own)):
+            scan = code.scan(path, is_started=path == program)
+            for use in scan.uses if scan else ():
+                if use.kind is UseKind.IMPORT and use.top not in sys.stdlib_module_names:
+                    having = (f for f in code.search_path(own) if code.find(use.name, [f], path))
+                    if (folder := next(having, own)) != own:
+                        self._from_above.setdefault((folder, use.top), program)
 
     def _follow(self, use: NameUse, file: str) -> Sequence[str]:
         return self._imported_files[use, file]
@@ -251,10 +277,6 @@ class _ProjectWalk(Walk):
             elif own and is_sure:
                 self._imported_files[use, path] = own.files
                 self.add([use], path)
-                is_run = role is FileRole.ENTRY and is_started and not start.is_path_changed
-                places = (code.find(use.name, [each], path) for each in (start.home, ""))
-                if is_run and not next(places) and next(places):
-                    self._from_above.append(Import(use.top, path, role))
                 if own.compiled and role is FileRole.ENTRY:
                     self._compiled.add(own.compiled)
                 if own.missing and role is FileRole.ENTRY:
