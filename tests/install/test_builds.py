@@ -374,3 +374,18 @@ def test_an_image_keeps_nvcc_only_if_it_compiles_later(builds, index, cudalock, 
 @pytest.mark.parametrize(("cuda", "cure"), [("11.7", "CUDA Toolkit 11.7"), ("12.8", "conda-forge")])
 def test_conda_forge_is_named_only_for_an_nvcc_that_it_has(cuda, cure):
     assert cure in how_to_install(Tool("nvcc", cuda=cuda), Host("", "linux-x86_64", Python(11)))
+
+
+@linux
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_extensions_that_lack_nvcc_are_done_without_together(
+    builds, index, cudalock, monkeypatch, is_imported
+):
+    monkeypatch.setenv("WANTS_NVCC", "1")
+    index.publish(sdist("more", files=extension_files("more")))
+    Path("requirements.txt").write_text("torch\next\nmore\n")
+    Path("train.py").write_text("import torch\n" + "def fast():\n    import more\n" * is_imported)
+    fixes = [fix["message"] for fix in cudalock("sync", *TARGET, "--json").json["fixes"]]
+    assert any("leave out ext, more" in fix for fix in fixes) != is_imported
+    if not is_imported:
+        assert cudalock("sync", *TARGET, "--apply-fix=1").code == 3

@@ -391,6 +391,7 @@ def test_a_build_gets_what_it_takes_for_granted(index, cudalock, line):
             "/env/bin/python: No module named pip\nCalledProcessError",
             "pip",
         ),
+        ("WARNING: The pip package is not available, falling back to EasyInstall for", "pip"),
         ("cc1: fatal error: kit/_mask.c: No such file or directory", "cython"),
         ("kit/a.c:1:10: fatal error: zlib.h: No such file or directory", ""),
         ("Backend operation failed: HookMissing('build_editable')", "setuptools>=64,<66"),

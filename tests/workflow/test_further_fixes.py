@@ -4,7 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from cudalock.host.system import bare_host
+from cudalock.net.settings import IndexSettings
 from cudalock.project.formats.instructions import repository_of
+from cudalock.sources.uv import Uv
 from support.packages import sdist, wheel
 from support.projects import add, imports, write_files, write_project
 
@@ -161,10 +164,9 @@ def test_a_project_that_does_not_build_is_left_out_if_its_scripts_find_it(cudalo
     write_files({"requirements.txt": "lib\n./extra\n", script: "import own, lib\n"})
     result = cudalock("sync")
     assert result.code == 4
-    assert ("and leave out setup.py" in words(result.err)) == (script == "train.py")
-    if script == "train.py":
-        assert cudalock("sync", "--apply-fix", "1").code == 0 and imports("import lib, extra")
-        assert cudalock("sync").code == 0
+    assert "and leave out setup.py" in words(result.err)
+    assert cudalock("sync", "--apply-fix", "1").code == 0 and imports("import lib, extra")
+    assert cudalock("sync", f"--test=python {script}").code == 0
 
 
 def test_a_projects_patched_copy_is_offered_in_place_of_other_releases(cudalock, index):
@@ -222,4 +224,35 @@ def test_a_python_with_a_wheel_comes_before_doing_without(cudalock, index, monke
     write_files({"requirements.txt": "lib\nbox==1\n", "train.py": "import lib\n"})
     fixes = [fix["message"] for fix in cudalock("sync", "--python=3.11", "--json").json["fixes"]]
     assert [fix.split()[0] for fix in fixes] == ["Use", "Go", "Install", "Mend"]
+    assert cudalock("sync", "--python=3.11").err.count("--python 3.10") == 1
     assert cudalock("sync", "--python=3.11", "--apply-fix=2").pins == {"lib": "1"}
+
+
+def test_a_name_that_python_has_dropped_gets_the_nearest_one_with_it(cudalock, index, monkeypatch):
+    """The older Pythons are imitated."""
+
+    def has(_, python, names):
+        return python.minor < 10 and names == {"collections.Sequence"}
+
+    monkeypatch.setattr(Uv, "can_get", lambda *_: True)
+    monkeypatch.setattr(Uv, "has", has)
+    add(index, "lib", "1")
+    write_files({"requirements.txt": "lib\n", "train.py": "from collections import Sequence\n"})
+    (fix,) = cudalock("sync", "--json").json["fixes"]
+    assert (fix["message"], fix["args"]) == ("Use Python 3.9", ["--python", "3.9"])
+
+
+def test_a_python_is_asked_what_it_has():
+    uv, own = Uv(IndexSettings()), bare_host().python
+    assert uv.has(own, ["collections.abc.Sequence", "json"])
+    assert not uv.has(own, ["json", "collections.Sequence"])
+
+
+def test_a_package_moves_on_to_the_first_release_without_a_module_that_nothing_has(cudalock, index):
+    lazy = "def fast():\n    import rare\n"
+    for number, code in enumerate(["import rare", "import rare", "import rare", lazy, ""], 1):
+        release = wheel("graphs", str(number), files={"graphs/__init__.py": code})
+        index.publish(release, uploaded=f"{2021 + number}-06-01T00:00:00Z")
+    write_files({"requirements.txt": "graphs\n", "train.py": "import graphs\n"})
+    result = cudalock("sync", *OLD)
+    assert (result.pins, result.err.count("trying without")) == ({"graphs": "4"}, 1)

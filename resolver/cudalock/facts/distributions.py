@@ -1,5 +1,6 @@
 """The well-known packages that a project's imports and instructions may stand for."""
 
+from collections.abc import Collection
 from functools import cache
 from typing import NamedTuple
 
@@ -63,3 +64,9 @@ def _conda_names() -> dict[str, str]:
     names = {conda: row["package"] for row in table for conda in row["conda"].split()}
     names |= {row["package"]: row["pypi"] for row in rows("conda") if "pypi" in row}
     return {canonicalize_name(conda): package for conda, package in names.items()}
+
+
+def packages_of(modules: Collection[str]) -> set[str]:
+    """Returns the packages that these dotted names may be from, by the table or by their names."""
+    alike = (canonicalize_name(name.partition(".")[0]) for name in modules)
+    return {*alike, *(usual.package for usual in map(distribution_of, modules) if usual)}

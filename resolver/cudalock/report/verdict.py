@@ -112,7 +112,8 @@ def numbered_lines(findings: Findings, *, with_commands: bool) -> Iterator[str]:
         yield from wrapped(f"fix {number}: {fix.message}")
         is_command = with_commands and fix.edits is None
         yield from _command(fix) if is_command else edit_lines(fix.edits or ())
-        yield from [f"  with {to_paste(fix.beside_edits)}"] if fix.beside_edits else ()
+        if fix.beside_edits and not fix.message.endswith(flags := to_paste(fix.beside_edits)):
+            yield f"  with {flags}"
 
 
 def _command(fix: "Remedy") -> list[str]:

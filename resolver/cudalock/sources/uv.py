@@ -73,7 +73,7 @@ class Uv:
         # A file of the cache that has a link there cannot be linked elsewhere: astral-sh/uv#9500.
         if any(isinstance(each, Path) and is_in_onedrive(each) for each in arguments):
             environment.setdefault("UV_LINK_MODE", "copy")
-        if arguments[0] in ("venv", "python"):
+        if arguments[0] in ("venv", "python", "run"):
             # uv sees pyenv's Pythons only through its shims, which refuse all but the active ones.
             root = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
             folders = [*map(str, sorted(root.glob("versions/3.*/bin"))), os.environ.get("PATH", "")]
@@ -123,6 +123,15 @@ class Uv:
             else:
                 self._can_download = True
         return bool(self._can_download)
+
+    def has(self, python: Python, names: Iterable[str]) -> bool:
+        """Whether that Python's standard library has each of these dotted names."""
+        code = "import pydoc, sys; sys.exit(None in map(pydoc.locate, sys.argv[1:]))"
+        command = ("python", "-I", "-S", "-c", code, *names)
+        with suppress(UvFailed):
+            self.run("", "run", "--no-project", "--python", f"cpython@{python}", *command)
+            return True
+        return False
 
     def pinned(self, name: str) -> Self | None:
         """Returns a uv that searches only where a package is pinned, or None if it is not."""

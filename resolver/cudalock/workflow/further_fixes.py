@@ -1,8 +1,9 @@
 """The fixes that change what is read of a project, for one that fails as it stands."""
 
 import re
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,16 +13,20 @@ from packaging.utils import canonicalize_name
 from cudalock.diagnose.explain.variations import OLDEST_PYTHON
 from cudalock.errors import CudalockError
 from cudalock.facts.behaviour import changes, with_rewrites
+from cudalock.facts.distributions import packages_of
 from cudalock.facts.frameworks import rows
 from cudalock.files import pretending
+from cudalock.host.platforms import PYTHONS
+from cudalock.lock.lockfile import Lock
 from cudalock.model import advice
-from cudalock.model.causes import Fix
+from cudalock.model.causes import Code, Fix
 from cudalock.model.ecosystems import CONDA
+from cudalock.model.listing import some
 from cudalock.model.problems.host import DidNotBuild
 from cudalock.model.settings import Changeable, Changed
 from cudalock.project.code.files import empty_submodules
 from cudalock.project.code.imported import read_project
-from cudalock.project.code.references import references
+from cudalock.project.code.references import imported_anywhere, references
 from cudalock.project.collected import EDITABLE, SETUP_SCRIPT
 from cudalock.project.finding import guides_in
 from cudalock.project.formats.instructions import repository_of
@@ -31,8 +36,11 @@ from cudalock.solve.imports.reader import Reader
 from cudalock.solve.imports.undeclared import Undeclared
 from cudalock.solve.pins import Resolution
 from cudalock.solve.result.behaviour import is_rewrite
+from cudalock.sources.uv import Uv
+from cudalock.validate.probing import CheckResult
 from cudalock.workflow.fixes import amended
 from cudalock.workflow.inputs.merge import inputs_for
+from cudalock.workflow.inputs.target import allows
 from cudalock.workflow.job import Job, lock_job
 from cudalock.workflow.listener import Listener
 from cudalock.workflow.repair.trial import solution_for
@@ -72,24 +80,46 @@ def without_setup_script(job: Job) -> list[Fix]:
     return [_described(own, found)] if (found := _tried(Fix("", settings=own), job)) else []
 
 
-def past_failed_build(job: Job, error: CudalockError, *, is_locked: bool = False) -> list[Fix]:
+def past_failed_build(job: Job, error: CudalockError, lock: Lock | None = None) -> list[Fix]:
     """Returns the fix of a later release of what does not build, or else of doing without it.
 
-    If it `is_locked`, its source could be read, so solving shows nothing of a later one's build.
+    If it is in a `lock`, its source could be read, so solving shows nothing of a later one's build.
+    Where a compiler is lacking, the lock's other extensions would fail next, so they go too.
     """
-    failed = [each for each in error.causes if each.is_a(DidNotBuild) and each.version]
+    lacking = [c for c in error.causes if lock and c.code is Code.MISSING_TOOLCHAIN and c.package]
+    failed = [each for each in error.causes if each.is_a(DidNotBuild) and each.version] or lacking
     if not (failed and job.request.folder):
         return []
     name = failed[0].package
     own: _Settings = (("constraints", (f"{name}>{failed[0].version}",)),)
-    found = None if is_locked else _tried(Fix("", settings=own), job)
+    found = None if lock else _tried(Fix("", settings=own), job)
     if found and name in found.by_name:
         return [Fix(advice.UseInstead((str(found.by_name[name]),)), settings=own)]
-    if name not in {canonicalize_name(each.name) for each in job.request.requirements}:
+    asked = {canonicalize_name(each.name) for each in job.request.requirements}
+    unbuilt = {name, *(lock.built if lock and lacking else ())}
+    if not unbuilt <= asked or unbuilt & packages_of(imported_anywhere(Path())):
         return []
-    own = (("infer", True), ("without", (name,)))
+    own = (("infer", True), ("without", tuple(sorted(unbuilt))))
     found = _tried(Fix("", settings=own), job)
-    return [_described(own, found, name)] if found and name not in found.by_name else []
+    is_rid = found and unbuilt.isdisjoint(found.by_name)
+    return [_described(own, found, some(sorted(unbuilt), 8))] if found and is_rid else []
+
+
+def older_python(job: Job, failures: Iterable[CheckResult]) -> list[Fix]:
+    """Returns the fix of the nearest Python that has what is missed of the standard library."""
+    missed = (each for check in failures for each in check.missing[:1])
+    names = {f"{each.module}.{each.name}".rstrip(".") for each in missed}
+    names = {name for name in names if name.partition(".")[0] in sys.stdlib_module_names}
+    if not names or job.request.base:
+        return []
+    with job.solving() as repository:
+        uv, own = Uv(repository.settings), job.host.python
+    older = (each for each in reversed(PYTHONS) if each.minor < own.minor)
+    usable = (each for each in older if allows(job.inputs, job.host, each) and uv.can_get(each))
+    if not (python := next((each for each in usable if uv.has(each, names)), None)):
+        return []
+    fix = Fix(advice.UseInstead((f"Python {python}",)), settings=(("python", python.series),))
+    return [fix] if _tried(fix, job) else []
 
 
 def _may_need_old_python(job: Job) -> bool:

@@ -32,6 +32,7 @@ from cudalock.workflow.findings import Findings, Refusal, judging
 from cudalock.workflow.further_fixes import (
     adding,
     going_back,
+    older_python,
     past_failed_build,
     without_setup_script,
 )
@@ -139,7 +140,7 @@ class _Transaction:
             if self._settings.locked:
                 return
             if folders.isdisjoint(re.findall(r"[\w-]+", str(error))):
-                own = past_failed_build(self._job, error, is_locked=True)
+                own = past_failed_build(self._job, error, self._lock)
             else:
                 own = without_setup_script(self._job)
             error.fixes = tuple(self._numbered((*error.fixes, *(own or going_back(self._job)))))
@@ -161,7 +162,9 @@ class _Transaction:
             is_of_package = any(
                 c.package or c.provider for c, top in tops.items() if top not in absent
             )
-            fixes = going_back(self._job) if is_of_package else adding(self._job, absent)
+            fixes = older_python(self._job, failed) or (
+                going_back(self._job) if is_of_package else adding(self._job, absent)
+            )
             self._fixes = self._numbered(fixes)
         return self._fixes or []
 

@@ -236,7 +236,7 @@ class _ProjectWalk(Walk):
             self._note_from_above(path)
 
     def _note_from_above(self, program: str) -> None:
-        """Its authors had that folder on the path, through an editor or a line for their machine."""
+        """Its authors had that folder on the path, by an editor or a line for their machine."""
         code, own = self._code, folder_of(program)
         for path in (program, *(p for p in code.imported_by(program) if folder_of(p) == own)):
             scan = code.scan(path, is_started=path == program)

@@ -20,7 +20,7 @@ from packaging.version import InvalidVersion, Version
 
 from cudalock.errors import BadInput
 from cudalock.facts.conda import roles
-from cudalock.facts.distributions import distribution_of, well_known, wheel_for_conda
+from cudalock.facts.distributions import packages_of, well_known, wheel_for_conda
 from cudalock.facts.flavours import flavours
 from cudalock.facts.freezes import Kind, detail_of
 from cudalock.files import read_start
@@ -104,8 +104,7 @@ def as_instructions(collected: Collected, modules: Set[str]) -> None:
 
     Of what a tool has listed, it requires only the packages of these `modules`.
     """
-    used: set[str] = {canonicalize_name(name.partition(".")[0]) for name in modules}
-    used |= {usual.package for usual in map(distribution_of, modules) if usual}
+    used = packages_of(modules)
     writers = {line: listed.writer for line, listed in classified(collected)}
     lines, collected.requirements, collected.listed = collected.requirements, [], []
     reader = _Reader(collected)

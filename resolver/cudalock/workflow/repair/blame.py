@@ -16,6 +16,7 @@ from cudalock.model.ecosystems import CONDA
 from cudalock.model.problems.installed import Beside, Without
 from cudalock.model.problems.pairs import ProjectImports
 from cudalock.model.request import Observation
+from cudalock.pysource.reach import Reached, reach
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.nearest import UNREAD, name_reader, ways_to_change
 from cudalock.solve.imports.reader import Reader, is_plain, is_readable, series_of
@@ -84,6 +85,7 @@ class Leads:
             yield Lead([Observation(cause, name, None)])
         if check.module:  # If its provider cannot give it, only the importer can do without.
             is_package = not provider and (check.usual or distribution_of(check.module))
+            yield from () if provider else self._past_import(failure, importer, check.module)
             yield from () if is_package else [self._move(failure, importer, "")]
             return
         if (last := failure.package) not in self._versions:
@@ -117,6 +119,23 @@ class Leads:
         )
         yield Lead([replace(lead.steps[0], versions=run) for run in runs], True, is_read=True)
         yield from [lead] if lead.is_forward == is_forward else ()
+
+    def _past_import(self, failure: Cause, importer: str, module: str) -> Iterator[Lead]:
+        """Yields the step to the first later release that loads without a module."""
+
+        def does_without(release: Release) -> bool:
+            code = self._reader.code(release)
+            uses = reach(code, map(Reached, code.entry_points), frozenset(), lambda _: "")
+            return all(use.doubt or use.top != module.partition(".")[0] for use in uses)
+
+        current = self._release(importer)
+        if not (current and is_readable(current)) or does_without(current):
+            return
+        plain = filter(is_plain, self._catalog.with_files(importer))
+        later = [each for each in plain if each.version > current.version]
+        for *lacking, _ in ways_to_change(current, later, does_without):
+            cause = self._of(importer, failure, failure.problem)
+            yield Lead([Observation(cause, importer, ("0", str(lacking[-1].version)))], True)
 
     def _move(self, failure: Cause, name: str, beside: str, *, is_named: bool = False) -> Lead:
         """`beside` is the package whose code would have been tested with it, if any.
