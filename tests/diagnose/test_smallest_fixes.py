@@ -142,6 +142,15 @@ def test_a_dependencys_pin_is_overridden_before_the_gpu_is_given_up(cudalock, vo
     assert pins == {"voice": "1", "torch": "2.8.0", "torchvision": "0.23.0"}
 
 
+def test_so_it_is_before_a_release_that_lacks_what_the_code_imports(index, cudalock):
+    index.publish(wheel("voice", "0.1"), uploaded="2022-06-01T00:00:00Z")
+    new = wheel("voice", "1", ["torch==2.0.1"], files={"voice/tts.py": ""})
+    index.publish(new, uploaded="2023-06-01T00:00:00Z")
+    write_files({"requirements.txt": "voice==1\n", "train.py": "import voice.tts\n"})
+    found = messages(cudalock("resolve", *RTX, "--python=3.11", "--json"))
+    assert "against what voice 1 declares" in found[0] and "voice 0.1" in str(found[1:])
+
+
 def test_a_member_that_no_package_declares_goes_with_the_override(index, cudalock):
     publish(index, "voice 1; torch==2.0.1", "2023-06-01")
     result = cudalock("resolve", "voice", "torchvision", *RTX, "--python=3.11", "--json")

@@ -48,6 +48,13 @@ def test_the_first_fix_of_an_old_freeze_goes_by_the_imports(cudalock, index, fre
     assert "Nothing to do" in cudalock("sync").out
 
 
+def test_a_package_of_a_namespace_is_known_by_its_dotted_name(cudalock, index, freeze):
+    index.add("cloud-login", "1", files={"cloud/login/__init__.py": ""}, own_module=False)
+    freeze("cloud-login==1")
+    write_files({"train.py": "import lib\nfrom cloud.login import token\n"})
+    assert cudalock("resolve", "--infer", *OLD).pins == {"lib": "1", "cloud-login": "1"}
+
+
 @pytest.mark.parametrize("is_installed", [False, True])
 def test_an_unused_package_that_does_not_load_is_done_without(
     cudalock, index, freeze, is_installed
@@ -121,6 +128,12 @@ def test_a_mere_link_must_have_the_modules_very_name(tmp_path, text, url):
     (path := tmp_path / "README.md").write_text(text)
     line = repository_of("kit", path)
     assert (line and line.text) == url
+
+
+def test_a_cloned_repository_may_spell_the_module_as_one_word(tmp_path):
+    (path := tmp_path / "README.md").write_text("git clone https://github.com/lab/DeepKit_2018")
+    assert repository_of("deep_kit", path).text == "git+https://github.com/lab/DeepKit_2018"
+    assert not repository_of("kit", path)
 
 
 def test_a_folder_that_has_the_module_is_installed_on_request(cudalock):

@@ -1,6 +1,7 @@
 """`sync --test`, on a loopback index."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -162,12 +163,16 @@ def test_a_removed_name_is_found_by_reading(index, cudalock):
             "package": "base",
             "version": "1.3",
             "breaks": "1.4",
+            "only_read": True,
             "place": "app/__init__.py:3",
             "own_place": "train.py:2",
             "error": "AttributeError: module 'base' has no attribute 'old'",
         }
     ]
     assert result.json["validation"]["stages"][-1]["name"] == "test"
+    Path("pylock.toml").unlink()
+    shutil.rmtree(".venv")
+    assert "base 1.3: with 1.4 (read, not run) it fails" in cudalock("sync", TEST).out
 
 
 @pytest.mark.parametrize("use", ["Table().append()", "Table(verbose=True)"])

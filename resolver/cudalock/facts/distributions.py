@@ -68,5 +68,6 @@ def _conda_names() -> dict[str, str]:
 
 def packages_of(modules: Collection[str]) -> set[str]:
     """Returns the packages that these dotted names may be from, by the table or by their names."""
-    alike = (canonicalize_name(name.partition(".")[0]) for name in modules)
+    starts = (".".join(name.split(".")[:parts]) for name in modules for parts in (1, 2))
+    alike = map(canonicalize_name, starts)  # azure.identity is in azure-identity.
     return {*alike, *(usual.package for usual in map(distribution_of, modules) if usual)}

@@ -25,6 +25,7 @@ def tested_json(found: "Tested") -> Json:
                 "package": hold.name,
                 "version": hold.version and str(hold.version),
                 "breaks": hold.broken and str(hold.broken),
+                "only_read": hold.name in found.only_read,
                 "place": printable(hold.failure.place),
                 "own_place": printable(hold.failure.own_place),
                 "error": printable(hold.failure.said),
@@ -43,8 +44,13 @@ def held_lines(found: "Tested") -> Iterator[str]:
     """Yields what the command keeps from moving on, and where it would fail."""
     if not (searched := found.searched):
         return
+    unrun = dict.fromkeys(found.only_read, " (read, not run)")
     rows = [
-        (f"{h.name} {h.version or 'is added'}", f"{h.broken}" if h.broken else "", h.failure)
+        (
+            f"{h.name} {h.version or 'is added'}",
+            f"{h.broken}{unrun.get(h.name, '')}" if h.broken else "",
+            h.failure,
+        )
         for h in searched.best.holds.values()
     ]
     if searched.python:

@@ -83,7 +83,8 @@ def find_fixes(
         with suppress(Undecided):
             on_cpu = next((each for each in offers if CPU in each.changes), None)
             if offer := overriding(problem, on_cpu, solver):
-                place = sum(search.size(each.changes) < _LAST_RESORT for each in offers)
+                likely = (each for each in offers if not each.may_not_import)
+                place = sum(search.size(each.changes) < _LAST_RESORT for each in likely)
                 offers.insert(place, offer)
     return list(dict.fromkeys(offer.fix for offer in offers))
 

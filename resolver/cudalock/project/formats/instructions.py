@@ -125,13 +125,14 @@ def repository_of(module: str, path: Path) -> Line | None:
     One that is cloned or installed may have more words in its name than one that is only linked.
     """
     word = canonicalize_name(module)
+    in_name = re.compile(rf"(^|-){word.replace('-', '-?')}(-|$)")
     with suppress(BadInput):
         for line in islice(_lines(path), _MAX_LINES):
             for command, text in _REPOSITORY.findall(line.text[:_MAX_LINE]):
                 url = text.rstrip("/.")
                 name = canonicalize_name(url.rpartition("/")[2].partition("@")[0])
                 is_linked = name == word and _ON_GITHUB.fullmatch(url)
-                if is_linked or (command and f"-{word}-" in f"-{name}-"):
+                if is_linked or (command and in_name.search(name)):
                     return line._replace(text=f"git+{url}")
     return None
 

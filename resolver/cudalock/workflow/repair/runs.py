@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.version import Version
+
 from cudalock.install.create import digest
 from cudalock.install.prefix.conda_meta import owners
 from cudalock.lock.earlier import locked_files
@@ -13,6 +15,7 @@ from cudalock.model.listing import some
 from cudalock.validate.bytecode import Bytecode
 from cudalock.validate.command import Failure, Ran, check_not_used, run_test
 from cudalock.workflow.listener import Listener
+from cudalock.workflow.repair.sets import versions_in
 from cudalock.workflow.repair.trial import passing_over_failed_builds
 from cudalock.workflow.settings import MAX_RUNS, Settings
 
@@ -31,6 +34,8 @@ class Runs:
         self._prefix, self._bytecode = settings.environment.resolve(), Bytecode(scratch)
         self._known: dict[str, Ran] = {}
         self.count = 0
+        self.failed: set[tuple[str, Version]] = set()
+        """The releases of the sets with which it has failed."""
 
     def has(self, lock: Lock) -> bool:
         return digest(lock, self._prefix) in self._known
@@ -70,6 +75,7 @@ class Runs:
             f"{title}: {ran.failures[0].said[:200] if ran.failures else 'passed'}"
         )
         ran = _in_condas_names(ran, prefix)
+        self.failed.update(versions_in(lock).items() if ran.failures else ())
         self._known.setdefault(digest(lock, self._prefix), ran)
         return ran
 

@@ -22,6 +22,8 @@ class Tested:
     """How the command did with the set that stands."""
     runs: int
     searched: Searched | None = None
+    only_read: frozenset[str] = frozenset()
+    """The held packages whose release that breaks it was read, and not run."""
 
     @property
     def has_no_answer(self) -> bool:
@@ -53,7 +55,9 @@ def tested(lock: Lock, solved: Callable[[], Solved] | None, old: Lock | None, ru
     with first.job.naming_errors(), first.job.solving() as repository:
         ran = runs.of(first.lock) or ran
         found = Search(Sets(first, repository), ran, old, runs).result()
-    return Tested(found.best.ran, runs.count, found)
+    holds = found.best.holds.values()
+    read = (h.name for h in holds if h.broken and (h.name, h.broken) not in runs.failed)
+    return Tested(found.best.ran, runs.count, found, frozenset(read))
 
 
 def on_newer_python(target: Solved) -> Solved:
