@@ -43,6 +43,20 @@ def test_the_headless_opencv_cures_a_host_without_libgl(index, cudalock, before,
     assert ("opencv-python" in pins, TXT.read_text()) == (False, after)
 
 
+def test_where_no_file_lists_requirements_it_is_added_to_those_that_were_found(index, cudalock):
+    index.add("app", requires=["opencv-python"])
+    for name, needs in (("opencv-python", "libGL.so.1"), ("opencv-python-headless", "")):
+        files = libraries(f"cv2/cv2.so: module {needs}")
+        index.add(name, "4", tag=f"py3-none-{LINUX}", files=files)
+    Path("host.toml").write_text('format = 1\ndistro = "debian:12"\nlibraries = ["libc.so.6"]\n')
+    Path("README.md").write_text("pip install app\n")
+    host = ("--host=host.toml", "--platform=linux-x86_64", "--glibc=2.36")
+    arguments = cudalock("resolve", *host, "--json").json["fixes"][0]["args"]
+    for words in arguments, (*host, "--apply-fix=1"):
+        assert cudalock("resolve", *words).pins == {"app": "1.0", "opencv-python-headless": "4"}
+        Path("pylock.toml").unlink()
+
+
 @pytest.mark.parametrize(
     "build",
     [

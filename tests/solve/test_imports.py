@@ -391,7 +391,6 @@ def test_a_build_gets_what_it_takes_for_granted(index, cudalock, line):
             "/env/bin/python: No module named pip\nCalledProcessError",
             "pip",
         ),
-        ("WARNING: The pip package is not available, falling back to EasyInstall for", "pip"),
         ("cc1: fatal error: kit/_mask.c: No such file or directory", "cython"),
         ("kit/a.c:1:10: fatal error: zlib.h: No such file or directory", ""),
         ("Backend operation failed: HookMissing('build_editable')", "setuptools>=64,<66"),
@@ -442,3 +441,10 @@ def test_a_recent_release_is_read_only_for_a_reason(index, cudalock, code, pins)
     found = cudalock("resolve", "app", TODAY).pins
     assert found | pins == found
     assert ("helper" in found) == ("kept" not in code)
+
+
+def test_a_build_gets_what_its_script_would_fetch_by_itself(index, cudalock):
+    index.add("tool")
+    script = "dist.Distribution().fetch_build_eggs(['tool>=1'])\ndist.fetch_build_eggs(computed)"
+    index.publish(dynamic_sdist("old", prelude="import tool", files={"setup.py": script}))
+    assert cudalock("resolve", "old").pins == {"old": "1.0"}

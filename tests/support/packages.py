@@ -87,7 +87,7 @@ def sdist(name, version="1.0", requires=(), *, python=None, files=None):
     return Dist(name, f"{name}-{version}.tar.gz", buffer.getvalue(), metadata, python)
 
 
-def dynamic_sdist(name, version="1.0", requires=(), *, build_requires=(), prelude=""):
+def dynamic_sdist(name, version="1.0", requires=(), *, build_requires=(), prelude="", files=()):
     """An sdist whose dependencies are known only to its own build backend."""
     built = wheel(name, version, requires)
     backend = f"""{prelude}
@@ -106,5 +106,6 @@ backend-path = ["."]
         "pyproject.toml": pyproject,
         "backend.py": backend,
         built.filename: built.data,
+        **dict(files),
     }
     return sdist(name, version, files=files)

@@ -8,6 +8,7 @@ from cudalock.host.system import bare_host
 from cudalock.net.settings import IndexSettings
 from cudalock.project.formats.instructions import repository_of
 from cudalock.sources.uv import Uv
+from support.fakes import torch_wheel
 from support.packages import sdist, wheel
 from support.projects import add, imports, write_files, write_project
 
@@ -269,3 +270,43 @@ def test_a_package_moves_on_to_the_first_release_without_a_module_that_nothing_h
     write_files({"requirements.txt": "graphs\n", "train.py": "import graphs\n"})
     result = cudalock("sync", *OLD)
     assert (result.pins, result.err.count("trying without")) == ({"graphs": "4"}, 1)
+
+
+def test_going_by_the_imports_takes_the_readmes_word_on_what_is_imported(cudalock, index, freeze):
+    for name in "rare", "unused":
+        for version in "12":
+            add(index, name, version)
+    freeze()
+    readme = "conda create -n x python=3.11\npip install rare==1 unused lib==2\n"
+    write_files({"README.md": readme, "train.py": "import lib, rare\n"})
+    assert cudalock("resolve", "--infer").pins == {"lib": "1", "rare": "1"}
+
+
+def test_a_framework_that_only_a_package_imports_stays_before_its_rewrite(cudalock, index, freeze):
+    for version, python, day in ("1.15.5", "cp37", "01-05"), ("2.4.1", "py3", "06-01"):
+        built = wheel("tensorflow", version, tag=f"{python}-none-any")
+        index.publish(built, uploaded=f"2021-{day}T00:00:00Z")
+    index.publish(
+        wheel("tensorflow", "1.8.0", tag="cp36-none-any"), uploaded="2018-04-27T00:00:00Z"
+    )
+    freeze("tensorflow==1.8.0")
+    write_files({"train.py": "import lib\n"})
+    flags = ("--as-of", "2021-01-10", "--cuda", "cpu", "--apply-fix=1")
+    assert cudalock("resolve", *flags).pins == {"lib": "1", "tensorflow": "1.15.5"}
+
+
+def test_no_other_torch_is_tried_for_a_side_files_name_that_none_has(cudalock, index):
+    for version in ("2.5.1", "2.6.0"):
+        index.publish(torch_wheel(version))
+    write_files({"requirements.txt": "torch\n", "train.py": "import torch\n"})
+    write_files({"kit/__init__.py": "", "kit/port.py": "import torch.legacy.nn\n"})
+    result = cudalock("sync", "--cuda=cpu")
+    assert (result.code, "torch.legacy" in result.err, "trying" in result.err) == (0, True, False)
+
+
+@pytest.mark.parametrize("name", ["tensorflow", "xgboost"])
+def test_instructions_keep_a_name_that_has_a_twin_for_the_cpu(cudalock, index, name):
+    index.add(name, "1.4")
+    index.add(f"{name}-cpu", "2.1")
+    write_files({"README.md": f"pip install {name}==1.4\n"})
+    assert cudalock("resolve", "--cuda=cpu").pins == {name: "1.4"}

@@ -36,9 +36,6 @@ def cure_for_build(printed: str) -> str:
     # the requirement last: `fetch_build_egg` in setuptools/installer.py.
     if fetched := re.findall(r"Command .+'pip', .*'wheel', .*'(\w[^':@]*)'\]' returned", printed):
         return str(fetched[-1])
-    # With no pip, an older one takes their newest sdists, whichever Python those are for.
-    if "falling back to EasyInstall" in printed:
-        return "pip"
     # The lock's own setuptools may be from before editable builds, which came with 64.0.0:
     # https://setuptools.pypa.io/en/latest/userguide/development_mode.html
     # Much later ones break the torch and the packaging of that day.

@@ -26,7 +26,7 @@ from cudalock.project.editing.entries import Entries, repinned
 from cudalock.project.editing.toml import Keys, Toml
 from cudalock.project.manifests import is_manifest
 from cudalock.project.package_sources import name_of
-from cudalock.project.reading import PYPROJECT, is_toml, is_yaml
+from cudalock.project.reading import PYPROJECT, is_edited_by_hand, is_toml, is_yaml
 from cudalock.project.requirement_text import parse_requirement, public_requirement
 from cudalock.urls import public, public_channel
 from cudalock.workflow.inputs.merge import Amendments, Inputs
@@ -71,7 +71,7 @@ def remedy_for(fix: Fix, inputs: Inputs | None) -> Remedy:
     if fix.is_action:
         return Remedy(fix.message)
     inputs = inputs or Inputs(Settings())
-    fix = _for_manifests(fix, inputs)
+    fix = _for_manifests(_for_inferred(fix, inputs), inputs)
     remedy = Remedy(fix.message, _arguments(fix, inputs) * fix.is_solved, inputs.path)
     if not ((inputs.settings.files or not fix.requirements) and (plan := _plan(fix, inputs))):
         if files := _manifests_moved(fix, inputs):
@@ -86,7 +86,7 @@ def remedy_for(fix: Fix, inputs: Inputs | None) -> Remedy:
 
 def amended(fix: Fix, inputs: Inputs) -> Amendments | None:
     """Returns the command's amendments with the fix's too, or None if it cannot be applied."""
-    if not (plan := _plan(_for_manifests(fix, inputs), inputs)):
+    if not (plan := _plan(_for_manifests(_for_inferred(fix, inputs), inputs), inputs)):
         return None
     before, said_by = inputs.amendments, inputs.settings.said_by
     own = said_by(Origin.AMENDED)
@@ -105,6 +105,15 @@ def _manifests_moved(fix: Fix, inputs: Inputs) -> list[str]:
             listed = Entries([file], Drafts(), "", is_project=False)
             found += [file] * any(entry.line.text in olds for _, entry, _ in listed)
     return found
+
+
+def _for_inferred(fix: Fix, inputs: Inputs) -> Fix:
+    """Returns a fix that only adds by `--with`, where anything typed would be all that is asked."""
+    has_no_list = inputs.settings.infer or all(map(is_edited_by_hand, inputs.settings.files))
+    if not (inputs.is_inferred and has_no_list and fix.moves) or any(old for old, _ in fix.moves):
+        return fix
+    settings = (*fix.settings, ("additions", tuple(new for _, new in fix.moves)))
+    return replace(fix, requirements=(), moves=(), settings=settings)
 
 
 def _for_manifests(fix: Fix, inputs: Inputs) -> Fix:

@@ -62,7 +62,7 @@ def going_back(job: Job) -> list[Fix]:
     own: _Settings = (("infer", True),) * any(map(_BINDING.search, job.listed))
     found = _tried(Fix("", settings=own), job) if own else None
     fixes = [_described(own, found)] if found else []
-    if all(fix.caveat for fix in fixes) and _may_need_old_python(job):
+    if _may_need_old_python(job, found, is_doubted=all(fix.caveat for fix in fixes)):
         bounds = tuple(f"{name}<{release}" for name, release in with_rewrites().items())
         own += (("python", OLDEST_PYTHON.series), ("cuda", "cpu"), ("constraints", bounds))
         if found := _tried(Fix("", settings=own), job):
@@ -122,10 +122,19 @@ def older_python(job: Job, failures: Iterable[CheckResult]) -> list[Fix]:
     return [fix] if _tried(fix, job) else []
 
 
-def _may_need_old_python(job: Job) -> bool:
-    names = {name for each in changes() if each.package in with_rewrites() for name in each.names}
-    is_free = "python" not in job.inputs.settings.said_by(Origin.GIVEN) and not job.request.base
-    return is_free and bool(job.request.moment and references(Path(), names))
+def _may_need_old_python(job: Job, found: Resolution | None, *, is_doubted: bool) -> bool:
+    """Whether the code, or a pin that `found` has moved, is for a framework before its rewrite."""
+    request, rewritten = job.request, with_rewrites()
+    if "python" in job.inputs.settings.said_by(Origin.GIVEN) or request.base or not request.moment:
+        return False
+    for name, release in rewritten.items():
+        pins = (s for each in request.requirements if each.name == name for s in each.specifier)
+        is_old = any(str(each).startswith(f"=={release.major - 1}.") for each in pins)
+        now = found and found.by_name.get(name)
+        if is_old and now and not str(now.version).startswith(f"{release.major - 1}."):
+            return True
+    names = {name for each in changes() if each.package in rewritten for name in each.names}
+    return is_doubted and bool(references(Path(), names))
 
 
 def _described(settings: _Settings, found: Resolution, left_out: str = SETUP_SCRIPT) -> Fix:

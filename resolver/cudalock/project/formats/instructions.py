@@ -8,7 +8,7 @@ import json
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -22,6 +22,7 @@ from cudalock.errors import BadInput
 from cudalock.facts.conda import roles
 from cudalock.facts.distributions import packages_of, well_known, wheel_for_conda
 from cudalock.facts.flavours import flavours
+from cudalock.facts.frameworks import rows
 from cudalock.facts.freezes import Kind, detail_of
 from cudalock.files import read_start
 from cudalock.model.ecosystems import CONDA
@@ -83,14 +84,18 @@ _INSTALLERS = {
 _FOR_A_DEVICE = re.compile(r"cpu|gpu|tpu|rocm|(and-)?cuda.*")
 
 
-def read_instructions(path: Path, collected: Collected) -> None:
-    """Adds what the file's commands install. What cannot be understood is skipped, with a note."""
+def read_instructions(path: Path, collected: Collected, used: Set[str] | None = None) -> None:
+    """Adds what the file's commands install, or of that only the packages that are `used`.
+
+    What cannot be understood is skipped, with a note.
+    """
     try:
         lines = list(islice(_cells(path) if path.suffix == ".ipynb" else _lines(path), _MAX_LINES))
     except BadInput as error:
         collected.notes.append(f"{error}; it was skipped")
         return
     reader = _Reader(collected)
+    reader.used = used
     for line, _ in joined(lines):
         if len(line.text) <= _MAX_LINE and reader.commands < _MAX_COMMANDS:
             reader.read(line)
@@ -99,12 +104,14 @@ def read_instructions(path: Path, collected: Collected) -> None:
     reader.finish()
 
 
-def as_instructions(collected: Collected, modules: Set[str]) -> None:
-    """Reads the lines of pip's and conda's files anew, as if instructions had them.
+def as_instructions(collected: Collected, modules: Set[str], guides: Iterable[Path]) -> None:
+    """Reads the lines of pip's and conda's files anew, as if instructions had them, then `guides`.
 
-    Of what a tool has listed, it requires only the packages of these `modules`.
+    Of what a tool has listed or a guide names, it requires only the packages of these `modules`.
     """
-    used = packages_of(modules)
+    used, frameworks = packages_of(modules), {row["package"] for row in rows("imported")}
+    if used.isdisjoint(frameworks):  # A package such as Keras imports it, and does not say so.
+        used |= frameworks
     writers = {line: listed.writer for line, listed in classified(collected)}
     lines, collected.requirements, collected.listed = collected.requirements, [], []
     reader = _Reader(collected)
@@ -117,6 +124,8 @@ def as_instructions(collected: Collected, modules: Set[str]) -> None:
         elif not (reader.used and "@ " in line.text) or required_name(line.text) in used:
             collected.requirements.append(line)
     reader.finish()
+    for path in guides:
+        read_instructions(path, collected, used)
 
 
 def repository_of(module: str, path: Path) -> Line | None:
@@ -255,7 +264,8 @@ class _Reader:
         """Of alternatives the first stands, and the host chooses the build."""
         collected = self._collected
         name: str = canonicalize_name(requirement.name)
-        name = next((f.package for f in flavours() if f.is_twin and f.gpu.name == name), name)
+        if re.search("-(gpu|cuda)", name):  # Another twin, such as xgboost, runs on any host.
+            name = next((f.package for f in flavours() if f.is_twin and f.gpu.name == name), name)
         if real := detail_of(name, Kind.PLACEHOLDER):
             name, requirement.specifier = real, SpecifierSet()
         requirement.name = name = detail_of(name, Kind.RENAMED) or name

@@ -19,7 +19,7 @@ from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Python
 from cudalock.sources.build.sdists import read_headers
 from cudalock.sources.build.tool_dates import BuildDate
-from cudalock.sources.build.torch_projects import OwnTorch
+from cudalock.sources.build.torch_projects import OwnTorch, fetched_tools
 from cudalock.sources.uv import Uv, UvFailed, python_in
 
 METADATA_TIME_LIMIT = 900
@@ -107,7 +107,7 @@ class Backend:
         try:
             with catch_warnings(action="ignore"):
                 builder = ProjectBuilder(project, str(self._python), runner=self._run)
-                install(builder.build_system_requires)
+                install(builder.build_system_requires | fetched_tools(project))
                 install(
                     builder.get_requires_for_build("editable" if kind == "editable" else "wheel")
                 )

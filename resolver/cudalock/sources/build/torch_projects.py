@@ -57,6 +57,17 @@ def built_with(project: Path) -> frozenset[str]:
     return frozenset({TORCH, *tools, *([CUDA_SOURCES] if has_cuda else [])})
 
 
+def fetched_tools(project: Path) -> set[str]:
+    """Returns what its `setup.py` would fetch by itself: the newest, whatever the Python or day."""
+    calls = (node for node in ast.walk(_script(project)) if isinstance(node, ast.Call))
+    found: set[str] = set()
+    for call in (each for each in calls if getattr(each.func, "attr", "") == "fetch_build_eggs"):
+        with suppress(IndexError, TypeError, ValueError):
+            if not isinstance(texts := ast.literal_eval(call.args[0]), str):
+                found |= {str(each) for each in map(Requirement, texts) if not each.url}
+    return found
+
+
 def _is_apart(folder: Path) -> bool:
     marks = ("pyvenv.cfg", "conda-meta")
     return folder.name.startswith(".") or any((folder / name).exists() for name in marks)

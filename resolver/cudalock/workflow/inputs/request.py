@@ -27,7 +27,7 @@ from cudalock.net.layers import Layer
 from cudalock.net.pip_config import pip_options
 from cudalock.project.code.references import imported_anywhere
 from cudalock.project.collected import EDITABLE, Collected, Line
-from cudalock.project.finding import usual_files
+from cudalock.project.finding import guides_in, usual_files
 from cudalock.project.formats.frozen import built_notes
 from cudalock.project.formats.instructions import as_instructions
 from cudalock.project.formats.own_name import leave_out_own
@@ -92,7 +92,8 @@ def with_files(
     settings, collected = inputs.settings, read_files(inputs.settings, platform)
     leave_out_own(collected)
     if settings.infer:
-        as_instructions(collected, imported_anywhere(Path()))
+        guides = (path for path in guides_in(Path()) if path.as_posix() not in settings.files)
+        as_instructions(collected, imported_anywhere(Path()), guides)
     collected.requirements += (Line(text, "--with") for text in settings.additions)
     for path in map(Path, settings.constraint_files):
         read_requirements(path, collected, as_constraints=True)

@@ -12,7 +12,7 @@ from cudalock.facts.distributions import distribution_of
 from cudalock.facts.frameworks import leaders
 from cudalock.facts.modules import known_provider
 from cudalock.model.causes import Cause, Problem, Quoted
-from cudalock.model.ecosystems import CONDA
+from cudalock.model.ecosystems import CONDA, TORCH
 from cudalock.model.problems.installed import Beside, Without
 from cudalock.model.problems.pairs import ProjectImports
 from cudalock.model.request import Observation
@@ -110,7 +110,8 @@ class Leads:
         plain = list(filter(is_plain, self._catalog.releases(check.provider)))
         found = current and nearest_with(check, current, plain, self._catalog, self._reader)
         if not (lead.steps and found):
-            yield lead
+            # Each other torch is gigabytes, which a mere warning is not worth on a guess.
+            yield from () if check.optional and check.provider == TORCH else [lead]
             return
         is_forward = found.release.version > found.lacking[-1].version
         runs = (
