@@ -310,3 +310,21 @@ def test_instructions_keep_a_name_that_has_a_twin_for_the_cpu(cudalock, index, n
     index.add(f"{name}-cpu", "2.1")
     write_files({"README.md": f"pip install {name}==1.4\n"})
     assert cudalock("resolve", "--cuda=cpu").pins == {name: "1.4"}
+
+
+@pytest.mark.parametrize(("stub", "real"), [("sklearn", "scikit-learn"), ("pytorch", "torch")])
+def test_a_dependency_on_a_stub_gets_the_package_that_was_meant(cudalock, index, stub, real):
+    index.publish(sdist(stub, "1", files={"setup.py": "raise SystemExit('use another name')"}))
+    index.publish(torch_wheel("2.6.0") if real == "torch" else wheel(real, "2.6.0"))
+    add(index, "lib", "1", requires=[stub])
+    assert cudalock("sync", "lib", "--cuda=cpu").pins == {"lib": "1", real: "2.6.0"}
+    assert cudalock("doctor").code == 0
+
+
+def test_going_by_the_imports_is_no_fix_if_it_keeps_what_does_not_build(cudalock, index):
+    build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"
+    files = {"pyproject.toml": build, "PKG-INFO": "Metadata-Version: 2.2\nName: box\nVersion: 1\n"}
+    index.publish(sdist("box", "1", files=files))
+    write_files({"requirements.txt": "box==1\n", "train.py": "import box\n"})
+    result = cudalock("sync")
+    assert (result.code, "--infer" in result.err) == (4, False)

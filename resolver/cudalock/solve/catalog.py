@@ -404,6 +404,8 @@ class Catalog:
             name = self.stood_in.setdefault(name, self._stand_ins[name])
         url = self._placed.get(name, declared.url)
         specifier = declared.specifier
+        if parent and not url and (real := self._meant_by(name)):
+            name, specifier = real, SpecifierSet()
         if not url and (port := self.ported(name)) != name:
             name, specifier = port, with_post_releases(specifier)
         only = self._direct_release(name, url) if url else None
@@ -413,6 +415,12 @@ class Catalog:
             Need(Key(name, extra), parent, why, specifier, only=only, through=through)
             for extra in extras
         ]
+
+    def _meant_by(self, name: str) -> str | None:
+        """Returns what was meant by a dependency on a stub, such as sklearn or pytorch."""
+        real = detail_of(name, Kind.PLACEHOLDER) or detail_of(name, Kind.RENAMED)
+        files = self._repository.files(name) if real and not self.is_provided(name) else ()
+        return real if files and not any(each.is_wheel for each in files) else None
 
     def _direct_release(self, name: str, url: str) -> Offer:
         day_end = None if name in self.earlier.upgraded else self.request.moment

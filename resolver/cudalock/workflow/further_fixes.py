@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -52,16 +52,18 @@ _BINDING = re.compile(rf"[=<>@]|^{CONDA}")
 _Settings = tuple[tuple[Changeable, Changed], ...]
 
 
-def going_back(job: Job) -> list[Fix]:
+def going_back(job: Job, unbuilt: Collection[str] = ()) -> list[Fix]:
     """Returns the fix of going by the code's imports, if the files bind any version.
 
     Before it comes that of doing without the GPU too, if only then the code gets its framework.
+    It is no fix if it keeps one of the `unbuilt` releases.
     """
     if not (job.request.folder and read_project(job.request.folder).imports):
         return []
     own: _Settings = (("infer", True),) * any(map(_BINDING.search, job.listed))
     found = _tried(Fix("", settings=own), job) if own else None
-    fixes = [_described(own, found)] if found else []
+    is_rid = found and all(f"{pin.name} {pin.version}" not in unbuilt for pin in found.pins)
+    fixes = [_described(own, found)] if found and is_rid else []
     if _may_need_old_python(job, found, is_doubted=all(fix.caveat for fix in fixes)):
         bounds = tuple(f"{name}<{release}" for name, release in with_rewrites().items())
         own += (("python", OLDEST_PYTHON.series), ("cuda", "cpu"), ("constraints", bounds))

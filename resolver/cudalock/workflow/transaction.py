@@ -18,7 +18,7 @@ from cudalock.host.target import describe_host
 from cudalock.install.create import is_current
 from cudalock.install.jupyter import register_kernel
 from cudalock.install.swap.replacement import replacing
-from cudalock.lock.earlier import changes, earlier_pins
+from cudalock.lock.earlier import changes, earlier_pins, locked_versions
 from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import Cause, Code, Fix, Outcome
 from cudalock.model.problems.installed import LockWouldChange
@@ -143,7 +143,10 @@ class _Transaction:
                 own = past_failed_build(self._job, error, self._lock)
             else:
                 own = without_setup_script(self._job)
-            error.fixes = tuple(self._numbered((*error.fixes, *(own or going_back(self._job)))))
+            names = {cause.package for cause in error.causes}
+            unbuilt = [f"{n} {v}" for n, v in locked_versions(self._lock).items() if n in names]
+            own = own or going_back(self._job, unbuilt)
+            error.fixes = tuple(self._numbered((*error.fixes, *own)))
 
     def _numbered(self, fixes: Sequence[Fix]) -> list[Fix]:
         """They follow the lock's own, whose numbers `--apply-fix` knows before it installs."""
