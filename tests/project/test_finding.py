@@ -11,7 +11,7 @@ import pytest
 from cudalock.project.finding import project_files
 from support.fakes import torch_wheel
 from support.packages import sdist, wheel
-from support.projects import add, imports, write_files
+from support.projects import add, imports, write_files, write_project
 from support.systems import PYTHON, WHEEL_PLATFORM
 
 A100 = ("--driver", "535.183.01", "--gpu", "A100", "--distro", "ubuntu:22.04")
@@ -83,6 +83,7 @@ def notebook(*lines):
             "FROM ubuntu\nRUN apt-get update && \\\n  pip3 install \\\n  lib==1 && ls\n",
         ),
         ("install.sh", "#!/bin/sh\n# pip install other\npip install --no-cache-dir lib==1 > log\n"),
+        ("INSTALL.md", "mim install lib==1\n"),
         ("demo.ipynb", notebook("%pip install -q lib==1\n", "import lib")),
     ],
 )
@@ -530,3 +531,21 @@ def test_a_folder_on_that_path_neither_hides_a_package_nor_passes_for_one(cudalo
     assert (cudalock("sync").code, runs("scripts/train.py")) == (0, True)
     write_files({"scripts/train.py": "import model, rare\n"})
     assert cudalock("sync").code == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_inferred"),
+    [("python_requires='>=3.6'", True), ("install_requires=[]", False), ("**about", False)],
+)
+def test_a_setup_script_that_only_packages_leaves_it_to_the_readme(
+    cudalock, arguments, is_inferred
+):
+    write_project(Path(), "own", [], is_static=False)
+    write_files({"setup.py": f"from setuptools import setup\nsetup({arguments})\n"})
+    write_files({"README.md": "pip install lib==1\npip install -e .\n"})
+    assert cudalock("sync").code == 0
+    assert (imports("import os; os.chdir('/'); import own"), imports("import lib")) == (
+        True,
+        is_inferred,
+    )
+    assert cudalock("sync").out.startswith("Nothing to do")

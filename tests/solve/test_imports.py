@@ -88,6 +88,10 @@ def test_no_use_at_import(locked, code):
         {"__init__.py": "from ._b import *", "_b.py": "globals().update(wrapped(_c.old))"},
         {"__init__.py": "import sys\nsys.modules[__name__] = Lazy()"},
         {"__init__.py": "def ("},
+        {
+            "__init__.py": "from ._impl import *",
+            "_impl.py": "__all__ = []\nold = 1\ndef f():\n    __all__.append('old')\nf()",
+        },
     ],
 )
 def test_a_name_that_is_or_may_be_provided(locked, now):

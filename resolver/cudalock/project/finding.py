@@ -71,15 +71,18 @@ def project_files(folder: Path, *, may_search: bool = True, infer: bool = False)
     """
     usual = usual_files(folder)
     wrappers = tuple(map(str, manifests_in(folder))) if usual or may_search else ()
-    if usual or wrappers or not may_search:
+    is_bare = may_search and not wrappers and _only_packages(folder, usual)
+    if (usual and not is_bare) or wrappers or not may_search:
         return Declaration((*usual, *wrappers), infer)
     # Anyone's home folder has somebody's scripts in it.
     if folder.resolve() in (Path.home(), *Path.home().parents):
-        return Declaration()
+        return Declaration(usual)
     found = find_files(folder)
     code = [path for path in found.paths if not is_auxiliary(path)] or found.paths
     guides = _guides(found.others, code)
     lists = _declaring(folder, found.others, code, guides)
+    if is_bare:  # Any list might be for a part that its packaging leaves out.
+        return Declaration((*usual, *((folder / p).as_posix() for p in guides)), True)
     if lists[1:] and not infer:
         hint = f"name one with -r, as in `cudalock sync -r {lists[0]}`, or serve all with --infer"
         raise BadInput(f"several files could have the requirements: {some(lists, 8)}", hints=[hint])
@@ -90,6 +93,16 @@ def project_files(folder: Path, *, may_search: bool = True, infer: bool = False)
 def guides_in(folder: Path) -> list[Path]:
     found = find_files(folder)
     return [folder / path for path in _guides(found.others, found.paths)]
+
+
+def _only_packages(folder: Path, usual: Sequence[str]) -> bool:
+    """Returns whether its only file is a `setup.py` with no word of what the code needs."""
+    if [Path(each).name for each in usual] != [SETUP_SCRIPT]:
+        return False
+    paths = (folder / name for name in (SETUP_SCRIPT, SETUP_CFG, PYPROJECT))
+    text = b"\n".join(read_start(path, MAX_TOML_BYTES) for path in paths if path.is_file())
+    declaring = rb"(?i)install.requires|extras.require|requirements|dependencies|\*\*|\bpbr\b"
+    return bool(re.search(rb"\bsetup\(", text)) and not re.search(declaring, text)
 
 
 def _is_setup_script(path: Path) -> bool:

@@ -29,6 +29,7 @@ _DYNAMIC_SIGNS = (b"__getattr__", b"sys.modules", b"locals(", b"vars(", b"exec("
 _PLAIN_CLASS = re.compile(rb"class \w+(?:\(\))?:")
 _DEFINITION = re.compile(rb"\n(?=\w)(?:(?:class |def |async def )(\w+)|(\w+) *[:=])")
 _QUOTED_PATH = re.compile(rb"""['"](\w+(?:\.\w+)+)['"]""")
+_MORE_EXPORTS = re.compile(rb"__all__\.(?:append|extend)\(")  # NumPy 1.19 has it in a function.
 _EXPORTS = re.compile(rb"\n__all__\b[^\[(]*[\[(]([^\])]*)")
 
 
@@ -148,7 +149,7 @@ def _interface(
     everything = list(top_level(tree.body) if has_more else bindings(tree.body))
     _bind(everything, found, path, module)
     tables = _tables(everything)
-    found.exported = _exported(everything, tables)
+    found.exported = None if _MORE_EXPORTS.search(source) else _exported(everything, tables)
     hooks = [node for node in everything if "__getattr__" in _defined_by(node)]
     opaque = {*_namespace_writes(everything), *("hook" for h in hooks if _forwards(h, tables))}
     if b"globals()" in source and any(map(_writes_globals, ast.walk(tree))):  # That walk is slow.

@@ -44,7 +44,10 @@ from cudalock.urls import public
 MAX_NOTEBOOK_BYTES = 16 << 20
 MAX_REQUIREMENTS = 200
 _MAX_LINES, _MAX_LINE, _MAX_COMMANDS = 10_000, 4000, 500
-_INSTALLER = r"(?:(?:\S*/)?python[\d.]* +-m +|uv +|\{sys\.executable\} +-m +|\S*/)?pip[\d.]*"
+_INSTALLER = (
+    r"(?:(?:\S*/)?python[\d.]* +-m +|uv +|\{sys\.executable\} +-m +|\S*/)?(?:pip[\d.]*|mim)"
+)
+"""OpenMMLab's mim hands its arguments to pip."""
 _COMMAND = re.compile(
     rf"(?:sudo +(?:-\w+ +)*|\w+=\S* +)*(?:(?P<pip>{_INSTALLER})|(?:\S*/)?(?:conda|(?:micro)?mamba))"
     r" +(?:-\S+ +)*(?:install|create) +(?P<words>.*)"

@@ -149,13 +149,15 @@ def built_metadata(
 ) -> str:
     """`torch` says whether the build needs one, or where to borrow it. Raises `BuildFailed`."""
     own = Python.parse(f"3.{sys.version_info.minor}")
+    # With no GPU in sight, a script such as apex's asks nvcc for its targets, unless it is told.
+    variables = ({"TORCH_CUDA_ARCH_LIST": "7.5"} if torch else {}) | dict(os.environ)
     with temporary_folder("build") as scratch:
 
         def backend_of(runner: Python) -> Backend:
             usual = sys.executable if runner.minor == own.minor else runner.series
             interpreter = torch.interpreter if isinstance(torch, OwnTorch) else usual
             prefix, flags = Path(scratch, "env"), date.flags(runner) if date else ()
-            return Backend(prefix, label, interpreter, uv, os.environ, flags, METADATA_TIME_LIMIT)
+            return Backend(prefix, label, interpreter, uv, variables, flags, METADATA_TIME_LIMIT)
 
         # A setup.py may work out its dependencies from the Python that runs it, so the target's
         # is better, but it need not be installed.
