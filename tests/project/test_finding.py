@@ -548,4 +548,4 @@ def test_a_setup_script_that_only_packages_leaves_it_to_the_readme(
         True,
         is_inferred,
     )
-    assert cudalock("sync").out.startswith("Nothing to do")
+    assert cudalock("sync", "--locked").code == 0
