@@ -549,3 +549,20 @@ def test_a_setup_script_that_only_packages_leaves_it_to_the_readme(
         is_inferred,
     )
     assert cudalock("sync", "--locked").code == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        ("sys.path.append('.')", 1),
+        ("top = os.path.join(os.path.dirname(__file__), 'tools')\nsys.path.insert(0, top)", 1),
+        ("sys.path.append('../other')", 0),
+        ("sys.path.append('/tools')", 0),
+        ("top = os.environ['KIT']\nsys.path.insert(0, top)", 0),
+        ("sys.path += ['.']", 0),
+    ],
+)
+def test_only_a_path_that_may_leave_the_project_excuses_an_absent_module(cudalock, change, code):
+    write_files({"requirements.txt": "lib\n", "tools/plot.py": ""})
+    write_files({"train.py": f"import os, sys\n{change}\nimport rare\n"})
+    assert cudalock("sync").code == code

@@ -129,3 +129,19 @@ def test_one_in_a_fake_sysfs_is_detected_and_saved(
     rmtree(machine_root / "sys")
     result = cudalock("resolve", "torch", "--host=host.toml", "--fresh")
     assert (result.code, (name or "no GPU") in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("asked", "code", "has_plugin"),
+    [("tensorflow", "", False), ("tensorflow", "import jax", True), ("flax", "", True)],
+)
+def test_a_jax_that_only_tensorflow_wants_gets_no_cuda(
+    index, cudalock, for_linux, asked, code, has_plugin
+):
+    index.add(asked, "2.12", requires=["jax"])
+    index.add("jax", "0.6", requires=["jax-cuda12-plugin; extra == 'cuda12'"], extras=["cuda12"])
+    index.add("jax-cuda12-plugin", "0.6")
+    Path("requirements.txt").write_text(asked)
+    Path("train.py").write_text(code)
+    host = ("--driver=535.183.01", "--gpu=A100", "--allow=cpu-build")
+    assert ("jax-cuda12-plugin" in cudalock("resolve", *host).pins) == has_plugin

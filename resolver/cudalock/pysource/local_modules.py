@@ -1,6 +1,7 @@
 """A project's own files: their statements, and which of them an import means."""
 
 import ast
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
@@ -17,6 +18,11 @@ _OWN = "<project>"
 """It stands for the project's folder at the start of a relative import's name."""
 _INIT = "__init__.py"
 _PATH_CHANGE = re.compile(r"sys\.path\.(?:append|insert)\(.*")
+_QUOTED = re.compile(r"""['"]([^'"]*)['"]""")
+_OF_PATHS = {
+    *("sys", "path", "append", "insert", "os", "osp", "__file__", "getcwd", "join", "dirname"),
+    *("abspath", "realpath", "pardir", "str", "Path", "resolve", "absolute", "parent", "parents"),
+}
 _RANKS = {".pyx": 1, ".py": 2, ".so": 3, ".pyd": 3}
 
 
@@ -45,6 +51,7 @@ class LocalModules:
         """A phrase for each part that was not read, in order."""
         self.scan = cache(self._scan)
         self._put_on_path: set[str] = set()
+        self._path_may_leave = False
         self._listings: dict[str, dict[str, str]] = {}
         self._folders_with: dict[str, set[str]] = {}
         for path in map(PurePosixPath, paths):
@@ -89,8 +96,27 @@ class LocalModules:
     def note_path_changes(self, path: str) -> None:
         """Notes the words of a file's changes to `sys.path`, which may name a package's folder."""
         with suppress(OSError):
-            for line in _PATH_CHANGE.findall((self._root / path).read_text("utf-8", "replace")):
+            text = (self._root / path).read_text("utf-8", "replace")
+            for line in (lines := _PATH_CHANGE.findall(text)):
                 self._put_on_path.update(re.findall(r"""(?<=['"/])[\w-]+(?=/?['"])""", line))
+            if lines and all(self._stays_inside(line, text) for line in lines):
+                return
+        self._path_may_leave = True
+
+    def may_lie_outside(self, top: str) -> bool:
+        """Whether the noted changes to `sys.path` may lead to a module that the project lacks."""
+        beside = (self._root.parent / f"{top}{end}" for end in ("", ".py"))
+        return self._path_may_leave or any(map(os.path.exists, beside))
+
+    def _stays_inside(self, line: str, text: str) -> bool:
+        """Whether a change is made only of its file's place and the project's folders."""
+        if variable := re.fullmatch(r"[^(]+\((?:\d+, *)?(\w+)\)\s*", line):
+            line = " ".join(re.findall(rf"(?m)^\s*{variable[1]} *=(.*)", text))
+        quoted = _QUOTED.findall(line)
+        parts = {part for each in quoted for part in each.removesuffix("/").split("/")}
+        words = set(re.findall(r"[A-Za-z_]\w*", _QUOTED.sub("", line)))
+        is_placed = quoted or not words.isdisjoint(("__file__", "getcwd"))
+        return bool(is_placed and words <= _OF_PATHS and parts <= {".", "..", *self._folders_with})
 
     def is_program(self, path: str) -> bool:
         """Whether a file has a `__main__` block, or parses a command line as it loads."""

@@ -6,7 +6,9 @@ A flavour is for one CUDA major, so each major that the host runs is solved for 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
+from cudalock.facts.distributions import packages_of
 from cudalock.facts.flavours import Flavour, flavours
+from cudalock.facts.frameworks import rows
 from cudalock.host import rules
 from cudalock.model.causes import Cause, Verdict
 from cudalock.model.cuda import CudaVersion
@@ -16,9 +18,11 @@ from cudalock.model.needs import Needs
 from cudalock.model.problems.pairs import NoExtraFits
 from cudalock.model.problems.releases import NoFlavour
 from cudalock.model.request import Request
+from cudalock.project.code.references import imported_anywhere
 from cudalock.solve.attempt import Attempt
 from cudalock.solve.catalog import Catalog, Picks
 from cudalock.solve.checks.cuda import SameMajor
+from cudalock.solve.need import Key
 from cudalock.solve.offers.gpu import cuda_choice
 from cudalock.solve.result.refusal import causes_of
 from cudalock.solve.solution import Proof, Solution
@@ -59,6 +63,15 @@ def flavoured(request: Request, host: Host, solve: Callable[[Picks], Attempt]) -
         if is_asked and not request.allow.covers(cause.code, cause.package):
             return replace(best.attempt, outcome=Proof.of(cause))
     return replace(best.attempt, remarks=best.lacking)
+
+
+def _is_incidental(name: str, solution: Solution, request: Request) -> bool:
+    """Whether only another framework wants it, as TensorFlow 2.12 does jax."""
+    others = {row["package"] for row in rows("imported") if row["module"] != name}
+    wanting = {need.by and need.by.name for need in solution.needs[Key(name)] if need.brings_in}
+    if not wanting - {name} <= others:
+        return False
+    return not (request.folder and name in packages_of(imported_anywhere(request.folder)))
 
 
 class _MajorSearch:
@@ -164,7 +177,8 @@ class _MajorSearch:
             extras = [key.extra for key in solution.pins if key.name == each.package]
             is_picked = each.package in picked or any(map(each.is_picked_by, extras))
             if extras and not (each.is_twin or is_picked or catalog.is_provided(each.package)):
-                yield each.package
+                is_incidental = _is_incidental(each.package, solution, self._request)
+                yield from () if is_incidental else [each.package]
 
     def _verdict(self, flavour: Flavour) -> Verdict:
         assert flavour.cuda

@@ -259,10 +259,11 @@ class _ProjectWalk(Walk):
         self.patched.update(() if role is FileRole.ASIDE else scan.patched())
         # Many a script starts with `import _init_paths`.
         helpers = code.imported_by(path) if is_started else ()
-        scans = filter(None, (scan, *(code.scan(each, is_started=False) for each in helpers)))
-        start.is_path_changed = start.is_path_changed or any(map(_changes_path, scans))
-        if _changes_path(scan):
-            code.note_path_changes(path)
+        scans = {path: scan} | {each: code.scan(each, is_started=False) for each in helpers}
+        for each, own_scan in scans.items():
+            if own_scan and _changes_path(own_scan):
+                start.is_path_changed = True
+                code.note_path_changes(each)
         found = {u: code.locate(u.name, path, start.home, start.is_path_changed) for u in scan.uses}
         tops = {use.top for use, own in found.items() if own}
         alike = {use.top for use in found if use.top not in tops and code.has_namesake(use.name)}
@@ -271,6 +272,7 @@ class _ProjectWalk(Walk):
             if use.top not in tops:  # A changed path or an extra may have what the lock lacks.
                 is_extra = start.script and use.top.lower() in self._declared
                 is_on_path = start.is_path_changed and use.top not in self._frameworks
+                is_on_path = is_on_path and code.may_lie_outside(use.top)
                 weaker = max(role, FileRole.SCRIPT) if is_on_path or is_extra else role
                 may_be_own = use.top in alike and use.top not in self._copies
                 self._note(use, path, weaker, is_sure=is_sure, may_be_own=may_be_own)
