@@ -162,3 +162,20 @@ def test_a_script_that_imports_itself():
 def test_what_a_scripts_helper_imports_may_be_an_extra():
     files = {"a.py": "import b.c", "b/c.py": "import wandb", "requirements-dev.txt": "wandb"}
     assert roles(files)["wandb"] is FileRole.SCRIPT
+
+
+def test_programs_in_a_package_are_the_entries_where_no_script_lies_outside_one():
+    program = "import yaml\nimport parts.net\nif __name__ == '__main__':\n    print()\n"
+    files = {"code/__init__.py": "", "code/train.py": program, "code/parts/__init__.py": ""}
+    files |= {"code/parts/net.py": "import torch", "code/parts/unused.py": "import apex"}
+    assert roles(files) == {
+        "yaml": FileRole.ENTRY,
+        "torch": FileRole.ENTRY,
+        "apex": FileRole.MODULE,
+    }
+
+
+def test_a_script_that_the_readme_runs_after_a_cd_is_an_entry_unless_several_have_its_name():
+    files = {"README.md": "cd tools\npython score.py\npython plot.py", "train.py": ""}
+    files |= {"tools/score.py": "import yaml", "a/plot.py": "import seaborn", "b/plot.py": ""}
+    assert roles(files) == {"yaml": FileRole.ENTRY, "seaborn": FileRole.SCRIPT}

@@ -3,6 +3,7 @@
 import heapq
 import os
 import re
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -130,11 +131,19 @@ def declared_words(root: Path) -> set[str]:
     return words - {row["module"] for row in rows("imported")}
 
 
-def started_by_readme(root: Path) -> set[str]:
-    """Returns the paths and the modules that the project's README runs with Python."""
+def started_by_readme(root: Path, paths: list[str]) -> set[str]:
+    """Returns the paths and the modules that the project's README runs with Python.
+
+    It may change the folder first, so the end of a path will do if only one of `paths` has it.
+    """
     text = b"\n".join(map(_contents, root.glob("[Rr][Ee][Aa][Dd][Mm][Ee]*")))
     found = re.findall(rb"\bpython[\d.]*+ ++(?:-\w ++)?([\w./-]++)", text)
-    return {each.decode().removeprefix("./") for each in found}
+    named = {each.decode().removeprefix("./") for each in found}
+    ends = defaultdict(list)
+    for path in paths:
+        for start in re.finditer("^|/", path):
+            ends[path[start.end() :]].append(path)
+    return {ends[each][0] if len(ends[each]) == 1 else each for each in named}
 
 
 def empty_submodules(root: Path) -> list[str]:

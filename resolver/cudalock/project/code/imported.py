@@ -190,10 +190,13 @@ class _ProjectWalk(Walk):
     def _visit_scripts(self, main: list[str], *, is_packaged: bool) -> None:
         """Visits the files outside any package: the outermost, and others that none imports."""
         loose = [p for p in main if "/" not in p or not self._code.is_package(folder_of(p))]
+        if not (is_packaged or any(path.endswith(".py") for path in loose)):
+            # Many a folder of scripts has an `__init__.py` for no reason.
+            loose += (p for p in main if p.endswith(".py") and self._code.is_program(p))
         depth = 0 if is_packaged else min((path.count("/") for path in loose), default=0)
         # A notebook may install what it needs as it goes.
         outermost = [path for path in loose if path.count("/") == depth and path.endswith(".py")]
-        started = started_by_readme(self._root)
+        started = started_by_readme(self._root, self._paths)
         # A model's evaluation is often named as a test is.
         named = (p for p in self._paths if p in started and not p.startswith(self._nested))
         outermost += (p for p in named if p not in outermost and not is_auxiliary(folder_of(p)))
