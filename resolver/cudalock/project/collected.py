@@ -115,6 +115,8 @@ class Collected:
     """For each package that only instructions ask for, their place."""
     listed: list[Line] = field(default_factory=list)
     """The requirements of pip's and conda's files, other than those that hashes vouch for."""
+    remarks: list[Line] = field(default_factory=list)
+    """The lines of pip's files that are for a person, and have yet to be read as instructions."""
     built: dict[str, datetime | None] = field(default_factory=dict)
     """By its place, each line that named a build folder, and any time in that folder's name."""
     layers: list[Layer] = field(default_factory=list)

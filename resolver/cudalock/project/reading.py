@@ -9,7 +9,7 @@ from cudalock.errors import BadInput
 from cudalock.extras import need_conda
 from cudalock.net.layers import Layer
 from cudalock.project.collected import EDITABLE, SETUP_SCRIPT, Collected, Line
-from cudalock.project.formats.instructions import read_instructions
+from cudalock.project.formats.instructions import read_instructions, read_remarks
 from cudalock.project.formats.pipfile import PIPFILE, PIPFILE_LOCK, read_pipfile
 from cudalock.project.formats.pyproject import Pyproject
 from cudalock.project.formats.requirements_file import read_requirements
@@ -81,6 +81,7 @@ def collect(
             read_instructions(path, collected)
         else:
             read_requirements(path, collected)
+    read_remarks(collected)
     if (extras and not has_extras) or (groups and not has_groups):
         raise BadInput("extras and groups are those of a pyproject.toml, and none was read")
     return collected

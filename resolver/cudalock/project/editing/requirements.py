@@ -7,11 +7,13 @@ from pathlib import Path
 
 from cudalock.project.collected import EDITABLE, Choice, Collected, Line, editable
 from cudalock.project.editing.draft import Draft, Drafts, Entry
+from cudalock.project.formats.remarks import is_remark
 from cudalock.project.formats.requirements_file import (
     COMMENT,
     as_requirement,
     joined,
     split_options,
+    uncommented,
 )
 
 
@@ -38,6 +40,8 @@ def for_pip(text: str) -> str:
 
 def of_line(line: Line, folder: Path, drafts: Drafts, seen: set[Draft]) -> tuple[str, list[Entry]]:
     """Returns a line's own requirement, if any, and the entries of the files that it includes."""
+    if is_remark(uncommented(line)):
+        return "", []
     text, options = split_options(line)
     included: list[Entry] = []
     for name in options.requirement:

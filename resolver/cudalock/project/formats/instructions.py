@@ -27,6 +27,7 @@ from cudalock.facts.freezes import Kind, detail_of
 from cudalock.files import read_start
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Python
+from cudalock.model.listing import some
 from cudalock.net.layers import PYTORCH_INDEX
 from cudalock.project.collected import (
     EDITABLE,
@@ -38,6 +39,7 @@ from cudalock.project.collected import (
     required_name,
 )
 from cudalock.project.formats.frozen import classified
+from cudalock.project.formats.remarks import MACHINES, ROW
 from cudalock.project.formats.requirements_file import joined
 from cudalock.urls import public
 
@@ -104,6 +106,31 @@ def read_instructions(path: Path, collected: Collected, used: Set[str] | None = 
             reader.read(line)
     if len(lines) == _MAX_LINES or reader.commands >= _MAX_COMMANDS:
         collected.notes.append(f"{path} is too long, so only its start was read")
+    reader.finish()
+
+
+def read_remarks(collected: Collected) -> None:
+    """Reads as instructions the lines of requirements files that pip cannot install."""
+    lines, collected.remarks = collected.remarks, []
+    if lines:
+        texts = some([repr(public(line.text[:80])) for line in lines])
+        collected.notes.append(
+            f"{lines[0].where}: pip cannot install {texts}; such lines were read as instructions,"
+            " whose exact versions are only preferred"
+        )
+    reader = _Reader(collected)
+    for line in lines:
+        if not (row := ROW.fullmatch(line.text)):
+            reader.read(line._replace(text=line.text[:_MAX_LINE]))
+            continue
+        _, name, between, version = row.groups("")
+        pin = f"=={version.partition('+')[0]}" * bool(version)
+        if name.lower() in (*MACHINES, *roles()) or wheel_for_conda(name):
+            reader.from_conda(name.lower() + pin, line)
+        elif "=" in between or not version:
+            reader.from_pip(name + pin, line)
+        elif name not in _INSTALLERS:  # As in `Ubuntu 18.04`.
+            reader.skip(line, f"{name[:80]}, which is not known to be a package on PyPI")
     reader.finish()
 
 
@@ -204,7 +231,7 @@ class _Reader:
         try:
             words = iter(shlex.split(text))
         except ValueError:
-            self._skip(line, "a command whose quotes do not close")
+            self.skip(line, "a command whose quotes do not close")
             return
         wanted, is_elsewhere = [], False
         for word in words:
@@ -218,22 +245,22 @@ class _Reader:
             elif word in _WITH_VALUE:
                 value = next(words, "")
                 if "://" in value:
-                    self._skip(line, f"{public(value)}, since a URL in instructions is not used")
+                    self.skip(line, f"{public(value)}, since a URL in instructions is not used")
                 elif word in ("-e", "--editable") and value.partition("[")[0].strip("./"):
-                    self._skip(line, f"the folder {value[:80]}, which `cudalock add -e` takes")
+                    self.skip(line, f"the folder {value[:80]}, which `cudalock add -e` takes")
             elif re.match(r"\d?[<>]", word):  # A redirection ends the arguments.
                 break
             elif not word.startswith("-"):
                 wanted.append(word)
         for word in wanted:
             if is_pip:
-                self._from_pip(word, line, is_elsewhere=is_elsewhere)
+                self.from_pip(word, line, is_elsewhere=is_elsewhere)
             else:
                 self.from_conda(word, line)
 
-    def _from_pip(self, word: str, line: Line, *, is_elsewhere: bool) -> None:
+    def from_pip(self, word: str, line: Line, *, is_elsewhere: bool = False) -> None:
         if "://" in word:
-            self._skip(line, f"{public(word)}, since a URL in instructions is not used")
+            self.skip(line, f"{public(word)}, since a URL in instructions is not used")
             return
         if word.startswith("."):  # It is the project itself, which has no file to build it from.
             return
@@ -242,9 +269,9 @@ class _Reader:
         except InvalidRequirement:
             requirement = None
         if not requirement or requirement.url or word.endswith((".whl", ".txt", ".gz", ".zip")):
-            self._skip(line, f"{word[:80]!r}, which is no package's name")
+            self.skip(line, f"{word[:80]!r}, which is no package's name")
         elif is_elsewhere and canonicalize_name(requirement.name) not in well_known():
-            self._skip(line, f"{requirement.name}, which on any other index may be a stranger's")
+            self.skip(line, f"{requirement.name}, which on any other index may be a stranger's")
         else:
             self.take(requirement, line)
 
@@ -261,7 +288,7 @@ class _Reader:
                 bound = f"{'==' if operator == '=' else operator}{version}"
                 self.take(Requirement(package + bound), line)
         elif not (self.used or name in roles() or name in _INSTALLERS):  # The host picks the CUDA.
-            self._skip(line, f"conda's {name[:80]}, which is not known to be a package on PyPI")
+            self.skip(line, f"conda's {name[:80]}, which is not known to be a package on PyPI")
 
     def take(self, requirement: Requirement, line: Line) -> None:
         """Of alternatives the first stands, and the host chooses the build."""
@@ -300,7 +327,7 @@ class _Reader:
             python = Python.parse(".".join(text.split(".")[:2]))
             self._pythons.append((is_prose, Stated(python, line.where)))
 
-    def _skip(self, line: Line, what: str) -> None:
+    def skip(self, line: Line, what: str) -> None:
         self._collected.notes.append(f"{line.where}: skipped {what}")
 
 

@@ -19,6 +19,7 @@ from cudalock.model.conda import as_pep440
 from cudalock.model.ecosystems import CONDA, TORCH
 from cudalock.project.collected import EDITABLE, Collected, Line, editable, read_text
 from cudalock.project.formats.frozen import from_build_folder
+from cudalock.project.formats.remarks import is_remark
 from cudalock.project.tools.tables import Table
 from cudalock.tokens import with_variables
 from cudalock.urls import local_path, path_url
@@ -102,6 +103,9 @@ class _RequirementsReader:
         collected = self._collected
         found = collected.constraints if within.is_constraint else collected.requirements
         for line, _ in joined(lines):
+            if not within.is_constraint and is_remark(text := uncommented(line)):
+                collected.remarks.append(line._replace(text=text))
+                continue
             requirement, options = split_options(line)
             if options.editable:
                 place = editable(options.editable).removeprefix(EDITABLE)
@@ -151,9 +155,13 @@ def _sha256s(hashes: list[str], requirement: str, line: Line) -> frozenset[str]:
     return digests
 
 
+def uncommented(line: Line) -> str:
+    return COMMENT.sub("", line.text).strip()
+
+
 def split_options(line: Line) -> tuple[str, argparse.Namespace]:
     """Returns a line's requirement, which may be empty, and its options. Raises `BadInput`."""
-    text = with_variables(COMMENT.sub("", line.text).strip())
+    text = with_variables(uncommented(line))
     requirement, *rest = re.split(r"(?:^|(?<!\s)\s+)(?=-)", text, maxsplit=1)
     try:
         return requirement, _PARSER.parse_args(shlex.split("".join(rest).replace("\\", "/")))
