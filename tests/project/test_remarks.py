@@ -28,6 +28,7 @@ def published(index):
         "einops==1.0\npython -m venv mine\nsource mine/bin/activate",
         "Package    Version\n---------- -------\neinops     1.0\npip        20.1",
         "# Name  Version  Build  Channel\neinops  1.0  pyhd8ed1ab_0  conda-forge",
+        "Please install the packages below\nMain ones:\neinops==1.0",
         "Ubuntu 2.0\nCUDA 11.3\ncudatoolkit==11.3\nPython >= 3.6\neinops==1.0",
     ],
 )
@@ -55,6 +56,7 @@ def test_add_leaves_such_lines_as_they_are(cudalock):
         *("pip", "pip >= 20", "pip==20 --hash=sha256:0", "python-dateutil==2", "cuda-python==12"),
         *("git @ https://example.org/git.zip", "git+https://example.org/a", "conda:7zip"),
         *("lib=1.0=py_0", "lib == 1.0", "lib=>1.0", "-e .", "-r other.txt", "--pre"),
+        *("lib einops", "lib ; os_name in 'nt' or os_name in 'java'"),
     ],
 )
 def test_a_requirement_or_a_slip_in_one_is_no_remark(text):

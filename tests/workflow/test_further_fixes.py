@@ -183,6 +183,15 @@ def test_a_project_that_does_not_build_is_left_out_if_its_scripts_find_it(cudalo
     assert cudalock("sync", f"--test=python {script}").code == 0
 
 
+def test_a_project_with_no_name_is_left_out(cudalock, index):
+    add(index, "lib", "1")
+    write_project(Path(), "UNKNOWN", ["lib"], is_static=False)
+    write_files({"train.py": "import lib"})
+    write_files({"setup.py": "import setuptools\n", "requirements.txt": "lib\n"})
+    assert "and leave out setup.py" in words(cudalock("sync").err)
+    assert cudalock("sync", "--apply-fix", "1").pins == {"lib": "1"}
+
+
 def test_a_projects_patched_copy_is_offered_in_place_of_other_releases(cudalock, index):
     for version in "123":
         add(index, "kit", version)

@@ -39,6 +39,8 @@ class UvFailed(NoAnswer):
     def __init__(self, task: str, output: str) -> None:
         self.output = output = public(output).strip()
         found = re.search(r"Failed to (?:download and )?build\s+`([\w.-]+)", output)
+        # setuptools gives that name to a project without one, and uv takes it for none.
+        found = found or re.search(r"(?i)Failed to install: (unknown)-", output)
         self.unbuilt = found[1] if found else ""
         """The package whose build failed, if that is what went wrong."""
         is_of_cache = re.search(r"cache.*\n?.*(Permission denied|Read-only file)", output)

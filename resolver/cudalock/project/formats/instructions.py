@@ -287,7 +287,7 @@ class _Reader:
             with suppress(InvalidRequirement):
                 bound = f"{'==' if operator == '=' else operator}{version}"
                 self.take(Requirement(package + bound), line)
-        elif not (self.used or name in roles() or name in _INSTALLERS):  # The host picks the CUDA.
+        elif not (self.used or name in (*roles(), *MACHINES, *_INSTALLERS)):  # The host picks CUDA.
             self.skip(line, f"conda's {name[:80]}, which is not known to be a package on PyPI")
 
     def take(self, requirement: Requirement, line: Line) -> None:

@@ -14,10 +14,14 @@ _OTHER = re.compile(
     r" +(?:-\w +)?[\w./].*|Package +Version.*|-{3}[- ]*"
     rf"|(?i:{'|'.join(MACHINES)}) *[<>=~]=? *\d.*"
 )
+_SENTENCE = re.compile(
+    r"(?i)(?=.*\s(?:the|for|with|and|or|is|are|to|on|of|install|below)\s)[a-z]++,? +[a-z][^=<>]*"
+    r"|[a-z][\w ]*+:"
+)
 
 
 def is_remark(text: str) -> bool:
-    """Whether a line, without its comment, is a command, a word on the machine, or such a row."""
+    """Whether a line, without its comment, is prose, a command, the machine or such a row."""
     row = ROW.fullmatch(text)
     is_row = row and (row["bullet"] or (row["version"] and "==" not in row["between"]))
-    return bool(is_row or _OTHER.fullmatch(text))
+    return bool(is_row or _OTHER.fullmatch(text) or _SENTENCE.fullmatch(text))
