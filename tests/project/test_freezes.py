@@ -110,6 +110,13 @@ def test_what_was_meant_and_can_be_had_stays(cudalock, index):
     assert result.pins == {"pywin32": "306"}
 
 
+@pytest.mark.parametrize("version", ["4.0.0-unsupported", "0.1.43ubuntu1"])
+def test_a_version_that_pip_cannot_read_is_dropped(cudalock, version):
+    result = resolved(cudalock, [BUILT, f"six=={version}"], "--as-of=today")
+    assert set(result.pins) == {"tqdm", "six"}
+    assert f"read six=={version} as six" in result.err
+
+
 def test_a_distros_build_of_a_well_known_package_is_that_release(cudalock):
     assert resolved(cudalock, [BUILT, "six==1.0+dfsg"], "--as-of=today").pins["six"] == "1.0"
 

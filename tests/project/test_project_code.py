@@ -179,3 +179,8 @@ def test_a_script_that_the_readme_runs_after_a_cd_is_an_entry_unless_several_hav
     files = {"README.md": "cd tools\npython score.py\npython plot.py", "train.py": ""}
     files |= {"tools/score.py": "import yaml", "a/plot.py": "import seaborn", "b/plot.py": ""}
     assert roles(files) == {"yaml": FileRole.ENTRY, "seaborn": FileRole.SCRIPT}
+
+
+def test_a_module_named_setup_makes_no_project_of_its_folder():
+    files = {"src/setup.py": "def seed(): ...", "src/train.py": "import yaml"}
+    assert roles(files | {"tools/deep/plot.py": ""})["yaml"] is FileRole.ENTRY

@@ -146,6 +146,16 @@ def test_a_shallow_clone_with_a_recent_commit_is_dated_by_its_pins(index, cudalo
     assert cudalock("resolve").pins == {"base": "3", "tool": "1"}
 
 
+def test_a_partial_clone_is_dated_by_its_history(cudalock):
+    commit("2021-01-01", {"requirements.txt": "base\n", "train.py": "import base\n"})
+    commit("2022-06-01", {"train.py": CODE})
+    subprocess.run(["git", "config", "uploadpack.allowFilter", "true"], check=True)
+    clone = ["git", "clone", "-q", "--filter=blob:none", Path.cwd().as_uri(), "../clone"]
+    subprocess.run(clone, check=True)
+    os.chdir("../clone")
+    assert "As of 2022-06-01" in cudalock("resolve").out
+
+
 def test_another_tools_pins_come_first(cudalock, quiet):
     Path("uv.lock").write_text('[[package]]\nname = "base"\nversion = "1"\n')
     assert cudalock("resolve").pins == {"base": "1"}

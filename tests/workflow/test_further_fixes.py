@@ -139,7 +139,7 @@ def test_a_cloned_repository_may_spell_the_module_as_one_word(tmp_path):
 
 def test_a_folder_that_has_the_module_is_installed_on_request(cudalock):
     write_project(Path("extern/kit"), "kit", [])
-    write_files({"extern/kit/setup.py": "", "extern/kit/kit/__init__.py": ""})
+    write_files({"extern/kit/setup.py": "import setuptools", "extern/kit/kit/__init__.py": ""})
     write_files({"train.py": "import kit\n"})
     assert "Add --editable=./extern/kit for kit" in cudalock("sync").err
     assert cudalock("sync", "--apply-fix", "1").code == 0 and imports("import kit")
@@ -196,7 +196,7 @@ def test_a_projects_patched_copy_is_offered_in_place_of_other_releases(cudalock,
     for version in "123":
         add(index, "kit", version)
     write_project(Path("fork"), "kit", [])
-    write_files({"fork/setup.py": "", "fork/kit/__init__.py": "patched = 1\n"})
+    write_files({"fork/setup.py": "import setuptools", "fork/kit/__init__.py": "patched = 1\n"})
     write_files({"requirements.txt": "kit\n", "train.py": "from kit import patched\n"})
     result = cudalock("sync")
     assert "trying without" not in result.err
@@ -233,6 +233,51 @@ def test_a_requirement_that_does_not_build_is_done_without_on_request(cudalock, 
     assert result.code == 4 and "and leave out box" in words(result.err)
     assert cudalock("sync", "--apply-fix", "1").pins == {"lib": "1"}
     assert "Nothing to do" in cudalock("sync").out
+
+
+def test_a_fix_after_one_that_was_not_written_says_to_repeat_that(cudalock, index):
+    add(index, "lib", "1")
+    build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"
+    files = {"pyproject.toml": build, "PKG-INFO": "Metadata-Version: 2.2\nName: box\nVersion: 1\n"}
+    index.publish(sdist("box", "1", files=files))
+    code = "import lib\ndef rarely():\n    import box\n"
+    write_files({"requirements.txt": "lib==2\nbox\n", "train.py": code})
+    assert words(cudalock("sync").err).endswith("again with --apply-fix N")
+    second = words(cudalock("sync", "--apply-fix", "1").err)
+    assert "leave out box" in second and second.endswith("with --apply-fix 1 --apply-fix N")
+    assert cudalock("sync", "--apply-fix", "1", "--apply-fix", "1").pins == {"lib": "1"}
+
+
+@pytest.mark.parametrize(("code", "fixes"), [("import lib", 1), ("import lib, broken", 0)])
+def test_a_requirement_that_does_not_load_is_left_out_unless_a_script_needs_it(
+    cudalock, index, code, fixes
+):
+    add(index, "lib", "1")
+    add(index, "broken", "1", "raise ValueError")
+    write_files({"README.md": "pip install lib broken\n", "train.py": code})
+    assert words(cudalock("sync").err).count("leave out broken") == fixes
+    assert cudalock("sync", "--apply-fix", "1").code == 1 - fixes
+
+
+def test_a_namesake_that_is_an_sdist_is_offered_and_not_built(cudalock, index):
+    build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"
+    index.publish(sdist("rare", "1", files={"pyproject.toml": build, "src/rare.pyx": ""}))
+    write_files({"train.py": "from rare import overlaps\n"})
+    result = cudalock("sync")
+    assert "fix 1: Add rare" in result.err and "building" not in result.err
+
+
+@pytest.mark.parametrize("packages", ["", "packages = [{include = 'gone', from = 'src'}]\n"])
+def test_a_poetry_project_with_no_package_gets_its_dependencies(cudalock, index, packages):
+    add(index, "lib", "1")
+    text = f"[tool.poetry]\nname = 'mine'\nversion = '1'\n{packages}"
+    text += "[tool.poetry.dependencies]\nlib = '*'\n"
+    text += (
+        "[build-system]\nrequires = ['poetry-core']\nbuild-backend = 'poetry.core.masonry.api'\n"
+    )
+    write_files({"pyproject.toml": text, "train.py": "import lib\n"})
+    result = cudalock("sync")
+    assert result.pins == {"lib": "1"} and "Poetry finds no" in result.err
 
 
 def test_a_python_with_a_wheel_comes_before_doing_without(cudalock, index, monkeypatch):

@@ -97,6 +97,7 @@ class AddForModule(Advice):
     """The release that has it, if nothing but its name points to that package."""
     named_at: str = ""
     """The place in the instructions that names it, if it is a repository."""
+    is_sdist: bool = False
 
 
 class GoByImports(Advice): ...

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cudalock.errors import BadInput
 from cudalock.files import MAX_TOML_BYTES, read_start
 from cudalock.model.listing import some
-from cudalock.project.code.files import find_files, is_auxiliary
+from cudalock.project.code.files import find_files, is_auxiliary, is_setup_script
 from cudalock.project.collected import OTHER_FILES, SETUP_SCRIPT
 from cudalock.project.formats.pipfile import PIPFILE, PIPFILE_LOCK
 from cudalock.project.formats.pyproject import Pyproject
@@ -60,7 +60,7 @@ def usual_files(folder: Path) -> tuple[str, ...]:
         others[:0] = [p for name in (PIPFILE, PIPFILE_LOCK) if (p := folder / name).is_file()]
     if not (own or others) and declares_requirements(folder / SETUP_CFG):
         others = [folder / SETUP_CFG]
-    is_setup = others[1:] and not own and _is_setup_script(others[-1])
+    is_setup = others[1:] and not own and is_setup_script(others[-1])
     return tuple(map(str, [*own, *others[:1], *(others[-1:] if is_setup else ())]))
 
 
@@ -103,12 +103,6 @@ def _only_packages(folder: Path, usual: Sequence[str]) -> bool:
     text = b"\n".join(read_start(path, MAX_TOML_BYTES) for path in paths if path.is_file())
     declaring = rb"(?i)install.requires|extras.require|requirements|dependencies|\*\*|\bpbr\b"
     return bool(re.search(rb"\bsetup\(", text)) and not re.search(declaring, text)
-
-
-def _is_setup_script(path: Path) -> bool:
-    """Some projects give that name to an installer of their own, which must not be run."""
-    text = read_start(path, MAX_TOML_BYTES) if path.name == SETUP_SCRIPT else b""
-    return bool(re.search(rb"(?m)^\s*(from|import) (setuptools|distutils|skbuild)", text))
 
 
 def _declaring(

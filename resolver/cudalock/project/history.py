@@ -22,9 +22,9 @@ _PACKAGING = ("*pyproject.toml", "*setup.cfg", "*poetry.lock", "*uv.lock")
 # The repository may be a stranger's, so no program that its settings name may show a change.
 _LOG = (
     *("-c", "core.quotePath=false", "log", "--no-ext-diff", "--no-textconv", "--no-show-signature"),
-    *("--no-merges", "--relative", "--numstat", "--format=%x00%at %h %aN"),
-    *(f"--max-count={_MAX_COMMITS}", "--", *_CODE, *_REQUIREMENTS, *_PACKAGING),
+    *("--no-merges", "--relative", "--format=%x00%at %h %aN", f"--max-count={_MAX_COMMITS}"),
 )
+_PATHS = ("--", *_CODE, *_REQUIREMENTS, *_PACKAGING)
 
 
 class Commit(NamedTuple):
@@ -37,7 +37,9 @@ class Commit(NamedTuple):
 
 def last_work(folder: Path) -> Commit | None:
     """Returns the last commit that counts as work, or None where git knows of none."""
-    commits = sorted(_commits(folder), reverse=True)
+    # A partial clone lacks the contents from which git would count lines.
+    found = list(_commits(folder, "--numstat")) or _commits(folder, "--name-status", "--no-renames")
+    commits = sorted(found, reverse=True)
     is_cut = (
         len(commits) == 1 and ask_git(folder, "rev-parse", "--is-shallow-repository") == "true\n"
     )
@@ -52,10 +54,11 @@ def last_work(folder: Path) -> Commit | None:
     return commits[start] if commits else None
 
 
-def _commits(folder: Path) -> Iterator[Commit]:
-    for record in ask_git(folder, *_LOG).split("\0")[1:]:
+def _commits(folder: Path, *listing: str) -> Iterator[Commit]:
+    for record in ask_git(folder, *_LOG, *listing, *_PATHS).split("\0")[1:]:
         seconds, name, author = [*record.partition("\n")[0].split(" ", 2), ""][:3]
         changes = re.findall(r"(?m)^(\d+)\t(\d+)\t(.+)$", record)
+        changes += ((_REAL_WORK, 0, path) for path in re.findall(r"(?m)^[A-Z]\t(.+)$", record))
         sizes = [max(int(new), int(old)) for new, old, path in changes if not is_document(path)]
         if sizes and not re.search(r"\[bot\]|[ -]bot$", author):
             with suppress(ValueError, OverflowError, OSError):

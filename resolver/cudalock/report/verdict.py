@@ -103,7 +103,8 @@ def choice_lines(findings: Findings, *, can_apply: bool) -> Iterator[str]:
         return
     yield from numbered_lines(findings, with_commands=True)
     command = "this again with" if can_apply else "`cudalock resolve` with the same inputs and"
-    yield from wrapped(f"To apply a fix and lock, run {command} --apply-fix N")
+    flags = " ".join(f"--apply-fix {number}" for number in (*findings.applied, "N"))
+    yield from wrapped(f"To apply a fix and lock, run {command} {flags}")
 
 
 def numbered_lines(findings: Findings, *, with_commands: bool) -> Iterator[str]:

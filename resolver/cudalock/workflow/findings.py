@@ -26,6 +26,13 @@ class Subject:
     has_own_python: bool = False
     """Whether conda chooses the Python, so that the host's does not matter."""
 
+    def as_saved(self) -> Self:
+        """Returns it as it is once the fixes that were applied have been written."""
+        if not (inputs := self.inputs):
+            return self
+        amendments = replace(inputs.amendments, applied=())
+        return replace(self, inputs=replace(inputs, amendments=amendments))
+
     def placed(self, cause: Cause) -> Cause:
         """Returns the cause with the name of the fleet's member that it is about."""
         return replace(cause, host=culprit(self.host, cause)) if self.host else cause
@@ -38,11 +45,14 @@ class Findings:
     warnings: Sequence[Cause] = ()
     fixes: Sequence[Fix] = ()
     hints: Sequence[str] = ()
+    applied: Sequence[int] = ()
+    """The fixes that led here and were not written, so that a further one must repeat them."""
 
     @classmethod
     def of(cls, error: CudalockError) -> Self:
         subject = error.subject or Subject()
-        return cls(subject, error.causes, error.warnings, error.fixes, error.hints)
+        applied = subject.inputs.amendments.applied if subject.inputs else ()
+        return cls(subject, error.causes, error.warnings, error.fixes, error.hints, applied)
 
     @cached_property
     def remedies(self) -> "list[Remedy]":

@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence, Set
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -25,8 +25,8 @@ from cudalock.model.listing import some
 from cudalock.model.problems.host import DidNotBuild
 from cudalock.model.settings import Changeable, Changed
 from cudalock.project.code.files import empty_submodules
-from cudalock.project.code.imported import read_project
-from cudalock.project.code.references import imported_anywhere, references
+from cudalock.project.code.imported import FileRole, read_project
+from cudalock.project.code.references import references
 from cudalock.project.collected import EDITABLE, SETUP_SCRIPT
 from cudalock.project.finding import guides_in
 from cudalock.project.formats.instructions import repository_of
@@ -97,14 +97,21 @@ def past_failed_build(job: Job, error: CudalockError, lock: Lock | None = None) 
     found = None if lock else _tried(Fix("", settings=own), job)
     if found and name in found.by_name:
         return [Fix(advice.UseInstead((str(found.by_name[name]),)), settings=own)]
+    return leaving_out(job, {name, *(lock.built if lock and lacking else ())})
+
+
+def leaving_out(job: Job, names: Set[str]) -> list[Fix]:
+    """Returns the fix of doing without requirements that the project's scripts start without."""
     asked = {canonicalize_name(each.name) for each in job.request.requirements}
-    unbuilt = {name, *(lock.built if lock and lacking else ())}
-    if not unbuilt <= asked or unbuilt & packages_of(imported_anywhere(Path())):
+    if not (job.request.folder and names <= asked):
         return []
-    own = (("infer", True), ("without", tuple(sorted(unbuilt))))
+    sure = [each.name for each in read_project(Path()).imports if each.role <= FileRole.SCRIPT]
+    if names & packages_of(sure):
+        return []
+    own: _Settings = (("infer", True), ("without", tuple(sorted(names))))
     found = _tried(Fix("", settings=own), job)
-    is_rid = found and unbuilt.isdisjoint(found.by_name)
-    return [_described(own, found, some(sorted(unbuilt), 8))] if found and is_rid else []
+    is_rid = found and names.isdisjoint(found.by_name)
+    return [_described(own, found, some(sorted(names), 8))] if found and is_rid else []
 
 
 def older_python(job: Job, failures: Iterable[CheckResult]) -> list[Fix]:
@@ -157,7 +164,8 @@ def adding(job: Job, modules: Sequence[str]) -> list[Fix]:
         return []
     new = tuple(step.requirement for step in found)
     fix = Fix(advice.Steps(tuple(found)), settings=(("additions", new),))
-    if any(step.named_at for step in found):  # Solving would run a stranger's `setup.py` unasked.
+    # Solving would run a stranger's `setup.py` unasked.
+    if any(step.named_at or step.is_sdist for step in found):
         return [replace(fix, is_solved=False)]
     if not (job.inputs.settings.infer or all(map(is_edited_by_hand, job.inputs.settings.files))):
         fix = Fix(fix.advice, (*job.request.texts, *new), moves=tuple(("", each) for each in new))
@@ -177,7 +185,9 @@ def _source_of(module: str, job: Job) -> advice.AddForModule | None:
         catalog = Catalog(job.request, job.host, repository)
         with closing(Reader(catalog)) as reader:
             if release := Undeclared(catalog, reader).namesake(module):
-                return advice.AddForModule(release.name, module, seen_in=str(release))
+                return advice.AddForModule(
+                    release.name, module, str(release), is_sdist=not release.sample.is_wheel
+                )
     return None
 
 

@@ -113,7 +113,7 @@ def with_fix(number: int, findings: Findings, listener: Listener) -> Amendments:
     if not (found := inputs and amended(fix, inputs)):
         raise BadInput(f"fix {number} is not one that cudalock can apply: {fix.message}")
     listener.note(f"applying fix {number}: {fix.message}")
-    return found
+    return replace(found, applied=(*found.applied, number))
 
 
 def _validated(target: Solved) -> Solved:

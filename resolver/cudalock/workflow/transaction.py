@@ -32,6 +32,7 @@ from cudalock.workflow.findings import Findings, Refusal, judging
 from cudalock.workflow.further_fixes import (
     adding,
     going_back,
+    leaving_out,
     older_python,
     past_failed_build,
     without_setup_script,
@@ -168,6 +169,8 @@ class _Transaction:
             fixes = older_python(self._job, failed) or (
                 going_back(self._job) if is_of_package else adding(self._job, absent)
             )
+            if failed and not (fixes or any(check.file for check in failed)):
+                fixes = leaving_out(self._job, {check.package for check in failed})
             self._fixes = self._numbered(fixes)
         return self._fixes or []
 
@@ -369,4 +372,5 @@ class _Transaction:
             failure = validation_refusal(found, self._lock, self._job, gave_up=self._gave_up)
         is_said = is_kept and not self._settings.locked
         failure.hints += ("nothing was changed, since what is there may work",) * is_said
-        return Refusal(failure, self._job.subject) if isinstance(failure, Incompatible) else failure
+        subject = self._job.subject if is_kept else self._job.subject.as_saved()
+        return Refusal(failure, subject) if isinstance(failure, Incompatible) else failure

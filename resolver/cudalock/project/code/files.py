@@ -113,6 +113,12 @@ def is_auxiliary(path: str) -> bool:
     return bool(_AUXILIARY.search(path))
 
 
+def is_setup_script(path: Path) -> bool:
+    """Some projects give the name `setup.py` to a module, or to an installer of their own."""
+    text = _contents(path) if path.name == "setup.py" else b""
+    return bool(re.search(rb"(?m)^\s*(from|import) (setuptools|distutils|skbuild)", text))
+
+
 def is_for_another_tool(path: Path) -> bool:
     """Whether something other than the project's Python starts it, with packages of its own."""
     return bool(_FOR_ANOTHER_TOOL.search(_contents(path)))

@@ -18,6 +18,7 @@ from cudalock.project.code.files import (
     ignored_by_git,
     is_auxiliary,
     is_for_another_tool,
+    is_setup_script,
     stamps,
     started_by_readme,
 )
@@ -130,7 +131,8 @@ class _ProjectWalk(Walk):
         self._declared = declared_words(root)
         self._frameworks = {row["module"] for row in rows("imported")}
         self._paths = [p for p in found.paths if p not in ignored and p != "setup.py"]
-        self._nested = tuple(folder_of(p) for p in self._paths if p.endswith("/setup.py"))
+        setups = (p for p in self._paths if p.endswith("/setup.py"))
+        self._nested = tuple(folder_of(p) for p in setups if is_setup_script(root / p))
         self._copies = dict(_packages_in(self._nested, self._paths))
         self._code = LocalModules(root, found.paths, found.vendored)
         self._code.unread |= dict.fromkeys(found.unsearched)

@@ -10,12 +10,14 @@ from urllib.parse import unquote
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from cudalock.facts.freezes import Kind, is_a, is_build_folder
+from cudalock.model.conda import as_pep440
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.listing import some
 from cudalock.project.collected import EDITABLE, Collected, Line, Listed, Writer, required_name
 from cudalock.urls import local_path
 
 _AT_FILE = re.compile(r"([\w.-]+)(\[[^\]]*\])?\s*@\s*(file:[^\s#]+)(?:#\S*)?(\s+;.*)?")
+_VENDORS = re.compile(r"([\w.-]+)==(\d[\d.]*+[-_]?[a-z]{3}[\w.+-]*+)")
 _STAMP = re.compile(r"_(\d{10})(?:\d{3})?/work")
 _FROZEN = re.compile(rf"[\w.-]+(===?[^\s,;*]+$|\s*@)|{EDITABLE}")
 _EXPORTED = re.compile(rf"{CONDA}(?:\S+::)?([\w.-]+)==?[^=\s*,|<>]+(=[\w.+-]+)?")
@@ -31,7 +33,7 @@ def from_build_folder(line: Line, collected: Collected) -> str:
     pip lists a package that another tool installed with the place where that tool had it.
     """
     if not (match := _AT_FILE.fullmatch(line.text)):
-        return line.text
+        return _without_vendors_version(line, collected)
     name, extras, url, marker = match.groups("")
     if not is_build_folder(unquote(url)) or _exists(url):
         return line.text
@@ -42,6 +44,14 @@ def from_build_folder(line: Line, collected: Collected) -> str:
     stamp = _STAMP.search(url)
     collected.built[line.where] = datetime.fromtimestamp(int(stamp[1]), UTC) if stamp else None
     return f"{name}{extras}{pin}{marker}"
+
+
+def _without_vendors_version(line: Line, collected: Collected) -> str:
+    """A distro's or Anaconda's own build may have a version that pip lists and cannot read."""
+    if not (match := _VENDORS.fullmatch(line.text)) or as_pep440(match[2]):
+        return line.text
+    collected.notes.append(f"{line.where}: read {line.text} as {match[1]}; no index has that build")
+    return match[1]
 
 
 def _exists(url: str) -> bool:

@@ -1,7 +1,6 @@
 """The requirements in a `pyproject.toml`: its dependencies, extras and dependency groups."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import BadInput
-from cudalock.facts.tables import read_rows
 from cudalock.files import read_toml
-from cudalock.model.listing import some
 from cudalock.model.request import Project
 from cudalock.project.collected import (
     EDITABLE,
@@ -29,6 +26,7 @@ from cudalock.project.collected import (
 from cudalock.project.formats import poetry_constraints
 from cudalock.project.formats.declared import Declared
 from cudalock.project.formats.direct_sources import Place, Places
+from cudalock.project.formats.layouts import obstacle
 from cudalock.project.formats.requirements_file import COMMENT
 from cudalock.project.tools.layers import EVERY_EXTRA, under_extras
 from cudalock.project.tools.limits import read_limits
@@ -39,8 +37,6 @@ from cudalock.urls import local_path, path_url
 
 MAX_INCLUSIONS = 1000
 MAX_DEPTH = 100
-_PACKAGE_LISTS = ("packages", "py-modules", "package-dir", "ext-modules")
-_OTHER_LAYOUTS = ("src", "setup.py", "setup.cfg")
 
 
 class Pyproject:
@@ -135,10 +131,9 @@ class Pyproject:
                 collected.project = Project(
                     self.name, path_url(str(self.path.parent)), built_with(self.path.parent)
                 )
-            elif self._has_build and (names := _ambiguous_names(self._root)):
+            elif self._has_build:
                 collected.ignored.append(
-                    f"{self.path}: the project itself is not installed, since setuptools cannot "
-                    f"choose between {some(names)}; list its packages under [tool.setuptools]"
+                    f"{self.path}: the project itself is not installed, since {self._obstacle}"
                 )
         collected.requirements += dict.fromkeys(self._placed(lines, choices, {self.name}))
         for member in self._members:
@@ -238,7 +233,11 @@ class Pyproject:
     @property
     def _is_package(self) -> bool:
         """Whether the project itself is to be installed."""
-        return self._has_build and not _ambiguous_names(self._root)
+        return self._has_build and not self._obstacle
+
+    @cached_property
+    def _obstacle(self) -> str:
+        return obstacle(self._root, self.name)
 
     @property
     def _has_build(self) -> bool:
@@ -348,28 +347,3 @@ class Pyproject:
         place = line.text.removeprefix("-e ").strip()
         is_path = "://" not in place and self.path.parent != Path()
         return line._replace(text=editable(f"{self.path.parent}/{place}" if is_path else place))
-
-
-def _ambiguous_names(pyproject: Table) -> list[str]:
-    """Returns the top-level packages or modules that setuptools cannot choose from, if any.
-
-    Given no list of packages, it looks for one top-level package, or else one module, and fails if
-    it finds several. yolov5 has a `[build-system]`, and cannot be installed for this reason.
-    """
-    folder, settings = pyproject.folder, pyproject.table("tool", "setuptools")
-    backend = pyproject.table("build-system").text("build-backend") or "setuptools"
-    if not backend.startswith("setuptools") or any(key in settings for key in _PACKAGE_LISTS):
-        return []
-    if any((folder / name).exists() for name in _OTHER_LAYOUTS):
-        return []
-    folders = _unreserved("package", (each.name for each in folder.glob("*/")))
-    # setuptools counts a folder of results too, but that must not decide what a lock holds.
-    packages = [name for name in folders if any((folder / name).glob("*.py"))]
-    found = packages if folders else _unreserved("module", (f.stem for f in folder.glob("*.py")))
-    return found if len(found) > 1 else []
-
-
-def _unreserved(kind: str, names: Iterable[str]) -> list[str]:
-    reserved = [r["pattern"] for r in read_rows("setuptools-reserved.csv") if r["kind"] == kind]
-    valid = filter(str.isidentifier, names)
-    return sorted(name for name in valid if not any(fnmatchcase(name, each) for each in reserved))

@@ -2,6 +2,7 @@
 
 from functools import cache, cached_property
 from itertools import islice
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
@@ -48,8 +49,10 @@ class Undeclared:
         if not (request.folder and self._catalog.may_add(name)):
             return None
         release = reader.of_then(name, request.moment) or reader.of_then(name, None)
-        if not (release and module in reader.code(release).modules):
+        if not (release and (code := reader.code(release))):
             return None
+        if module not in code.modules:  # An sdist has no compiled module yet.
+            return release if any(Path(p).name == f"{module}.pyx" for p in code.files()) else None
         uses = (use for use in read_project(request.folder).uses if use.top == module)
         misses = filter(
             None, (MissFinder(self._catalog, reader).apparent(u, release) for u in uses)

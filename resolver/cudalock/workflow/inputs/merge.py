@@ -68,6 +68,8 @@ class Amendments:
     """Whether a fix is for other releases altogether, so that the lock's are not to be kept."""
     logins: Mapping[str, str] = field(default_factory=dict)
     """For a URL that `add` writes without its login, its start without and with that."""
+    applied: tuple[int, ...] = ()
+    """The numbers of the fixes among them."""
 
 
 @dataclass(frozen=True)
