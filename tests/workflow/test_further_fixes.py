@@ -223,6 +223,14 @@ def test_an_empty_submodule_is_named_and_no_namesake_is_offered(cudalock, index)
     assert result["fixes"] == []
 
 
+@pytest.mark.parametrize("line", ["-e ./kit", "-r kit/more.txt", "kit/a-1-py3-none-any.whl"])
+def test_a_requirement_in_an_empty_submodule_says_so(cudalock, line):
+    Path("kit").mkdir()
+    write_files({".gitmodules": '[submodule "a"]\n\tpath = kit\n', "requirements.txt": line})
+    result = cudalock("sync")
+    assert result.code == 2 and "git submodule update --init" in result.err
+
+
 def test_a_requirement_that_does_not_build_is_done_without_on_request(cudalock, index):
     add(index, "lib", "1")
     build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"

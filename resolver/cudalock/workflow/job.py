@@ -28,7 +28,7 @@ from cudalock.model.request import Observation, Request
 from cudalock.model.settings import words
 from cudalock.net.pip_config import pip_layer, pip_options
 from cudalock.net.settings import IndexSettings
-from cudalock.project.code.files import find_files
+from cudalock.project.code.files import empty_submodules, find_files, submodule_hints
 from cudalock.project.collected import EDITABLE, PYTHON_VERSION, Collected, Listed, Writer
 from cudalock.project.finding import usual_files
 from cudalock.project.formats.frozen import classified
@@ -175,7 +175,7 @@ class Job:
     def naming_errors(self) -> Iterator[None]:
         """Makes an error say which target it is about, and gives a refusal its subject."""
         try:
-            with judging(self.subject):
+            with judging(self.subject), _blaming_submodules():
                 yield
         except CudalockError as error:
             error.args = (self._named(error),)
@@ -198,7 +198,19 @@ def lock_jobs(
     for inputs in targets:
         check_writable(inputs.path)
         check_lock_name(inputs.path)
-    return [lock_job(inputs, listener) for inputs in targets]
+    with _blaming_submodules():
+        return [lock_job(inputs, listener) for inputs in targets]
+
+
+@contextmanager
+def _blaming_submodules() -> Iterator[None]:
+    """Says what to do where an error names a place that a clone has left empty."""
+    try:
+        yield
+    except BadInput as error:
+        if any(path in str(error).replace("\\", "/") for path in empty_submodules(Path())):
+            error.hints = tuple(dict.fromkeys([*error.hints, *submodule_hints(Path())]))
+        raise
 
 
 def lock_job(inputs: Inputs, listener: Listener) -> Job:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cudalock.facts.frameworks import rows
 from cudalock.files import MAX_TOML_BYTES, read_start
-from cudalock.model.listing import counted
+from cudalock.model.listing import counted, some
 from cudalock.sources.git import ask_git
 
 _MAX_FOLDERS = 20_000
@@ -156,6 +156,11 @@ def empty_submodules(root: Path) -> list[str]:
     """Returns the folders that a clone without `--recursive` has left empty."""
     paths = re.findall(rb"(?m)^[ \t]*+path *+= *+(\S++)", _contents(root / ".gitmodules"))
     return [path for path in map(os.fsdecode, paths) if not _entries(root / path)]
+
+
+def submodule_hints(root: Path) -> list[str]:
+    empty = some(empty_submodules(root))
+    return [f"run `git submodule update --init`, since nothing is in {empty}"] if empty else []
 
 
 def _contents(path: Path) -> bytes:

@@ -9,10 +9,10 @@ from cudalock.lock.earlier import locked_versions
 from cudalock.lock.lockfile import Lock
 from cudalock.logs.recognise import recognise
 from cudalock.model.causes import Code
-from cudalock.model.listing import counted, some
+from cudalock.model.listing import counted
 from cudalock.model.sonames import is_for_gpus
 from cudalock.paths import to_paste
-from cudalock.project.code.files import empty_submodules
+from cudalock.project.code.files import submodule_hints
 from cudalock.project.code.imported import read_project
 from cudalock.validate.command import Obstacle
 from cudalock.validate.probes.tracing import missing_in
@@ -115,8 +115,7 @@ def validation_refusal(
         for fix in recognise(c.found, job.host).fixes[:1]
     )
     copies = read_project(folder).copies if (folder := job.request.folder) else {}
-    if folder and (empty := empty_submodules(folder)):
-        hints.append(f"run `git submodule update --init`, since nothing is in {some(empty)}")
+    hints += submodule_hints(folder) if folder else ()
     hints += (
         f"the project has its own {c.package}: `cudalock add -e {to_paste(['./' + own])}`"
         if (own := copies.get(c.package))
