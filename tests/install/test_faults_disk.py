@@ -140,6 +140,7 @@ def start(*arguments):
     ("kind", "ending", "command"),
     [
         ("json", "/simple/b/", "resolve"),
+        ("json", "/simple/b/", "resolve -r README.md"),
         ("conda", "repodata.json", "resolve"),
         ("conda", "tool-2-0.conda", "install"),
     ],
@@ -151,12 +152,17 @@ def test_ctrl_c_does_not_wait_for_a_stalled_server(
     request = publish(kind, faulty, monkeypatch)
     if command == "install":
         assert cudalock("resolve", *request).code == 0
+    Path("README.md").write_text("pip install b")  # Its names are looked up in threads.
     before = os.listdir()
     monkeypatch.setenv("PIP_TIMEOUT", "3600")
     faulty.fail(ending, "stall")
-    with start(*(INSTALL if command == "install" else ["resolve", *request])) as process:
+    with start(
+        *(INSTALL if command == "install" else ["resolve", *request, *command.split()[1:]])
+    ) as process:
         try:
             assert faulty.stalled.wait(PATIENCE)
+            # Python misses a signal that comes just as it starts to wait.
+            assert kind == "conda" or any(line.startswith("waiting") for line in process.stderr)
             os.killpg(process.pid, signal.SIGINT)
             errors = process.communicate(timeout=PATIENCE)[1]
         finally:

@@ -1,7 +1,6 @@
 """What every update of the facts works with: PyPI's wheels, and the folder of facts."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from packaging.version import InvalidVersion, Version
 from cudalock.facts.shared_names import SharedNames
 from cudalock.files import write_atomically
 from cudalock.net.http import CONNECTIONS
+from cudalock.net.pool import Pool
 from cudalock.net.simple import DistFile, version_text
 from cudalock.sources.repository import Repository
 from cudalock.sources.wheels.readings import Readings
@@ -41,7 +41,7 @@ class Survey:
         return dict(sorted(found.items()))
 
     def library_files(self, files: Iterable[DistFile]) -> list[list[str]]:
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
+        with Pool(CONNECTIONS) as pool:
             return list(pool.map(self.readings.library_files, files))
 
     def load(self, name: str) -> bytes | None:

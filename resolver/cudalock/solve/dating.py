@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from cudalock.model.ecosystems import is_foreign, key_name
 from cudalock.model.host import Host
 from cudalock.model.request import Request
 from cudalock.net.http import CONNECTIONS
+from cudalock.net.pool import Pool
 from cudalock.project.history import QUIET, last_work
 from cudalock.solve.offers.releases import FilePolicy, group_releases
 from cudalock.sources.repository import Repository
@@ -72,7 +72,7 @@ def _dates(
             return release.published, str(release)
         return None
 
-    with ThreadPoolExecutor(CONNECTIONS) as pool:
+    with Pool(CONNECTIONS) as pool:
         return sorted(set(filter(None, pool.map(first, stated))))
 
 

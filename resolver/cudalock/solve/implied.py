@@ -1,7 +1,6 @@
 """What a project takes for granted, and so does not declare."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from fnmatch import fnmatchcase
 
@@ -12,6 +11,7 @@ from cudalock.model.causes import Cause, Code
 from cudalock.model.ecosystems import TORCH, TRITON
 from cudalock.model.problems.pairs import ProjectImports, TakenForGranted
 from cudalock.net.http import CONNECTIONS
+from cudalock.net.pool import Pool
 from cudalock.project.code.imported import FileRole, Import, ProjectCode, read_project
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader, is_readable
@@ -59,7 +59,7 @@ def add_implied(catalog: Catalog) -> None:
 
 def _well_known(catalog: Catalog, imports: Sequence[Import], draft: Solution) -> dict[str, Cause]:
     """Returns the package for each import that the draft lacks, where its wheel confirms it."""
-    with closing(Reader(catalog)) as reader, ThreadPoolExecutor(CONNECTIONS) as pool:
+    with closing(Reader(catalog)) as reader, Pool(CONNECTIONS) as pool:
         modules, undeclared = reader.modules(draft), Undeclared(catalog, reader)
         wanted: dict[Distribution, Import] = {}
         for each in imports:

@@ -134,7 +134,10 @@ def older_python(job: Job, failures: Iterable[CheckResult]) -> list[Fix]:
 def _may_need_old_python(job: Job, found: Resolution | None, *, is_doubted: bool) -> bool:
     """Whether the code, or a pin that `found` has moved, is for a framework before its rewrite."""
     request, rewritten = job.request, with_rewrites()
-    if "python" in job.inputs.settings.said_by(Origin.GIVEN) or request.base or not request.moment:
+    is_said = any(
+        "python" in job.inputs.settings.said_by(o) for o in (Origin.GIVEN, Origin.AMENDED)
+    )
+    if is_said or request.base or not request.moment:
         return False
     for name, release in rewritten.items():
         pins = (s for each in request.requirements if each.name == name for s in each.specifier)

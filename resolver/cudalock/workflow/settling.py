@@ -1,6 +1,5 @@
 """What is decided before a job is solved: what its lines mean, its day and its Python."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
@@ -18,6 +17,7 @@ from cudalock.model.host import Host
 from cudalock.model.metadata import BadMetadata
 from cudalock.model.request import Request
 from cudalock.net.http import CONNECTIONS
+from cudalock.net.pool import Pool
 from cudalock.project.requirement_text import UNNAMED
 from cudalock.solve.dating import find_day
 from cudalock.solve.offers.frozen_builds import drop_missing_labels, drop_unfit_labels, follow_torch
@@ -78,7 +78,7 @@ def _unbuilt(job: Job, repository: Repository) -> frozenset[str]:
         return any(each.must_compile for each in releases if each.version == version)
 
     preferred = dict(job.request.preferred)
-    with ThreadPoolExecutor(CONNECTIONS) as pool:
+    with Pool(CONNECTIONS) as pool:
         return frozenset(compress(preferred, pool.map(must_compile, preferred, preferred.values())))
 
 
@@ -138,7 +138,7 @@ def _skip_unknown(
 ) -> None:
     """Leaves out what only instructions ask for and no index has, such as a word of their prose."""
     names = [name for name in inputs.from_prose if name not in well_known()]
-    with ThreadPoolExecutor(CONNECTIONS) as pool:
+    with Pool(CONNECTIONS) as pool:
         unknown = list(compress(names, (not files for files in pool.map(repository.files, names))))
     for name in unknown:
         listener.note(f"{inputs.from_prose[name]}: skipped {name}, which no index has")

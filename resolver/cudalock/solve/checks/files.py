@@ -1,7 +1,6 @@
 """Two wheels should not overwrite each other's files, where doing without one costs little."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import islice
@@ -11,6 +10,7 @@ from cudalock.model.causes import Cause, Code, Finding
 from cudalock.model.overlaps import Overlap, alike_names, overlaps
 from cudalock.model.problems.releases import PassedOver
 from cudalock.net.http import CONNECTIONS
+from cudalock.net.pool import Pool
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.need import Aim, Always, Need, Preference, soft_need
 from cudalock.solve.offers.offer import Offer
@@ -62,7 +62,7 @@ def overlaps_in(solution: Solution, catalog: Catalog) -> list[Overlap]:
     wheels = {name: r.file for name, r in solution.with_files.items() if r.is_wheel}
     compiled = {name for name, file in wheels.items() if not file.name.endswith("-any.whl")}
     names = sorted(alike_names(wheels, compiled))
-    with ThreadPoolExecutor(CONNECTIONS) as pool:
+    with Pool(CONNECTIONS) as pool:
         records = pool.map(catalog.readings.record, (wheels[name] for name in names))
         return list(overlaps(dict(zip(names, records, strict=True))))
 

@@ -5,7 +5,6 @@ This is read, not run, so it steers a free choice and never refuses.
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -17,6 +16,7 @@ from cudalock.model.causes import Cause, Code, Finding, Problem, Why
 from cudalock.model.problems.pairs import BrokenUse, UndeclaredImport, UnprovidedImport
 from cudalock.model.problems.releases import PassedOver
 from cudalock.net.http import CONNECTIONS
+from cudalock.net.pool import Pool
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.misses import Lack, MissFinder, Usage
 from cudalock.solve.imports.reader import Reader, between, is_plain
@@ -112,7 +112,7 @@ class ImportedNames:
         if self._last[0] != solution.releases:
             found = self._usages.of(solution)
             self._sure = [each for each in found if not each.is_lazy]
-            with ThreadPoolExecutor(CONNECTIONS) as pool:
+            with Pool(CONNECTIONS) as pool:
                 self._last = solution.releases, list(compress(found, pool.map(is_unmet, found)))
         return self._last[1]
 

@@ -3,7 +3,6 @@
 import fnmatch
 import re
 from collections.abc import Container, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
@@ -30,6 +29,7 @@ from cudalock.model.problems.requirements import (
     UnfitForTheRest,
 )
 from cudalock.net.http import CONNECTIONS
+from cudalock.net.pool import Pool
 from cudalock.solve.conda.judge import python_of
 from cudalock.solve.conda.problem import CondaProblem
 from cudalock.solve.need import Key, Need
@@ -124,7 +124,7 @@ class CondaBase:
         One may hold a project without depending on Python, as libopencv does.
         """
         chosen = [record for _, record in sorted(self.chosen.items())]
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
+        with Pool(CONNECTIONS) as pool:
             listings = pool.map(self._packages.paths, map(as_file, chosen))
             return {path: r for r, paths in zip(chosen, listings, strict=True) for path in paths}
 

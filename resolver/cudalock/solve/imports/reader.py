@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -16,6 +15,7 @@ from cudalock.model.causes import Code
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.metadata import BadMetadata, Metadata
 from cudalock.net.http import CONNECTIONS
+from cudalock.net.pool import Pool
 from cudalock.net.simple import DistFile
 from cudalock.pysource.modules import prefixes
 from cudalock.pysource.python_code import PythonCode
@@ -91,7 +91,7 @@ class Reader:
         owners = {top: [r] for r in releases if r.name == TORCH for top in _TORCHS_MODULES}
         unlisted = {TORCH, *nvidia.provider_names()}
         listed = [each for each in releases if is_readable(each) and each.name not in unlisted]
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
+        with Pool(CONNECTIONS) as pool:
             list(pool.map(lambda code: code.files(), map(self.code, listed)))
         for release in listed:
             for top in self.code(release).tops:

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain, compress
@@ -12,6 +11,7 @@ from packaging.utils import canonicalize_name
 from cudalock.facts.modules import HiddenImport, hidden_imports, known_provider
 from cudalock.model.ecosystems import TORCH
 from cudalock.net.http import CONNECTIONS
+from cudalock.net.pool import Pool
 from cudalock.project.code.imported import ProjectCode, read_project
 from cudalock.pysource.reach import Reached, front, reach, settled, unpatched
 from cudalock.pysource.uses import Doubt, NameUse, UseKind
@@ -44,7 +44,7 @@ class Usages:
             Suspects(self._catalog, self._reader, self._judge, solution),
         )
         asked = list(filter(None, map(solution.with_files.get, self._catalog.requested)))
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
+        with Pool(CONNECTIONS) as pool:
             due = list(compress(asked, pool.map(suspects.includes, asked)))
         in_time = map(suspects.is_in_time, solution.releases.values())
         is_vouched = self._catalog.is_of_a_day and all(in_time)
@@ -70,7 +70,7 @@ class Usages:
             )
             return list(filter(None, made))
 
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
+        with Pool(CONNECTIONS) as pool:
             fronts = pool.map(lambda each: set(front(reader.code(each), present)), due)
             entries |= zip(due, fronts, strict=True)
             pending: list[Release | None] = [None, *due]

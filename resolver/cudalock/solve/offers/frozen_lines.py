@@ -3,7 +3,6 @@
 import re
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from packaging.specifiers import SpecifierSet
@@ -17,6 +16,7 @@ from cudalock.host.platforms import Interpreter
 from cudalock.model.host import Host
 from cudalock.model.request import Request
 from cudalock.net.http import CONNECTIONS
+from cudalock.net.pool import Pool
 from cudalock.project.collected import Writer
 from cudalock.solve.offers.releases import FilePolicy, Release, group_releases
 from cudalock.solve.offers.rewrites import Item, Rewrites, respecified
@@ -42,7 +42,7 @@ class FrozenLines:
         self._each(self._other_platform, self._litter)
         self._beside_a_distros()
         frozen = [i.name for i in self._rewrites.wheels if i.listed.writer is Writer.TOOL]
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
+        with Pool(CONNECTIONS) as pool:
             list(pool.map(self._fetch, frozen))
         self._each(self._standard, self._old_name, self._module_name, self._unpublished, self._date)
 

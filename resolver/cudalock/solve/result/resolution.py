@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date
 from itertools import islice
@@ -16,6 +15,7 @@ from cudalock.model.problems.pairs import ProjectImports
 from cudalock.model.problems.releases import TorchWheelsFailed
 from cudalock.model.request import Request
 from cudalock.net.http import CONNECTIONS
+from cudalock.net.pool import Pool
 from cudalock.solve.attempt import Attempt
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.checks.imported_names import import_needs
@@ -42,7 +42,7 @@ def resolution_of(
     releases = [r for name, r in sorted(solution.releases.items()) if not is_foreign(name)]
     wheels = solution.with_files.values()
     tooling = Tooling(catalog, solution)
-    with ThreadPoolExecutor(CONNECTIONS) as pool:
+    with Pool(CONNECTIONS) as pool:
         pins = tuple(pool.map(lambda r: _pin(r, solution, universe, tooling, repository), wheels))
     warnings = solution_warnings(solution, request, host, solved)
     warnings += tooling.warnings()

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -18,6 +17,7 @@ from cudalock.model.wheel_names import wheel_name
 from cudalock.net.cache import Once
 from cudalock.net.http import CONNECTIONS
 from cudalock.net.layers import PYPI, Index, Then
+from cudalock.net.pool import Pool
 from cudalock.net.settings import IndexSettings
 from cudalock.net.simple import DistFile, version_text
 from cudalock.sources.index.file_hosts import FileHosts, pytorch_root
@@ -254,7 +254,7 @@ class Indexes:
         everything = page(self._torch_index)
         if any(_taken_version(file, name) for file in everything):
             return [everything]
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
+        with Pool(CONNECTIONS) as pool:
             return list(pool.map(page, (f"{self._torch_index}/{v}" for v in torch.variants())))
 
 

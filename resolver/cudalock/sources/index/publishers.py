@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +12,7 @@ from cudalock.facts import torch
 from cudalock.facts.publishers import Publisher, label_of, publishers
 from cudalock.net.cache import Once
 from cudalock.net.http import CONNECTIONS
+from cudalock.net.pool import Pool
 from cudalock.net.simple import DistFile, checked_digest, version_text
 from cudalock.urls import without_credentials
 
@@ -83,7 +83,7 @@ class Publishers:
         ]
         # The first alone, so that a server that is down is asked once.
         pages = [self._links(urls[0])]
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
+        with Pool(CONNECTIONS) as pool:
             pages += pool.map(self._links, urls[1:])
         if not any(pages):
             raise NoAnswer(f"there is no page such as {urls[-1]}")

@@ -8,7 +8,6 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from cudalock.errors import NoAnswer
 from cudalock.model.libtorch import Download
 from cudalock.net.documents import Documents
 from cudalock.net.downloads import Downloads
+from cudalock.net.pool import Pool
 
 MAX_PARTS = 100
 RUNTIMES = {"linux-x86_64": "linux-x64", "windows-x86_64": "win-x64", "macos-arm64": "osx-arm64"}
@@ -81,7 +81,7 @@ class NuGet:
     def _parts(self, name: str, version: str) -> tuple[Download, ...]:
         content = self._resources[0]
         found = newest = {name: version}
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
+        with Pool(_AT_ONCE) as pool:
             while newest:
                 listed = pool.map(lambda each: self._needs(content, *each), newest.items())
                 newest = {n: v for needs in listed for n, v in needs.items() if n not in found}
