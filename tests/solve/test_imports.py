@@ -72,6 +72,9 @@ def test_no_use_at_import(locked, code):
     assert locked(code) == "2"
 
 
+WARNS = "T = {{'old'}}\ndef __getattr__(n):\n    if n in T:\n        warn(n)\n{}    raise E"
+
+
 @pytest.mark.parametrize(
     "now",
     [
@@ -88,6 +91,7 @@ def test_no_use_at_import(locked, code):
         {"__init__.py": "from ._b import *", "_b.py": "globals().update(wrapped(_c.old))"},
         {"__init__.py": "import sys\nsys.modules[__name__] = Lazy()"},
         {"__init__.py": "def ("},
+        {"__init__.py": WARNS.format("    if n == 'old':\n        return 1\n")},
         {
             "__init__.py": "from ._impl import *",
             "_impl.py": "__all__ = []\nold = 1\ndef f():\n    __all__.append('old')\nf()",
@@ -105,6 +109,7 @@ def test_a_name_that_is_or_may_be_provided(locked, now):
         {"__init__.py": "def __getattr__(n):\n    if n == 'old':\n        raise E\n    raise E"},
         {"__init__.py": "T = {'old': 1}\ndef __getattr__(n):\n    if n in T:\n        raise E"},
         {"__init__.py": "T = {'old': ('gone', None)}\n__getattr__ = deprecations(T)"},
+        {"__init__.py": WARNS.format("")},
         {"__init__.py": "T = {'a': ['new']}\n__getattr__ = attach(T)"},
         {"__init__.py": "if TYPE_CHECKING:\n    from .mistyped import *"},
         {"__init__.py": "from ._h import hook\nhook()", "_h.py": HOOK.format("base.other")},

@@ -170,7 +170,8 @@ def _interface(
         spelled = [*_strings(tree), *(n.attr for n in copied if isinstance(n, ast.Attribute))]
         found.names = dict.fromkeys(spelled, "") | found.names
         _bind(bindings(tree.body, at_run_time=True), real := Interface(), path, module)
-        found.rejected += sorted(set(_rejected(hooks, tables)) - real.names.keys())
+        warned = (name for name in _only_warned_of(hooks, tables) if spelled.count(name) == 1)
+        found.rejected += sorted({*_rejected(hooks, tables), *warned} - real.names.keys())
     if stub and opaque:
         _bind(everything, own := Interface(), path, module)
         found.hinted = sorted(found.names.keys() - own.names.keys() - {*_strings(tree)})
@@ -340,6 +341,19 @@ def _rejected(hooks: Iterable[ast.AST], tables: dict[str, ast.expr]) -> Iterator
                 last = value.elts[-1] if isinstance(value, ast.Tuple) and value.elts else None
                 if key and isinstance(last, ast.Constant) and last.value is None:
                     yield from _strings(key)
+
+
+def _only_warned_of(hooks: Iterable[ast.AST], tables: dict[str, ast.expr]) -> Iterator[str]:
+    """Yields the names of a table that a hook consults only for a warning, before it raises."""
+    for hook in (h for h in hooks if isinstance(h, ast.FunctionDef)):
+        used = [node.id for node in ast.walk(hook) if isinstance(node, ast.Name)]
+        for statement in hook.body if isinstance(hook.body[-1], ast.Raise) else ():
+            match statement:
+                case ast.If(
+                    ast.Compare(ops=[ast.In()], comparators=[ast.Name(name) as table]),
+                    [ast.Expr(ast.Call(function))],
+                ) if used.count(name) == 1 and (dotted(function) or "").endswith("warn"):
+                    yield from _keys(table, tables)
 
 
 def _keys(node: ast.expr, tables: dict[str, ast.expr]) -> Iterator[str]:
