@@ -184,3 +184,8 @@ def test_a_script_that_the_readme_runs_after_a_cd_is_an_entry_unless_several_hav
 def test_a_module_named_setup_makes_no_project_of_its_folder():
     files = {"src/setup.py": "def seed(): ...", "src/train.py": "import yaml"}
     assert roles(files | {"tools/deep/plot.py": ""})["yaml"] is FileRole.ENTRY
+
+
+def test_a_folder_of_modules_with_no_init_is_the_projects_own():
+    files = {"train.py": "import nets, logs, fork", "nets/unet.py": "", "logs/run.txt": ""}
+    assert set(roles(files | {"fork/setup.py": ""})) == {"logs", "fork"}

@@ -3,7 +3,7 @@
 import ast
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -41,9 +41,14 @@ class LocalModules:
     Every path is from the project's folder, and a folder's ends with a slash or is empty.
     """
 
-    def __init__(self, root: Path, paths: Iterable[str], vendored: Set[str]) -> None:
-        """`vendored` names the modules of other people's code that the project has copies of."""
-        self._root, self._vendored = root, vendored
+    def __init__(
+        self, root: Path, paths: Iterable[str], vendored: Set[str], is_known: Callable[[str], bool]
+    ) -> None:
+        """`vendored` names the modules of other people's code that the project has copies of.
+
+        `is_known` says whether a top-level module is that of a well-known package.
+        """
+        self._root, self._vendored, self._is_known = root, vendored, is_known
         self.trees: dict[str, ast.Module | None] = {}
         self.unparsed: list[str] = []
         """The files that this Python cannot parse whole."""
@@ -154,9 +159,16 @@ class LocalModules:
             # An installed package wins over a bare folder, such as the logs in `wandb`.
             is_bare = entry.endswith("/") and not self.is_package(path)
             is_shadow = is_bare and rest.partition(".")[0] not in self._listing(path)
+            is_shadow = is_shadow and bool(rest or not self._is_namespace(top, path))
             if entry and not is_shadow and path != importer:
                 return self._follow(name, folder)
         return None
+
+    def _is_namespace(self, top: str, folder: str) -> bool:
+        """Whether a bare folder has modules of the project's, and no well-known package's name."""
+        entries = self._listing(folder).values()
+        has_code = "setup.py" not in entries and any(each.endswith(".py") for each in entries)
+        return has_code and not self._is_known(top)
 
     def _scan(self, path: str, *, is_started: bool) -> Scan | None:
         if not (tree := self.tree(path)):

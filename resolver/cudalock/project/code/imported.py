@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from cudalock.facts.distributions import distribution_of
 from cudalock.facts.frameworks import rows
 from cudalock.model.listing import counted
 from cudalock.project.code.files import (
@@ -134,7 +135,7 @@ class _ProjectWalk(Walk):
         setups = (p for p in self._paths if p.endswith("/setup.py"))
         self._nested = tuple(folder_of(p) for p in setups if is_setup_script(root / p))
         self._copies = dict(_packages_in(self._nested, self._paths))
-        self._code = LocalModules(root, found.paths, found.vendored)
+        self._code = LocalModules(root, found.paths, found.vendored, self._is_known)
         self._code.unread |= dict.fromkeys(found.unsearched)
         self._start = _Start(FileRole.ENTRY, "")
         self._imported_files: dict[tuple[NameUse, str], list[str]] = {}
@@ -181,6 +182,9 @@ class _ProjectWalk(Walk):
                 for (folder, name), path in self._from_above.items()
             ),
         )
+
+    def _is_known(self, top: str) -> bool:
+        return top in self._frameworks or bool(distribution_of(top))
 
     def _main_code(self) -> list[str]:
         """Returns its own scripts, or else those of projects in it, the notebooks or examples."""
