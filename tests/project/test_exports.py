@@ -33,6 +33,11 @@ def test_an_export_that_is_whole_gets_its_very_builds(cudalock):
     assert (result.conda["zlib"], "note" in result.err) == ("1.2 h1_0", False)
 
 
+def test_anacondas_own_row_is_left_out(cudalock):
+    result = resolved(cudalock, ["anaconda=custom=py37_1", *WHOLE])
+    assert "zlib" in result.conda and "anaconda" not in result.conda
+
+
 def test_a_python_that_is_too_old_to_install_gives_way_to_the_oldest(cudalock, channel):
     channel.add("python", "3.6.10", build="h1_0")
     result = resolved(cudalock, ["python=3.6.10=h1_0", *WHOLE[1:]])

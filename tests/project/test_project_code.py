@@ -189,3 +189,24 @@ def test_a_module_named_setup_makes_no_project_of_its_folder():
 def test_a_folder_of_modules_with_no_init_is_the_projects_own():
     files = {"train.py": "import nets, logs, fork", "nets/unet.py": "", "logs/run.txt": ""}
     assert set(roles(files | {"fork/setup.py": ""})) == {"logs", "fork"}
+
+
+@pytest.mark.parametrize(
+    ("files", "missing"),
+    [
+        ({"kit.py": "def other(): ..."}, ["kit.dice"]),
+        ({"kit/__init__.py": ""}, ["kit.dice"]),
+        ({"kit/__init__.py": "from .score import dice", "kit/score.py": ""}, ["kit.score.dice"]),
+        ({"kit/__init__.py": "", "kit/dice.py": ""}, []),
+        ({"kit.py": "try:\n    from fast import dice\nexcept ImportError:\n    pass"}, []),
+        ({"kit.py": "from elsewhere import *"}, []),
+        ({"kit.py": "def start():\n    global dice\n    dice = 1\nstart()"}, []),
+        ({"kit.py": "locals().update(table)"}, []),
+        ({"kit.py": "def __getattr__(name): ..."}, []),
+        ({"kit.py": "", "train.py": "import kit\nkit.dice = 1\nfrom kit import dice"}, []),
+        ({"kit.py": "", "train.py": "def rarely():\n    from kit import dice"}, []),
+    ],
+)
+def test_a_name_that_its_own_module_lacks_is_missing(files, missing):
+    write_files({"train.py": "from kit import dice"} | files)
+    assert [each.name for each in read_project(Path()).missing] == missing

@@ -267,6 +267,22 @@ def test_a_requirement_that_does_not_load_is_left_out_unless_a_script_needs_it(
     assert cudalock("sync", "--apply-fix", "1").code == 1 - fixes
 
 
+def test_a_name_that_the_project_lacks_is_a_failure_that_can_be_allowed(cudalock, index):
+    add(index, "lib", "1")
+    write_files({"requirements.txt": "lib", "train.py": "from kit import dice", "kit.py": ""})
+    result = cudalock("sync")
+    assert result.code == 1 and "the project has no kit.dice" in result.err
+    assert "--allow api-mismatch:kit" in words(result.err)
+    assert cudalock("sync", "--allow", "api-mismatch:kit").code == 0
+
+
+def test_a_script_that_is_not_utf8_is_named(cudalock, index):
+    add(index, "lib", "1")
+    write_files({"requirements.txt": "lib"})
+    Path("train.py").write_text("import lib", encoding="utf-16")
+    assert "train.py has null bytes" in words(cudalock("sync").err)
+
+
 def test_a_namesake_that_is_an_sdist_is_offered_and_not_built(cudalock, index):
     build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"
     index.publish(sdist("rare", "1", files={"pyproject.toml": build, "src/rare.pyx": ""}))

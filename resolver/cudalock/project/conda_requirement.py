@@ -29,7 +29,7 @@ def parse_conda(text: str) -> CondaRequirement:
     except InvalidMatchSpecError as error:
         raise invalid(str(error).partition("\n")[0]) from error
     version, build = parsed.version or "", parsed.build or ""
-    if " " in build or not re.search(r"^$|[\d*]", version):
+    if " " in build or not re.search(r"^$|[\d*]", version + build):
         raise invalid("what follows its name is not a version and a build")
     name = parsed.name.as_package_name()
     assert name

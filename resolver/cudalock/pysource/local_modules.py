@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from cudalock.pysource.exports import read_namespace
 from cudalock.pysource.modules import prefixes
 from cudalock.pysource.scripts import Unreadable, as_main, read_statements
 from cudalock.pysource.uses import Scan, UseKind
@@ -23,6 +24,7 @@ _OF_PATHS = {
     *("sys", "path", "append", "insert", "os", "osp", "__file__", "getcwd", "join", "dirname"),
     *("abspath", "realpath", "pardir", "str", "Path", "resolve", "absolute", "parent", "parents"),
 }
+_MAKING_NAMES = {"globals", "locals", "vars", "exec", "modules", "__path__"}
 _RANKS = {".pyx": 1, ".py": 2, ".so": 3, ".pyd": 3}
 
 
@@ -33,6 +35,8 @@ class Found(NamedTuple):
     """The dotted name of a module that it needs, and that the project's folder lacks."""
     compiled: str = ""
     """The path of an extension module that it loads, less the suffix."""
+    taken: str = ""
+    """The name that it takes from the last of the files."""
 
 
 class LocalModules:
@@ -54,7 +58,7 @@ class LocalModules:
         """The files that this Python cannot parse whole."""
         self.unread: dict[str, None] = {}
         """A phrase for each part that was not read, in order."""
-        self.scan = cache(self._scan)
+        self.scan, self._names = cache(self._scan), cache(self._read_names)
         self._put_on_path: set[str] = set()
         self._path_may_leave = False
         self._listings: dict[str, dict[str, str]] = {}
@@ -129,6 +133,25 @@ class LocalModules:
         parses = scan and any(use.name == "argparse.ArgumentParser" for use in scan.uses)
         return bool(tree and (parses or as_main(tree).body != tree.body))
 
+    def lacked(self, found: Found) -> str:
+        """Returns the dotted name that an import takes, if its file is sure not to have it."""
+        if not (found.files and found.taken.isidentifier()) or found.taken.startswith("__"):
+            return ""
+        names = self._names(path := found.files[-1])
+        if names is None or found.taken in names:
+            return ""
+        module = path.removeprefix(self.top_of(path)).removesuffix(".py").removesuffix("/__init__")
+        return f"{module.replace('/', '.')}.{found.taken}"
+
+    def _read_names(self, path: str) -> Set[str] | None:
+        """Returns a module's names, or None if it may make more as it runs."""
+        if not (tree := self.tree(path, is_whole=True)) or path in self.unparsed:
+            return None
+        words = (getattr(node, "id", "") or getattr(node, "attr", "") for node in ast.walk(tree))
+        found = read_namespace(tree, f"/{path}", _OWN)
+        is_open = found.stars or found.opaque or not _MAKING_NAMES.isdisjoint(words)
+        return None if is_open else found.names.keys()
+
     def is_package(self, folder: str) -> bool:
         return self._listing(folder).get("__init__") == _INIT
 
@@ -192,7 +215,11 @@ class LocalModules:
                 if entry.endswith((".so", ".pyd")):
                     return Found(files, compiled=folder + entry.partition(".")[0])
                 files += [folder + entry] * entry.endswith(".py")
-                return Found(files, "" if entry or module == name else module)
+                if entry.endswith(".py"):
+                    return Found(files, taken=name[len(module) + 1 :].partition(".")[0])
+                if entry or module != name:
+                    return Found(files, "" if entry else module)
+                return Found(files, taken=name.rpartition(".")[2] * self.is_package(folder))
             folder += entry
             files += [folder + _INIT] * self.is_package(folder)
         return Found(files)

@@ -40,6 +40,7 @@ _NOT_FOUND = re.compile(
     r"[\w.-]+(?=: cannot open shared object file)|(?<=find module ')[\w.-]+\.dll"
 )
 OF_THE_TOOLS = (Code.MISSING_TOOLCHAIN, Code.TOOLCHAIN_TOO_OLD)
+LACKS_ITS_OWN = "ImportError: the project has no "
 FROM_ELSEWHERE = "in place of the environment's copy"
 
 
@@ -108,7 +109,8 @@ def _cause(stage: str, check: CheckResult, variables: tuple[str, ...]) -> Cause:
         check.file,
         check.optional,
     )
-    return Cause(problem, check.package, found=found, source=OBSERVED)
+    own = check.name.partition(".")[0] * found.startswith(LACKS_ITS_OWN)
+    return Cause(problem, check.package or own, found=found, source=OBSERVED)
 
 
 def _placed(check: CheckResult, own: Import | None) -> CheckResult:
@@ -368,6 +370,8 @@ def code_of(stage: str, check: CheckResult) -> Code:
     failure = check.failure or ""
     if stage == "driver":
         return Code.DRIVER_BROKEN
+    if failure.startswith(LACKS_ITS_OWN):
+        return Code.API_MISMATCH
     if FROM_ELSEWHERE in failure:
         return Code.SHADOWED_LIBRARY
     causes = recognise(failure, bare_host()).causes

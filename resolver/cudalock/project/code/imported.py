@@ -74,7 +74,7 @@ class ProjectCode:
     entries: tuple[str, ...] = ()
     """The Python files whose role is `ENTRY`."""
     missing: tuple[Import, ...] = ()
-    """The modules of its own that the entries import, and that its folder lacks."""
+    """The modules and names of its own that the entries import, and that its folder lacks."""
     compiled: tuple[str, ...] = ()
     """The extension modules of its own that the entries import, as paths with no suffix."""
     unread: tuple[str, ...] = ()
@@ -163,13 +163,14 @@ class _ProjectWalk(Walk):
         if left := self._roles.keys() - code.trees.keys():
             code.unread[f"{counted(len(left), 'file')} after the first {MAX_FILES:,}"] = None
         imports = (i for i in self._imports.values() if self.patched.isdisjoint(prefixes(i.name)))
+        set_names = {name.rpartition(".")[2] for name in self.patched}
         entries = (path for path, role in self._roles.items() if role is FileRole.ENTRY)
         return ProjectCode(
             dict(sorted(self._uses.items())),
             frozenset(self.patched),
             tuple(sorted(imports, key=_role)),
             tuple(path for path in entries if path.endswith(".py")),
-            tuple(self._missing.values()),
+            tuple(m for m in self._missing.values() if m.name.rpartition(".")[2] not in set_names),
             tuple(sorted(self._compiled)),
             tuple(code.unread),
             tuple(code.unparsed),
@@ -292,6 +293,11 @@ class _ProjectWalk(Walk):
                     self._compiled.add(own.compiled)
                 if own.missing and role is FileRole.ENTRY:
                     self._missing.setdefault(own.missing, Import(own.missing, path, role))
+                # From anywhere else, a package of that name would come first.
+                is_beside = own.files and own.files[-1].startswith(start.home)
+                is_judged = role is FileRole.ENTRY and is_beside and not start.is_path_changed
+                if is_judged and (lacked := code.lacked(own)):
+                    self._missing.setdefault(lacked, Import(lacked, path, role))
         return True
 
     def _note(

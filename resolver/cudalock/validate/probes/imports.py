@@ -32,7 +32,10 @@ def checks(plan: dict[str, Any]) -> Iterator[tuple[str, Callable[[], object]]]:
 def _compile(paths: list[str]) -> None:
     for path in paths:
         with open(path, "rb") as file:
-            compile(file.read(), path, "exec", dont_inherit=True)
+            source = file.read()
+        if b"\0" in source:  # Python's own error for that names no file.
+            raise ValueError(f"{os.path.basename(path)} has null bytes; save it as UTF-8")
+        compile(source, path, "exec", dont_inherit=True)
 
 
 def _locate(name: str) -> None:
@@ -43,7 +46,7 @@ def _locate(name: str) -> None:
         finders = (each for each in sys.meta_path if hasattr(each, "find_spec"))
         spec = next(filter(None, (each.find_spec(module, path) for each in finders)), None)
         if not spec:
-            raise ImportError(f"the project has no module {name}")
+            raise ImportError(f"the project has no {name}")
         path = list(spec.submodule_search_locations or ())
 
 

@@ -16,7 +16,7 @@ from cudalock.project.code.files import submodule_hints
 from cudalock.project.code.imported import read_project
 from cudalock.validate.command import Obstacle
 from cudalock.validate.probes.tracing import missing_in
-from cudalock.validate.stages import is_of_host, lacked_libraries
+from cudalock.validate.stages import LACKS_ITS_OWN, is_of_host, lacked_libraries
 from cudalock.validate.validation import Validation
 from cudalock.workflow.job import Job
 from cudalock.workflow.repair.testing import Tested
@@ -123,6 +123,11 @@ def validation_refusal(
         f"or do without by --allow {c.code}:{c.package}"
         for c in causes
         if c.found in absent - stdlib
+    )
+    hints += dict.fromkeys(
+        f"mend the project's own code, or do without by --allow {c.code}:{c.package}"
+        for c in causes
+        if c.found.startswith(LACKS_ITS_OWN)
     )
     hints += dict.fromkeys(
         f"`cudalock add` the package that has {c.module}"
