@@ -283,6 +283,22 @@ def test_a_script_that_is_not_utf8_is_named(cudalock, index):
     assert "train.py has null bytes" in words(cudalock("sync").err)
 
 
+def test_an_old_project_with_a_name_that_no_index_has_goes_by_its_imports(cudalock, index):
+    index.publish(wheel("lib", "1", files={"lib.py": ""}), uploaded="2023-01-01T00:00:00Z")
+    write_files({"requirements.txt": "lib\nlib-gpu\n", "train.py": "import lib\n"})
+    assert "--infer" not in cudalock("resolve").err
+    assert "with --infer" in cudalock("resolve", *OLD).err
+    assert cudalock("resolve", *OLD, "--apply-fix", "1").pins == {"lib": "1"}
+
+
+def test_a_setup_script_whose_pins_cannot_be_met_is_left_out(cudalock, index):
+    add(index, "einops", "1")
+    write_project(Path(), "mine", ["einops==2"], is_static=False)
+    write_files({"setup.py": "import setuptools\n", "train.py": "import einops\n"})
+    assert "leave out setup.py" in words(cudalock("resolve").err)
+    assert cudalock("resolve", "--apply-fix", "1").pins == {"einops": "1"}
+
+
 def test_a_namesake_that_is_an_sdist_is_offered_and_not_built(cudalock, index):
     build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"
     index.publish(sdist("rare", "1", files={"pyproject.toml": build, "src/rare.pyx": ""}))

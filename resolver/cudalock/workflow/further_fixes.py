@@ -52,15 +52,15 @@ _BINDING = re.compile(rf"[=<>@]|^{CONDA}")
 _Settings = tuple[tuple[Changeable, Changed], ...]
 
 
-def going_back(job: Job, unbuilt: Collection[str] = ()) -> list[Fix]:
-    """Returns the fix of going by the code's imports, if the files bind any version.
+def going_back(job: Job, unbuilt: Collection[str] = (), *, is_misread: bool = False) -> list[Fix]:
+    """Returns the fix of going by the code's imports, if the files bind a version or a bad name.
 
     Before it comes that of doing without the GPU too, if only then the code gets its framework.
     It is no fix if it keeps one of the `unbuilt` releases.
     """
     if not (job.request.folder and read_project(job.request.folder).imports):
         return []
-    own: _Settings = (("infer", True),) * any(map(_BINDING.search, job.listed))
+    own: _Settings = (("infer", True),) * (is_misread or any(map(_BINDING.search, job.listed)))
     found = _tried(Fix("", settings=own), job) if own else None
     is_rid = found and all(f"{pin.name} {pin.version}" not in unbuilt for pin in found.pins)
     fixes = [_described(own, found)] if found and is_rid else []
@@ -73,13 +73,14 @@ def going_back(job: Job, unbuilt: Collection[str] = ()) -> list[Fix]:
 
 
 def without_setup_script(job: Job) -> list[Fix]:
-    """Returns the fix for a project that does not build, and has scripts that run where it lies."""
+    """Returns the fix for a project that cannot be installed, and whose scripts run in place."""
+    if not (job.request.folder and SETUP_SCRIPT in job.inputs.settings.files):
+        return []
     code = read_project(Path())
     has_scripts = code.from_above or any("/" not in path for path in code.entries)
-    if not (job.request.folder and has_scripts and SETUP_SCRIPT in job.inputs.settings.files):
-        return []
     own: _Settings = (("infer", True), ("without", (".",)))
-    return [_described(own, found)] if (found := _tried(Fix("", settings=own), job)) else []
+    found = _tried(Fix("", settings=own), job) if has_scripts else None
+    return [_described(own, found)] if found else []
 
 
 def past_failed_build(job: Job, error: CudalockError, lock: Lock | None = None) -> list[Fix]:

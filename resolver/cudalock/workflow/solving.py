@@ -156,10 +156,10 @@ def resolved(
         fresh -= {item.text for item in rewrites.items if item.written not in written}
     new = [text for text in request.texts if text in fresh]
 
-    def going_back() -> list[Fix]:
+    def going_back(*, is_misread: bool = False) -> list[Fix]:
         from cudalock.workflow import further_fixes  # It loads the probes and the editors.
 
-        return further_fixes.going_back(job)
+        return further_fixes.going_back(job, is_misread=is_misread)
 
     def first_fixes(refusal: Unresolvable) -> list[Fix]:
         on_refusal(refusal)
@@ -174,9 +174,15 @@ def resolved(
         found = resolve_or_explain(request, job.host, repository, first_fixes, new)
     except (Incompatible, BuildFailed, SearchLimit, BadInput) as error:
         fixes = list(map(rewrites.in_files, error.fixes))
-        is_due = job.is_a_snapshot or not isinstance(error, BadInput)
+        # In a project that is being worked on, a name that no index has is a slip to mend.
+        is_misread = isinstance(error, BadInput)
+        is_due = job.is_a_snapshot or not is_misread or (request.moment and not job.old)
         if is_due and all((fix.requirements and fix.caveat) or fix.is_action for fix in fixes):
-            fixes += going_back()
+            fixes += going_back(is_misread=is_misread)
+            if not isinstance(error, BuildFailed) and all(fix.is_action for fix in fixes):
+                from cudalock.workflow.further_fixes import without_setup_script
+
+                fixes += without_setup_script(job)  # Its pins bind for as long as it is installed.
             fixes.sort(key=lambda fix: (fix.is_action, bool(fix.caveat)))
         error.fixes = tuple(dict.fromkeys(fixes))
         raise
