@@ -61,6 +61,10 @@ def going_back(job: Job, unbuilt: Collection[str] = (), *, is_misread: bool = Fa
     if not (job.request.folder and read_project(job.request.folder).imports):
         return []
     own: _Settings = (("infer", True),) * (is_misread or any(map(_BINDING.search, job.listed)))
+    return _with_settings(own, job, unbuilt)
+
+
+def _with_settings(own: _Settings, job: Job, unbuilt: Collection[str] = ()) -> list[Fix]:
     found = _tried(Fix("", settings=own), job) if own else None
     is_rid = found and all(f"{pin.name} {pin.version}" not in unbuilt for pin in found.pins)
     fixes = [_described(own, found)] if found and is_rid else []
@@ -78,9 +82,7 @@ def without_setup_script(job: Job) -> list[Fix]:
         return []
     code = read_project(Path())
     has_scripts = code.from_above or any("/" not in path for path in code.entries)
-    own: _Settings = (("infer", True), ("without", (".",)))
-    found = _tried(Fix("", settings=own), job) if has_scripts else None
-    return [_described(own, found)] if found else []
+    return _with_settings((("infer", True), ("without", (".",))), job) if has_scripts else []
 
 
 def past_failed_build(job: Job, error: CudalockError, lock: Lock | None = None) -> list[Fix]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cudalock.diagnose.explain.refusal import resolve_or_explain
-from cudalock.errors import BadInput, BuildFailed, Incompatible
+from cudalock.errors import BadInput, BuildFailed, CudalockError, Incompatible
 from cudalock.lock.earlier import Change, changes, public_versions
 from cudalock.lock.inputs import portable
 from cudalock.lock.lockfile import Lock, parse_lock
@@ -156,14 +156,18 @@ def resolved(
         fresh -= {item.text for item in rewrites.items if item.written not in written}
     new = [text for text in request.texts if text in fresh]
 
-    def going_back(*, is_misread: bool = False) -> list[Fix]:
+    def going_back(error: CudalockError | None = None, *, is_alone: bool = False) -> list[Fix]:
         from cudalock.workflow import further_fixes  # It loads the probes and the editors.
 
-        return further_fixes.going_back(job, is_misread=is_misread)
+        fixes = further_fixes.going_back(job, is_misread=isinstance(error, BadInput))
+        if is_alone and not (fixes or isinstance(error, BuildFailed)):
+            # Its pins bind for as long as it is installed.
+            return further_fixes.without_setup_script(job)
+        return fixes
 
     def first_fixes(refusal: Unresolvable) -> list[Fix]:
         on_refusal(refusal)
-        fixes = going_back() if job.is_a_snapshot else []
+        fixes = going_back(is_alone=True) if job.is_a_snapshot else []
         if fixes and job.inputs.settings.apply_fix[:1] == (1,):
             raise Incompatible(str(refusal), refusal.causes, fixes=fixes)
         for fix in fixes[:1]:
@@ -175,14 +179,10 @@ def resolved(
     except (Incompatible, BuildFailed, SearchLimit, BadInput) as error:
         fixes = list(map(rewrites.in_files, error.fixes))
         # In a project that is being worked on, a name that no index has is a slip to mend.
-        is_misread = isinstance(error, BadInput)
-        is_due = job.is_a_snapshot or not is_misread or (request.moment and not job.old)
+        is_old = job.is_a_snapshot or (request.moment and not job.old)
+        is_due = is_old or not isinstance(error, BadInput)
         if is_due and all((fix.requirements and fix.caveat) or fix.is_action for fix in fixes):
-            fixes += going_back(is_misread=is_misread)
-            if not isinstance(error, BuildFailed) and all(fix.is_action for fix in fixes):
-                from cudalock.workflow.further_fixes import without_setup_script
-
-                fixes += without_setup_script(job)  # Its pins bind for as long as it is installed.
+            fixes += going_back(error, is_alone=all(fix.is_action for fix in fixes))
             fixes.sort(key=lambda fix: (fix.is_action, bool(fix.caveat)))
         error.fixes = tuple(dict.fromkeys(fixes))
         raise
