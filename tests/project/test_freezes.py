@@ -117,6 +117,10 @@ def test_a_version_that_pip_cannot_read_is_dropped(cudalock, version):
     assert f"read six=={version} as six" in result.err
 
 
+def test_two_lines_that_ran_together_are_an_error(cudalock):
+    assert "is not a valid requirement" in resolved(cudalock, ["six==1.0tqdm"]).err
+
+
 def test_a_distros_build_of_a_well_known_package_is_that_release(cudalock):
     assert resolved(cudalock, [BUILT, "six==1.0+dfsg"], "--as-of=today").pins["six"] == "1.0"
 

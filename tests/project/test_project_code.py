@@ -201,6 +201,7 @@ def test_a_folder_of_modules_with_no_init_is_the_projects_own():
         ({"kit.py": "try:\n    from fast import dice\nexcept ImportError:\n    pass"}, []),
         ({"kit.py": "from elsewhere import *"}, []),
         ({"kit.py": "def start():\n    global dice\n    dice = 1\nstart()"}, []),
+        ({"kit.py": "def start():\n" + "    x = 1\n" * 99 + "    exec('dice = 1', space)"}, []),
         ({"kit.py": "locals().update(table)"}, []),
         ({"kit.py": "def __getattr__(name): ..."}, []),
         ({"kit.py": "", "train.py": "import kit\nkit.dice = 1\nfrom kit import dice"}, []),

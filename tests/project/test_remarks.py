@@ -44,6 +44,12 @@ def test_such_a_version_is_only_preferred_and_the_other_lines_bind(cudalock):
     assert cudalock("resolve").pins == {"lib": "1.0", "einops": "2.0"}
 
 
+def test_a_command_is_not_repeated(cudalock):
+    write_files({"requirements.txt": "export HF_TOKEN=hunter2\nlib\n"})
+    result = cudalock("resolve")
+    assert "requirements.txt:1" in result.err and "hunter2" not in result.err + result.out
+
+
 def test_add_leaves_such_lines_as_they_are(cudalock):
     write_files({"requirements.txt": (text := "python -m venv mine\n- einops\n")})
     assert cudalock("add", "lib").pins == {"lib": "2.0", "einops": "2.0"}

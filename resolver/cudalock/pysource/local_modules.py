@@ -137,16 +137,20 @@ class LocalModules:
         """Returns the dotted name that an import takes, if its file is sure not to have it."""
         if not (found.files and found.taken.isidentifier()) or found.taken.startswith("__"):
             return ""
-        names = self._names(path := found.files[-1])
-        if names is None or found.taken in names:
-            return ""
+        path = found.files[-1]
+        for is_whole in (False, True):  # An outline is at hand, and nearly always has the name.
+            if (names := self._names(path, is_whole)) is None or found.taken in names:
+                return ""
         module = path.removeprefix(self.top_of(path)).removesuffix(".py").removesuffix("/__init__")
         return f"{module.replace('/', '.')}.{found.taken}"
 
-    def _read_names(self, path: str) -> Set[str] | None:
+    def _read_names(self, path: str, is_whole: bool) -> Set[str] | None:
         """Returns a module's names, or None if it may make more as it runs."""
         if not (tree := self.tree(path, is_whole=True)) or path in self.unparsed:
             return None
+        if is_whole:
+            with suppress(Unreadable):
+                tree = read_statements(self._root / path).tree
         words = (getattr(node, "id", "") or getattr(node, "attr", "") for node in ast.walk(tree))
         found = read_namespace(tree, f"/{path}", _OWN)
         is_open = found.stars or found.opaque or not _MAKING_NAMES.isdisjoint(words)

@@ -17,7 +17,7 @@ from cudalock.project.collected import EDITABLE, Collected, Line, Listed, Writer
 from cudalock.urls import local_path
 
 _AT_FILE = re.compile(r"([\w.-]+)(\[[^\]]*\])?\s*@\s*(file:[^\s#]+)(?:#\S*)?(\s+;.*)?")
-_VENDORS = re.compile(r"([\w.-]+)==(\d[\d.]*+[-_]?[a-z]{3}[\w.+-]*+)")
+_VENDORS = re.compile(r"([\w.-]+)==(\d[\d.]*+(?:-[a-z]{3}|[a-z]{3,}+\d)[\w.+-]*+)")
 _STAMP = re.compile(r"_(\d{10})(?:\d{3})?/work")
 _FROZEN = re.compile(rf"[\w.-]+(===?[^\s,;*]+$|\s*@)|{EDITABLE}")
 _EXPORTED = re.compile(rf"{CONDA}(?:\S+::)?([\w.-]+)==?[^=\s*,|<>]+(=[\w.+-]+)?")

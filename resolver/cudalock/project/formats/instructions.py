@@ -113,9 +113,9 @@ def read_remarks(collected: Collected) -> None:
     """Reads as instructions the lines of requirements files that pip cannot install."""
     lines, collected.remarks = collected.remarks, []
     if lines:
-        texts = some([repr(public(line.text[:80])) for line in lines])
+        places = some([line.where for line in lines])  # A command may have a secret in it.
         collected.notes.append(
-            f"{lines[0].where}: pip cannot install {texts}; such lines were read as instructions,"
+            f"{places}: pip cannot install such a line, so it was read as instructions,"
             " whose exact versions are only preferred"
         )
     reader = _Reader(collected)
