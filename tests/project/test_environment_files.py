@@ -123,7 +123,7 @@ def test_an_unknown_key_is_named(cudalock):
         ("  - numpy", "\t- numpy", ":6: not valid YAML"),
         ("  - numpy >=1.20,<2", "  - numpy: 1.26", ":6: numpy: is not a dependency"),
         (">=1.20", "=>1.20", ":6: 'conda:numpy =>1.20,<2' is not a valid"),
-        ("tqdm==4.0", "tqdm=4.0", ":8: 'tqdm=4.0' is not a valid"),
+        ("tqdm==4.0", "tqdm=>4.0", ":8: 'tqdm=>4.0' is not a valid"),
         ("- tqdm==4.0", "- -r absent.txt", ":8: cannot read absent.txt"),
         ("- tqdm==4.0", "- --no-such-flag", ":8: cudalock does not support --no-such-flag"),
         ("pip:\n    - tqdm==4.0", "pip: tqdm", ":7: pip must be a list"),

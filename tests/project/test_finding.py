@@ -355,7 +355,8 @@ def test_a_package_that_would_only_turn_a_warning_into_a_failure_is_not_added(cu
 def test_a_copy_of_another_project_brings_nothing_in(cudalock, index, declaration):
     for name in ("transformers", "mxnet"):
         add(index, name, "1")
-    inside = {"setup.py": "", "src/transformers/__init__.py": "", "tools/port.py": "import mxnet"}
+    inside = {"setup.py": "import setuptools", "src/transformers/__init__.py": ""}
+    inside["tools/port.py"] = "import mxnet"
     write_files({f"patched/{path}": text for path, text in inside.items()})
     listed = "pip install " * (declaration == "README.md") + "lib\n"
     write_files({declaration: listed, "train.py": "import transformers\n"})

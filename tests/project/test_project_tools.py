@@ -202,6 +202,7 @@ def test_poetrys_package_is_locked_with_its_dependencies(write, cudalock):
     own += 'top = {version = "*", optional = true}'
     text = f'[tool.poetry]\nname = "mine"\n[tool.poetry.dependencies]\n{own}\n'
     write(text + POETRY_CORE)
+    Path("mine.py").touch()
     assert cudalock("resolve", "--json").json["host"]["python"] == "3.10"
     assert locked() == {"mine": ".", "lib": "1", "acme": "acme"}
     write(text)

@@ -61,7 +61,15 @@ def test_add_leaves_such_lines_as_they_are(cudalock):
     [
         *("pip", "pip >= 20", "pip==20 --hash=sha256:0", "python-dateutil==2", "cuda-python==12"),
         *("git @ https://example.org/git.zip", "git+https://example.org/a", "conda:7zip"),
-        *("lib=1.0=py_0", "lib == 1.0", "lib=>1.0", "-e .", "-r other.txt", "--pre"),
+        *(
+            "lib=1.0=py_0",
+            "python=3.9.1=h0_0",
+            "lib == 1.0",
+            "lib=>1.0",
+            "-e .",
+            "-r other.txt",
+            "--pre",
+        ),
         *("lib einops", "lib ; os_name in 'nt' or os_name in 'java'"),
     ],
 )

@@ -248,8 +248,7 @@ def test_a_fix_after_one_that_was_not_written_says_to_repeat_that(cudalock, inde
     build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"
     files = {"pyproject.toml": build, "PKG-INFO": "Metadata-Version: 2.2\nName: box\nVersion: 1\n"}
     index.publish(sdist("box", "1", files=files))
-    code = "import lib\ndef rarely():\n    import box\n"
-    write_files({"requirements.txt": "lib==2\nbox\n", "train.py": code})
+    write_files({"requirements.txt": "lib==2\nbox\n", "train.py": "import lib\n"})
     assert words(cudalock("sync").err).endswith("again with --apply-fix N")
     second = words(cudalock("sync", "--apply-fix", "1").err)
     assert "leave out box" in second and second.endswith("with --apply-fix 1 --apply-fix N")

@@ -99,7 +99,7 @@ def test_an_override_replaces_what_packages_declare(cudalock, index):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("app\n\nlib=1.0\n", "requirements.txt:3: 'lib=1.0' is not a valid"),
+        ("app\n\nlib=>1.0\n", "requirements.txt:3: 'lib=>1.0' is not a valid"),
         ("-r requirements.txt\n", "requirements.txt:1: requirements.txt includes itself"),
         ("app\n-r absent.txt\n", "requirements.txt:2: cannot read absent.txt"),
         ("app --hash=md5:00\n", "requirements.txt:1: --hash must"),

@@ -25,8 +25,8 @@ from cudalock.model.listing import some
 from cudalock.model.problems.host import DidNotBuild
 from cudalock.model.settings import Changeable, Changed
 from cudalock.project.code.files import empty_submodules
-from cudalock.project.code.imported import FileRole, read_project
-from cudalock.project.code.references import references
+from cudalock.project.code.imported import read_project
+from cudalock.project.code.references import imported_anywhere, references
 from cudalock.project.collected import EDITABLE, SETUP_SCRIPT
 from cudalock.project.finding import guides_in
 from cudalock.project.formats.instructions import repository_of
@@ -104,12 +104,11 @@ def past_failed_build(job: Job, error: CudalockError, lock: Lock | None = None) 
 
 
 def leaving_out(job: Job, names: Set[str]) -> list[Fix]:
-    """Returns the fix of doing without requirements that the project's scripts start without."""
+    """Returns the fix of doing without requirements that the project's code never imports."""
     asked = {canonicalize_name(each.name) for each in job.request.requirements}
     if not (job.request.folder and names <= asked):
         return []
-    sure = [each.name for each in read_project(Path()).imports if each.role <= FileRole.SCRIPT]
-    if names & packages_of(sure):
+    if names & packages_of(imported_anywhere(Path())):
         return []
     own: _Settings = (("infer", True), ("without", tuple(sorted(names))))
     found = _tried(Fix("", settings=own), job)

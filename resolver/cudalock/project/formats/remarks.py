@@ -12,7 +12,7 @@ ROW = re.compile(
 _OTHER = re.compile(
     r"(?:[$!%] ?)?(?:sudo +)?(?:(?:pip|python)[\d.]*|conda|mamba|source|cd|git|apt|apt-get|export)"
     r" +(?:-\w +)?[\w./].*|Package +Version.*|-{3}[- ]*"
-    rf"|(?i:{'|'.join(MACHINES)}) *[<>=~]=? *\d.*"
+    rf"|(?i:{'|'.join(MACHINES)}) *[<>=~]=? *\d(?![\w.]*+=).*"
 )
 _SENTENCE = re.compile(
     r"(?i)(?=.*\s(?:the|for|with|and|or|is|are|to|on|of|install|below)\s)[a-z]++,? +[a-z][^=<>]*"
