@@ -20,6 +20,12 @@ def words(text):
     return " ".join(text.split())
 
 
+def add_unbuildable_box(index):
+    build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"
+    files = {"pyproject.toml": build, "PKG-INFO": "Metadata-Version: 2.2\nName: box\nVersion: 1\n"}
+    index.publish(sdist("box", "1", files=files))
+
+
 @pytest.fixture
 def freeze(index):
     """Returns a function that writes a freeze with more lines, for code that uses a part of it."""
@@ -233,9 +239,7 @@ def test_a_requirement_in_an_empty_submodule_says_so(cudalock, line):
 
 def test_a_requirement_that_does_not_build_is_done_without_on_request(cudalock, index):
     add(index, "lib", "1")
-    build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"
-    files = {"pyproject.toml": build, "PKG-INFO": "Metadata-Version: 2.2\nName: box\nVersion: 1\n"}
-    index.publish(sdist("box", "1", files=files))
+    add_unbuildable_box(index)
     write_files({"requirements.txt": "lib\nbox\n", "train.py": "import lib\n"})
     result = cudalock("sync")
     assert result.code == 4 and "and leave out box" in words(result.err)
@@ -245,9 +249,7 @@ def test_a_requirement_that_does_not_build_is_done_without_on_request(cudalock, 
 
 def test_a_fix_after_one_that_was_not_written_says_to_repeat_that(cudalock, index):
     add(index, "lib", "1")
-    build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"
-    files = {"pyproject.toml": build, "PKG-INFO": "Metadata-Version: 2.2\nName: box\nVersion: 1\n"}
-    index.publish(sdist("box", "1", files=files))
+    add_unbuildable_box(index)
     write_files({"requirements.txt": "lib==2\nbox\n", "train.py": "import lib\n"})
     assert words(cudalock("sync").err).endswith("again with --apply-fix N")
     second = words(cudalock("sync", "--apply-fix", "1").err)
@@ -415,9 +417,7 @@ def test_a_dependency_on_a_stub_gets_the_package_that_was_meant(cudalock, index,
 
 
 def test_going_by_the_imports_is_no_fix_if_it_keeps_what_does_not_build(cudalock, index):
-    build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"
-    files = {"pyproject.toml": build, "PKG-INFO": "Metadata-Version: 2.2\nName: box\nVersion: 1\n"}
-    index.publish(sdist("box", "1", files=files))
+    add_unbuildable_box(index)
     write_files({"requirements.txt": "box==1\n", "train.py": "import box\n"})
     result = cudalock("sync")
     assert (result.code, "--infer" in result.err) == (4, False)

@@ -218,9 +218,9 @@ class LocalModules:
             if not entry.endswith("/"):
                 if entry.endswith((".so", ".pyd")):
                     return Found(files, compiled=folder + entry.partition(".")[0])
-                files += [folder + entry] * entry.endswith(".py")
                 if entry.endswith(".py"):
-                    return Found(files, taken=name[len(module) + 1 :].partition(".")[0])
+                    taken = name[len(module) + 1 :].partition(".")[0]
+                    return Found([*files, folder + entry], taken=taken)
                 if entry or module != name:
                     return Found(files, "" if entry else module)
                 return Found(files, taken=name.rpartition(".")[2] * self.is_package(folder))

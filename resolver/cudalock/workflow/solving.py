@@ -3,12 +3,12 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cudalock.diagnose.explain.refusal import resolve_or_explain
-from cudalock.errors import BadInput, BuildFailed, CudalockError, Incompatible
+from cudalock.errors import BadInput, BuildFailed, Incompatible
 from cudalock.lock.earlier import Change, changes, public_versions
 from cudalock.lock.inputs import portable
 from cudalock.lock.lockfile import Lock, parse_lock
@@ -156,18 +156,18 @@ def resolved(
         fresh -= {item.text for item in rewrites.items if item.written not in written}
     new = [text for text in request.texts if text in fresh]
 
-    def going_back(error: CudalockError | None = None, *, is_alone: bool = False) -> list[Fix]:
+    @cache  # It solves anew, and a refusal that gets no first fix asks again.
+    def going_back(*, is_misread: bool, may_leave_out: bool) -> tuple[Fix, ...]:
         from cudalock.workflow import further_fixes  # It loads the probes and the editors.
 
-        fixes = further_fixes.going_back(job, is_misread=isinstance(error, BadInput))
-        if is_alone and not (fixes or isinstance(error, BuildFailed)):
-            # Its pins bind for as long as it is installed.
-            return further_fixes.without_setup_script(job)
-        return fixes
+        fixes = further_fixes.going_back(job, is_misread=is_misread)
+        if may_leave_out and not fixes:  # Its pins bind for as long as it is installed.
+            fixes = further_fixes.without_setup_script(job)
+        return tuple(fixes)
 
     def first_fixes(refusal: Unresolvable) -> list[Fix]:
         on_refusal(refusal)
-        fixes = going_back(is_alone=True) if job.is_a_snapshot else []
+        fixes = list(going_back(is_misread=False, may_leave_out=True) if job.is_a_snapshot else ())
         if fixes and job.inputs.settings.apply_fix[:1] == (1,):
             raise Incompatible(str(refusal), refusal.causes, fixes=fixes)
         for fix in fixes[:1]:
@@ -182,13 +182,14 @@ def resolved(
         is_old = job.is_a_snapshot or (request.moment and not job.old)
         is_due = is_old or not isinstance(error, BadInput)
         if is_due and all((fix.requirements and fix.caveat) or fix.is_action for fix in fixes):
-            fixes += going_back(error, is_alone=all(fix.is_action for fix in fixes))
+            is_alone = all(fix.is_action for fix in fixes) and not isinstance(error, BuildFailed)
+            fixes += going_back(is_misread=isinstance(error, BadInput), may_leave_out=is_alone)
             fixes.sort(key=lambda fix: (fix.is_action, bool(fix.caveat)))
         error.fixes = tuple(dict.fromkeys(fixes))
         raise
     fixes = list(map(rewrites.in_files, found.fixes))
     if not fixes and any(map(is_rewrite, found.warnings)):
-        fixes = [fix for fix in going_back() if not fix.caveat]
+        fixes = [f for f in going_back(is_misread=False, may_leave_out=False) if not f.caveat]
     return replace(found, fixes=tuple(fixes))
 
 

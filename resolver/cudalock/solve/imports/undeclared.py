@@ -49,8 +49,9 @@ class Undeclared:
         if not (request.folder and self._catalog.may_add(name)):
             return None
         release = reader.of_then(name, request.moment) or reader.of_then(name, None)
-        if not (release and (code := reader.code(release))):
+        if not release:
             return None
+        code = reader.code(release)
         if module not in code.modules:  # An sdist has no compiled module yet.
             return release if any(Path(p).name == f"{module}.pyx" for p in code.files()) else None
         uses = (use for use in read_project(request.folder).uses if use.top == module)
