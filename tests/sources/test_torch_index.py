@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
+from cudalock.net.layers import PYTORCH_INDEX
 from support.packages import wheel
 from support.systems import SITE
 
@@ -137,3 +138,18 @@ def test_a_wheel_with_no_hash_is_downloaded_again_only_if_it_changes(pytorch, cu
     Path("pylock.toml").unlink()
     assert cudalock(*command).code == 0
     assert rebuilt.sha256 in locked()
+
+
+@pytest.mark.parametrize(
+    "option", ["--extra-index-url {}/cu113", "-i {}/cu118/", "-f {}/torch_stable.html"]
+)
+def test_a_file_does_not_reach_the_index_when_that_is_off(index, cudalock, option):
+    index.add("lib")
+    Path("requirements.txt").write_text(f"{option.format(PYTORCH_INDEX)}\nlib\n")
+    assert cudalock("resolve", *HOST).pins == {"lib": "1.0"}
+
+
+def test_a_mirror_stands_in_for_the_folder_that_a_file_names(pytorch, cudalock):
+    put(pytorch, "cu126", wheel("torchrec", "1.0+cu126"))
+    Path("requirements.txt").write_text(f"--extra-index-url {PYTORCH_INDEX}/cu126\ntorchrec\n")
+    assert cudalock("resolve", *HOST).pins == {"torchrec": "1.0+cu126"}

@@ -1,6 +1,7 @@
 """What one tool's settings, or the flags, say about where packages come from."""
 
 import ast
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
@@ -24,6 +25,8 @@ def _constant(module: str, name: str) -> str:
 
 PYPI = _constant("pypi_simple", "PYPI_SIMPLE_ENDPOINT").rstrip("/")
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
+PYTORCH_RELEASES = re.compile(rf"{re.escape(PYTORCH_INDEX)}(/(cpu|cu\d+))?/?")
+"""That index, or its folder of one variant."""
 USUAL = ""
 """The URL that stands for PyPI, or for what the layers beneath put in its place."""
 

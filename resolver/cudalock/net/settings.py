@@ -6,13 +6,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cudalock.errors import BadInput
-from cudalock.net.layers import PYPI, PYTORCH_INDEX, USUAL, Index, IndexRole, Layer
+from cudalock.net.layers import (
+    PYPI,
+    PYTORCH_INDEX,
+    PYTORCH_RELEASES,
+    USUAL,
+    Index,
+    IndexRole,
+    Layer,
+)
 from cudalock.net.logins import Logins
 from cudalock.net.pip_config import pip_layer, pip_options
 from cudalock.tokens import filled, with_variables
 from cudalock.urls import check_url, local_path, path_url, public, quotable, twins
 
 NUGET_INDEX = "https://api.nuget.org/v3/index.json"
+_LINKS = "torch_stable.html"
 JULIA_SERVER = "https://pkg.julialang.org"
 REGISTRY_VARIABLES = {
     "cargo": "CUDALOCK_CRATES_INDEX",
@@ -85,7 +94,7 @@ def load_settings(
 ) -> IndexSettings:
     """Combines the layers, each of which outranks the next, or else pip's. Raises `BadInput`."""
     pip = pip_options() if pip is None else pip
-    layers = [pip_layer(pip)] if layers is None else layers
+    layers = list(map(_for_torch_index, [pip_layer(pip)] if layers is None else layers))
     for option in ("cert", "client-cert"):
         if option in pip and not Path(pip[option]).expanduser().exists():
             raise BadInput(f"pip's {option} setting names {pip[option]}, which does not exist")
@@ -142,6 +151,25 @@ def load_settings(
         timeout=min(timeout, 86_400) if timeout > 0 else IndexSettings.timeout,
         retries=max(retries, 0),
     )
+
+
+def _for_torch_index(layer: Layer) -> Layer:
+    """`CUDALOCK_TORCH_INDEX` also holds where the releases of PyTorch's index are named."""
+    if not (root := os.environ.get("CUDALOCK_TORCH_INDEX", "").rstrip("/")):
+        return layer
+    indexes = []
+    for index in layer.indexes:
+        if not PYTORCH_RELEASES.fullmatch(index.url):
+            indexes.append(index)
+        elif root.lower() != "off":
+            indexes.append(replace(index, url=root + index.url.removeprefix(PYTORCH_INDEX)))
+        elif index.pinned:  # No other index may stand in for it.
+            indexes.append(index)
+    # The pages of links have the files of the index, which is used unasked.
+    pages = (link for link in layer.find_links if link.endswith(_LINKS))
+    own = {link for link in pages if PYTORCH_RELEASES.fullmatch(link.removesuffix(_LINKS))}
+    links = [link for link in layer.find_links if layer.no_index or link not in own]
+    return replace(layer, indexes=indexes, find_links=links)
 
 
 def _indexes(layers: Sequence[Layer], add: Callable[[str], str]) -> Iterator[Index]:

@@ -9,7 +9,7 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from cudalock.facts.torch import family, with_variants
-from cudalock.net.layers import PYTORCH_INDEX, Index, IndexRole, Layer
+from cudalock.net.layers import PYTORCH_RELEASES, Index, IndexRole, Layer
 from cudalock.project.collected import Choice
 from cudalock.project.tools.pdm import pdm_layer
 from cudalock.project.tools.poetry import poetry_layer
@@ -17,7 +17,6 @@ from cudalock.project.tools.tables import Applies, Table
 from cudalock.project.tools.uv import UvConfig
 
 EVERY_EXTRA = "*"
-_VARIANTS_FOLDER = re.compile(rf"{re.escape(PYTORCH_INDEX)}(/(cpu|cu\d+))?/?")
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def _without_variants(layer: Layer) -> Layer:
     """Returns a layer whose folders of PyTorch's index leave torch's build to be chosen by host."""
 
     def for_the_rest(index: Index) -> Index:
-        if not (index.is_named and _VARIANTS_FOLDER.fullmatch(index.url)):
+        if not (index.is_named and PYTORCH_RELEASES.fullmatch(index.url)):
             return index
         if index.role is not IndexRole.EXPLICIT or any(map(index.pins, family())):
             layer.notes.append(f"torch's build is chosen for the host, not taken from {index.url}")
