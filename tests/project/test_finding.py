@@ -501,6 +501,25 @@ def runs(script):
             },
             ["."],
         ),
+        ({"nets/model.py": ""}, ["nets"]),
+        (
+            {
+                "scripts/train.py": "import parts.head",
+                "scripts/parts/__init__.py": "",
+                "scripts/parts/head.py": "import sys\nsys.path.insert(0, '/home/ada/paper/nets')"
+                "\nimport model",
+                "nets/model.py": "",
+            },
+            ["nets"],
+        ),
+        (
+            {
+                "scripts/train.py": "import parts.head",
+                "scripts/parts/head.py": "import model",
+                "model.py": "",
+            },
+            ["."],
+        ),
     ],
 )
 def test_a_script_finds_what_it_imports_from_above(cudalock, index, files, folders):
@@ -513,6 +532,22 @@ def test_a_script_finds_what_it_imports_from_above(cudalock, index, files, folde
     assert tool.get("import-from") == folders
     shutil.rmtree(".venv")
     assert (cudalock("install").code, runs("scripts/train.py")) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"one/model.py": "", "two/model.py": ""},
+        {"tests/model.py": ""},
+        {"nets/model.py": "", "requirements.txt": "lib\nmodel\n"},
+    ],
+)
+def test_no_folder_is_put_on_the_path_by_a_guess(cudalock, index, files):
+    add(index, "lib", "1")
+    add(index, "model", "1")
+    write_files({"requirements.txt": "lib\n", "train.py": "import model\n"} | files)
+    assert cudalock("resolve").code == 0
+    assert "import-from" not in tomllib.loads(Path("pylock.toml").read_text())["tool"]["cudalock"]
 
 
 def test_the_path_follows_the_code(cudalock, index):

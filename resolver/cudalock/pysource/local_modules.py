@@ -37,6 +37,8 @@ class Found(NamedTuple):
     """The path of an extension module that it loads, less the suffix."""
     taken: str = ""
     """The name that it takes from the last of the files."""
+    folder: str | None = None
+    """The one that has to be on the path, unless the import is relative."""
 
 
 class LocalModules:
@@ -173,9 +175,27 @@ class LocalModules:
 
     def has_namesake(self, name: str) -> bool:
         """Whether a dotted name would lead into the project, with the right folder on the path."""
-        top = name.partition(".")[0]
-        folders = sorted(self._folders_with.get(top, ()))
-        return top in self._vendored or self.find(name, folders, "") is not None
+        return name.partition(".")[0] in self._vendored or bool(self.homes_of(name))
+
+    def homes_of(self, name: str) -> list[str]:
+        """Returns the folders from which a dotted name would lead into the project."""
+        folders = sorted(self._folders_with.get(name.partition(".")[0], ()))
+        return [folder for folder in folders if self.find(name, [folder], "")]
+
+    def lacked_by_bare_folder(self, name: str, home: str) -> str:
+        """Returns the module that an unfound name asks of a folder with no `__init__.py`."""
+        top, _, rest = name.partition(".")
+        folders = (f"{f}{top}/" for f in self.search_path(home) if top in self._listing(f))
+        child = rest.partition(".")[0]
+        is_bare = child.isidentifier() and any(self._is_namespace(top, f) for f in folders)
+        return f"{top}.{child}" if is_bare else ""
+
+    def needs_path(self, found: Found, home: str) -> bool:
+        """Whether a script in `home` finds that only by a path that was its author's own."""
+        if found.folder is None or found.folder == home:
+            return False
+        is_named = PurePosixPath(found.folder).name in self._put_on_path
+        return found.folder in self.search_path(home) or (is_named and self._path_may_leave)
 
     def find(self, name: str, folders: Sequence[str], importer: str) -> Found | None:
         """Returns what a dotted name leads to, or None unless it starts in one of the folders."""
@@ -188,7 +208,7 @@ class LocalModules:
             is_shadow = is_bare and rest.partition(".")[0] not in self._listing(path)
             is_shadow = is_shadow and bool(rest or not self._is_namespace(top, path))
             if entry and not is_shadow and path != importer:
-                return self._follow(name, folder)
+                return self._follow(name, folder)._replace(folder=folder)
         return None
 
     def _is_namespace(self, top: str, folder: str) -> bool:
@@ -216,13 +236,14 @@ class LocalModules:
         for module in prefixes(name):
             entry = self._listing(folder).get(module.rpartition(".")[2], "")
             if not entry.endswith("/"):
-                if entry.endswith((".so", ".pyd")):
-                    return Found(files, compiled=folder + entry.partition(".")[0])
+                if entry.endswith((".so", ".pyd", ".pyx")):
+                    stem = folder + entry.partition(".")[0]
+                    return Found(files, module * entry.endswith(".pyx"), compiled=stem)
                 if entry.endswith(".py"):
                     taken = name[len(module) + 1 :].partition(".")[0]
                     return Found([*files, folder + entry], taken=taken)
-                if entry or module != name:
-                    return Found(files, "" if entry else module)
+                if module != name:
+                    return Found(files, module)
                 return Found(files, taken=name.rpartition(".")[2] * self.is_package(folder))
             folder += entry
             files += [folder + _INIT] * self.is_package(folder)

@@ -5,7 +5,7 @@ user has set no switch. Whatever depends on more than that is only possible.
 """
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
@@ -42,6 +42,15 @@ def extensions_made(script: ast.Module, known: Mapping[str, object]) -> dict[str
     except RecursionError:
         return dict.fromkeys(walk.found, Chance.MAYBE)
     return walk.found
+
+
+def extension_names(script: ast.Module) -> Iterator[str]:
+    """Yields the dotted names that a script spells out for its extensions."""
+    for call in (node for node in ast.walk(script) if isinstance(node, ast.Call)):
+        if _last_name(call.func).endswith("Extension"):
+            for name in (*call.args[:1], *(k.value for k in call.keywords if k.arg == "name")):
+                if isinstance(name, ast.Constant) and isinstance(name.value, str):
+                    yield name.value
 
 
 def _last_name(node: ast.AST) -> str:

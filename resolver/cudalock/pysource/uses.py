@@ -90,6 +90,8 @@ class Scan:
         """The full dotted names of what it is sure to have imported or defined."""
         self.guarded: list[str] = []
         """What it imports in a `try` that recovers."""
+        self.fallbacks: dict[str, tuple[str, ...]] = {}
+        """What it imports if any of some other imports fails."""
         self._optional: dict[str, str] = {}
         self._flags: dict[str, bool] = {}
         self._when: tuple[str, ...] = ()
@@ -187,6 +189,11 @@ class Scan:
         for inner in node.body:
             if isinstance(inner, Import):
                 self.guarded += self._targets(inner)
+        match node:
+            case ast.Try(body, [ast.ExceptHandler(body=[*_, last])]) if isinstance(last, Import):
+                tried = [self._targets(each)[0] for each in body if isinstance(each, Import)]
+                if len(tried) == len(body) and not (self._when or self._doubt):
+                    self.fallbacks.setdefault(self._targets(last)[0], tuple(tried))
         if isinstance(node, ast.Try) and (packages := conditions.packages_tried_for(node)):
             with self._under(Doubt.LIKELY, *packages):
                 self._run(node.orelse)

@@ -12,13 +12,14 @@ from pathlib import Path
 from cudalock.facts.frameworks import rows
 from cudalock.files import MAX_TOML_BYTES, read_start
 from cudalock.model.listing import counted, some
+from cudalock.project.collected import OTHER_FILES, SETUP_SCRIPT
 from cudalock.sources.git import ask_git
 
 _MAX_FOLDERS = 20_000
 _MAX_ENTRIES = 200_000
 _MAX_ENTRIES_IN_A_FOLDER = 50_000
-_NOT_ITS_OWN = {"build", "dist", "node_modules", "site-packages", "__pycache__", "external"}
-_NOT_ITS_OWN |= {"third_party", "thirdparty", "3rdparty", "vendor", "vendored", "_vendor"}
+_OF_OTHERS = {"external", "third_party", "thirdparty", "3rdparty", "vendor", "vendored", "_vendor"}
+_NOT_ITS_OWN = {"build", "dist", "node_modules", "site-packages", "__pycache__", *_OF_OTHERS}
 _MAX_DEPTH_OF_OTHERS = 3
 _OTHER = re.compile(r"(?i)\.(txt|in|pip|ya?ml|md|rst|(ba)?sh)$|dockerfile|^(readme|install)$")
 _OF_AN_ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
@@ -46,6 +47,8 @@ class ProjectFiles:
     """The files near the top that may hold requirements or instructions."""
     vendored: set[str] = field(default_factory=set)
     """The names of the modules in the folders of other people's code, which are not searched."""
+    vendored_setups: list[str] = field(default_factory=list)
+    """Where a project in those folders would have its `setup.py`."""
     unsearched: list[str] = field(default_factory=list)
     """A phrase for each part of the folder that a limit has left out."""
 
@@ -65,7 +68,10 @@ def find_files(root: Path) -> ProjectFiles:
         children = [name for name, is_dir in entries.items() if is_dir and name[0] != "."]
         for name in children:
             if name in _NOT_ITS_OWN:
-                found.vendored.update(n.partition(".")[0] for n in _entries(root / folder / name))
+                inside = _entries(root / folder / name)
+                found.vendored.update(each.partition(".")[0] for each in inside)
+                projects = (each for each in inside if inside[each] and name in _OF_OTHERS)
+                found.vendored_setups += sorted(f"{folder}{name}/{p}/setup.py" for p in projects)
             else:
                 rank = crowd if "__init__.py" in entries else crowd * len(children)
                 heapq.heappush(pending, (rank, not name.isalpha(), f"{folder}{name}/"))
@@ -124,14 +130,15 @@ def is_for_another_tool(path: Path) -> bool:
     return bool(_FOR_ANOTHER_TOOL.search(_contents(path)))
 
 
-def declared_words(root: Path) -> set[str]:
+def declared_words(root: Path, *, with_plain: bool = False) -> set[str]:
     """Returns the names in its files of requirements, among which are those of its extras.
 
     A framework is left out, since that is added wherever the project's programs import it. So is
-    `requirements.txt`, which has no extras even where another file is locked in its place.
+    a plain list, which has no extras even where another file is locked in its place.
     """
-    paths = (path for pattern in _DECLARING for path in root.glob(pattern))
-    texts = (_contents(path) for path in paths if path != root / "requirements.txt")
+    paths = {path for pattern in _DECLARING for path in root.glob(pattern)}
+    plain = {root / name for name in OTHER_FILES if name != SETUP_SCRIPT}
+    texts = map(_contents, paths | plain if with_plain else paths - plain)
     text = re.sub(rb"#.*", b"", b"\n".join(texts)).lower().replace(b"-", b"_")
     words = {word.decode() for word in re.findall(rb"\w+", text)}
     return words - {row["module"] for row in rows("imported")}

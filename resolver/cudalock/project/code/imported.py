@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -23,7 +23,8 @@ from cudalock.project.code.files import (
     stamps,
     started_by_readme,
 )
-from cudalock.pysource.local_modules import MAX_FILES, LocalModules, folder_of
+from cudalock.project.code.nested import modules_of
+from cudalock.pysource.local_modules import MAX_FILES, Found, LocalModules, folder_of
 from cudalock.pysource.modules import prefixes
 from cudalock.pysource.uses import Doubt, NameUse, Scan, UseKind
 from cudalock.pysource.walk import Walk
@@ -51,10 +52,12 @@ class Import(NamedTuple):
     name: str
     file: str
     role: FileRole
+    unless: tuple[str, ...] = ()
+    """It is made only if one of these imports has failed."""
 
 
 class FromAbove(NamedTuple):
-    """A program's import of the project's own code, which Python would not find beside it."""
+    """A program's import of the project's own code, which Python would not find by itself."""
 
     folder: str
     name: str
@@ -76,13 +79,16 @@ class ProjectCode:
     missing: tuple[Import, ...] = ()
     """The modules and names of its own that the entries import, and that its folder lacks."""
     compiled: tuple[str, ...] = ()
-    """The extension modules of its own that the entries import, as paths with no suffix."""
+    """The extension modules of its own that the entries import, as paths with no suffix.
+
+    One of which it has only Cython's source is `missing` too.
+    """
     unread: tuple[str, ...] = ()
     """A phrase for each part that was not read."""
     unparsed: tuple[str, ...] = ()
     """The files that this Python cannot parse whole, for their errors or their newer syntax."""
     copies: dict[str, str] = field(default_factory=dict)
-    """The packages of other projects that it holds, each with the folder of its `setup.py`.
+    """The top-level modules of other projects in it, each with the folder of its `setup.py`.
 
     They may be patched, so no release can stand in for one.
     """
@@ -130,11 +136,12 @@ class _ProjectWalk(Walk):
         if "." in ignored:  # It lies in another repository, such as a home folder's.
             ignored = set()
         self._declared = declared_words(root)
+        self._required = declared_words(root, with_plain=True)
         self._frameworks = {row["module"] for row in rows("imported")}
         self._paths = [p for p in found.paths if p not in ignored and p != "setup.py"]
-        setups = (p for p in self._paths if p.endswith("/setup.py"))
+        setups = (p for p in (*found.vendored_setups, *self._paths) if p.endswith("/setup.py"))
         self._nested = tuple(folder_of(p) for p in setups if is_setup_script(root / p))
-        self._copies = dict(_packages_in(self._nested, self._paths))
+        self._copies = dict(modules_of(root, self._nested))
         self._code = LocalModules(root, found.paths, found.vendored, self._is_known)
         self._code.unread |= dict.fromkeys(found.unsearched)
         self._start = _Start(FileRole.ENTRY, "")
@@ -164,6 +171,8 @@ class _ProjectWalk(Walk):
             code.unread[f"{counted(len(left), 'file')} after the first {MAX_FILES:,}"] = None
         imports = (i for i in self._imports.values() if self.patched.isdisjoint(prefixes(i.name)))
         set_names = {name.rpartition(".")[2] for name in self.patched}
+        if "pyximport" in self._imports:  # It compiles Cython's sources as they are imported.
+            set_names.update(Path(stem).name for stem in self._compiled)
         entries = (path for path, role in self._roles.items() if role is FileRole.ENTRY)
         return ProjectCode(
             dict(sorted(self._uses.items())),
@@ -274,7 +283,7 @@ class _ProjectWalk(Walk):
             if own_scan and _changes_path(own_scan):
                 start.is_path_changed = True
                 code.note_path_changes(each)
-        found = {u: code.locate(u.name, path, start.home, start.is_path_changed) for u in scan.uses}
+        found = {use: self._located(use, path) for use in scan.uses}
         tops = {use.top for use, own in found.items() if own}
         alike = {use.top for use in found if use.top not in tops and code.has_namesake(use.name)}
         for use, own in found.items():
@@ -298,7 +307,37 @@ class _ProjectWalk(Walk):
                 is_judged = role is FileRole.ENTRY and is_beside and not start.is_path_changed
                 if is_judged and (lacked := code.lacked(own)):
                     self._missing.setdefault(lacked, Import(lacked, path, role))
+        for name, tried in scan.fallbacks.items():
+            if all(self._is_foreign(each, path) for each in (name, *tried)):
+                self._imports.setdefault(name, Import(name, path, role, tried))
         return True
+
+    def _is_foreign(self, name: str, path: str) -> bool:
+        """Whether a dotted name can only be an installed package's."""
+        if name.partition(".")[0] in sys.stdlib_module_names or self._code.has_namesake(name):
+            return False
+        return not self._code.locate(name, path, self._start.home)
+
+    def _located(self, use: NameUse, path: str) -> Found | None:
+        """Notes the folder that a program lacks on its path, if that is where the module is."""
+        code, start = self._code, self._start
+        found = code.locate(use.name, path, start.home, start.is_path_changed)
+        if not start.script or start.role is FileRole.ASIDE or use.top in sys.stdlib_module_names:
+            return found
+        if found and not code.needs_path(found, start.home):
+            return found
+        if not (found or self._may_be_a_packages(use.top)):
+            if lacking := code.lacked_by_bare_folder(use.name, start.home):
+                return None if start.is_path_changed else Found([], missing=lacking)
+            homes = [each for each in code.homes_of(use.name) if not is_auxiliary(each)]
+            found = None if homes[1:] else code.find(use.name, homes, path)
+        is_sure = use.kind is UseKind.IMPORT and not (use.when or use.doubt)
+        if found and found.folder is not None and is_sure:
+            self._from_above.setdefault((found.folder, use.top), path)
+        return found
+
+    def _may_be_a_packages(self, top: str) -> bool:
+        return self._is_known(top) or top in self._copies or top.lower() in self._required
 
     def _note(
         self, use: NameUse, path: str, role: FileRole, *, is_sure: bool, may_be_own: bool
@@ -314,17 +353,10 @@ class _ProjectWalk(Walk):
         self._uses.setdefault(use._replace(doubt=use.doubt | doubt), path)
 
 
-def _packages_in(projects: Sequence[str], paths: Iterable[str]) -> Iterator[tuple[str, str]]:
-    for path in paths if projects else ():
-        found = re.fullmatch(r"(.*?/)(?:src/)?(\w+)/__init__\.py", path)
-        if found and found[1] in projects:
-            yield found[2], found[1].rstrip("/")
-
-
 def _changes_path(scan: Scan) -> bool:
     names = (*scan.patched(), *(use.name for use in scan.uses))
     return any(name.startswith(_PATH_CHANGES) for name in names)
 
 
-def _role(each: Import) -> FileRole:
-    return each.role
+def _role(each: Import) -> tuple[FileRole, bool]:
+    return each.role, bool(each.unless)

@@ -18,11 +18,11 @@ def checks(plan: dict[str, Any]) -> Iterator[tuple[str, Callable[[], object]]]:
     local = plan["local"]
     if local["entries"]:
         yield "the project's syntax", partial(_compile, local["entries"])
-    for name, _, _ in local["missing"]:
+    for name, *_ in local["missing"]:
         yield name, partial(_locate, name)
-    for name, _, _ in local["imports"]:
+    for name, _, _, unless in local["imports"]:
         if name not in plan["imports"]:
-            yield name, partial(_reach, name)
+            yield name, partial(_fall_back, name, unless) if unless else partial(_reach, name)
     # Their package may have been withheld. Opening one shows a missing symbol, and runs no Python.
     paths = (stem + suffix for stem in local["compiled"] for suffix in EXTENSION_SUFFIXES)
     for path in filter(os.path.exists, paths):
@@ -48,6 +48,17 @@ def _locate(name: str) -> None:
         if not spec:
             raise ImportError(f"the project has no {name}")
         path = list(spec.submodule_search_locations or ())
+
+
+def _fall_back(name: str, tried: list[str]) -> None:
+    try:
+        for each in tried:
+            _reach(each)
+    except Exception:
+        pass
+    else:
+        return
+    _reach(name)
 
 
 def _reach(name: str) -> None:

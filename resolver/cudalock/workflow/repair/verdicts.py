@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from cudalock.errors import Incompatible, NoAnswer
 from cudalock.lock.earlier import locked_versions
@@ -13,7 +14,7 @@ from cudalock.model.listing import counted
 from cudalock.model.sonames import is_for_gpus
 from cudalock.paths import to_paste
 from cudalock.project.code.files import submodule_hints
-from cudalock.project.code.imported import read_project
+from cudalock.project.code.imported import ProjectCode, read_project
 from cudalock.validate.command import Obstacle
 from cudalock.validate.probes.tracing import missing_in
 from cudalock.validate.stages import LACKS_ITS_OWN, is_of_host, lacked_libraries
@@ -114,18 +115,18 @@ def validation_refusal(
         if c.code is Code.MISSING_LIBRARY and not any(map(is_for_gpus, lacked_libraries(c.found)))
         for fix in recognise(c.found, job.host).fixes[:1]
     )
-    copies = read_project(folder).copies if (folder := job.request.folder) else {}
+    code = read_project(folder) if (folder := job.request.folder) else ProjectCode()
     hints += submodule_hints(folder) if folder else ()
     hints += (
         f"the project has its own {c.package}: `cudalock add -e {to_paste(['./' + own])}`"
-        if (own := copies.get(c.package))
+        if (own := code.copies.get(c.package))
         else f"`cudalock add` the package that has {c.package}, "
         f"or do without by --allow {c.code}:{c.package}"
         for c in causes
         if c.found in absent - stdlib
     )
     hints += dict.fromkeys(
-        f"mend the project's own code, or do without by --allow {c.code}:{c.package}"
+        f"{_own_cure(c.found, code)}, or do without by --allow {c.code}:{c.package}"
         for c in causes
         if c.found.startswith(LACKS_ITS_OWN)
     )
@@ -137,6 +138,14 @@ def validation_refusal(
         if c.module.partition(".")[0] not in sys.stdlib_module_names
     )
     return Incompatible(f"validation failed, and {reason}", causes, hints=hints)
+
+
+def _own_cure(failure: str, code: ProjectCode) -> str:
+    name = failure.removeprefix(LACKS_ITS_OWN).rpartition(".")[2]
+    if stem := next((each for each in code.compiled if Path(each).name == name), None):
+        command = "`cudalock run -- python setup.py build_ext --inplace`"
+        return f"compile {stem}.pyx, as by `cudalock add cython` and {command} in its folder"
+    return "mend the project's own code"
 
 
 def _of_python(failures: Iterable[str]) -> Iterator[str]:
