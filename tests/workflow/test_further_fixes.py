@@ -9,7 +9,7 @@ from cudalock.net.settings import IndexSettings
 from cudalock.project.formats.instructions import repository_of
 from cudalock.sources.uv import Uv
 from support.fakes import torch_wheel
-from support.packages import sdist, wheel
+from support.packages import dynamic_sdist, sdist, wheel
 from support.projects import add, imports, write_files, write_project
 
 OLD = ("--as-of", "2024-01-01", "--python", "3.11")
@@ -421,3 +421,74 @@ def test_going_by_the_imports_is_no_fix_if_it_keeps_what_does_not_build(cudalock
     write_files({"requirements.txt": "box==1\n", "train.py": "import box\n"})
     result = cudalock("sync")
     assert (result.code, "--infer" in result.err) == (4, False)
+
+
+@pytest.mark.parametrize("folder", ["libs/ops", "third_party/ops"])
+def test_a_nested_setup_script_is_offered_for_the_extension_that_it_names(cudalock, folder):
+    script = "from setuptools import setup\nsetup(ext_modules=[CppExtension(name='nms_cpu')])\n"
+    write_project(Path(folder), "nms-cpu", [])
+    write_files({f"{folder}/setup.py": script, "train.py": "import nms_cpu\n"})
+    assert f"fix 1: Add --editable=./{folder} for nms_cpu" in cudalock("sync").err
+
+
+def test_what_has_a_source_is_offered_although_another_module_has_none(cudalock, index):
+    add(index, "rare", "1")
+    write_files({"train.py": "import rare, nowhere\n"})
+    assert "fix 1: Add rare" in cudalock("sync").err
+    after = cudalock("sync", "--apply-fix=1", "--json")
+    assert [cause["package"] for cause in after.json["causes"]] == ["nowhere"]
+
+
+@pytest.mark.parametrize(("has_first", "added"), [(True, set()), (False, {"tensorboardx"})])
+def test_one_of_two_alternative_imports_must_work(cudalock, index, has_first, added):
+    add(index, "lib", "1", "Writer = 1" * has_first)
+    index.add("tensorboardx", "1", files={"tensorboardX/__init__.py": "Writer = 1"})
+    code = "try:\n    from lib import Writer\nexcept:\n    from tensorboardX import Writer\n"
+    write_files({"requirements.txt": "lib\n", "train.py": code})
+    result = cudalock("sync")
+    assert (result.code, set(result.pins)) == (0, {"lib", *added})
+    assert imports("import train")
+
+
+def test_a_module_that_a_bare_folder_lacks_is_a_failure(cudalock, index):
+    add(index, "lib", "1")
+    write_files({"requirements.txt": "lib\n", "nets/resnet.py": ""})
+    write_files({"train.py": "from nets import resnet\nfrom nets.gone import Net\n"})
+    result = cudalock("sync")
+    assert result.code == 1 and "the project has no nets.gone" in words(result.err)
+
+
+@pytest.mark.parametrize(("start", "code"), [("", 1), ("import pyximport\n", 0)])
+def test_cythons_source_must_have_been_compiled(cudalock, index, start, code):
+    add(index, "pyximport", "1")
+    write_files({"requirements.txt": "pyximport\n", "fast.pyx": ""})
+    write_files({"train.py": f"{start}import fast\n"})
+    result = cudalock("sync")
+    assert (result.code, "compile fast.pyx" in result.err) == (code, bool(code))
+
+
+def test_the_fix_of_a_failure_comes_before_one_of_another_package(cudalock, index):
+    add(index, "lib", "1")
+    add(index, "tool", "1", "from lib import gone")
+    add(index, "tool", "2")
+    add(index, "rare", "1")
+    write_files({"requirements.txt": "tool==1\nlib==1\n", "train.py": "import rare\n"})
+    allow = "--allow=api-mismatch:tool"
+    fixes = [fix["message"] for fix in cudalock("sync", allow, "--json").json["fixes"]]
+    assert fixes[0].startswith("Add rare")
+    assert "rare" in cudalock("sync", allow, "--apply-fix=1").pins
+
+
+def test_a_frozen_package_that_is_named_after_a_module_stays(cudalock, index, freeze):
+    index.add("pyrare", "1", files={"rare/__init__.py": ""}, own_module=False)
+    freeze("pyrare==1")
+    write_files({"train.py": "import lib, rare\n"})
+    assert cudalock("resolve", "--infer", *OLD).pins == {"lib": "1", "pyrare": "1"}
+
+
+def test_going_by_the_imports_passes_a_version_that_does_not_build(cudalock, index, freeze):
+    index.publish(dynamic_sdist("box", "1", prelude="raise SystemExit('too old')"))
+    add(index, "box", "2")
+    freeze("nonesuch==1", "box==1")
+    write_files({"train.py": "import lib, box\n"})
+    assert cudalock("resolve", "--apply-fix=1", *OLD).pins == {"lib": "1", "box": "2"}

@@ -10,7 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from cudalock.errors import BuildFailed
+from cudalock.sources.repository import Repository
+from cudalock.sources.uv import Uv
 from support.fakes import torch_wheel
+from support.packages import dynamic_sdist
 from support.projects import add, imports, start_project, write_project
 from support.systems import BIN, PYTHON, SITE, WHEEL_PLATFORM, linux
 
@@ -222,6 +226,43 @@ def test_it_takes_the_python_that_old_pins_have_wheels_for(index, cudalock):
     assert cudalock("resolve", "--as-of=today").code == 1
     assert cudalock("sync", "--python=3.11").code == 1
     assert "using Python 3.9, since 3.1" in cudalock("sync", "--as-of=today").err
+
+
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_python_37_is_taken_if_it_is_there_and_only_it_has_the_pins(
+    index, cudalock, monkeypatch, is_installed
+):
+    """Which Pythons there are is imitated."""
+    monkeypatch.setattr(Uv, "can_get", lambda _, python: python.minor > 7 or is_installed)
+    index.add("old", "1", tag=f"cp37-cp37m-{WHEEL_PLATFORM}")
+    Path("requirements.txt").write_text("old==1\n")
+    result = cudalock("resolve", "--as-of=2020-06-01")
+    assert (result.code == 0, "using Python 3.7" in result.err) == (is_installed, is_installed)
+
+
+@pytest.mark.parametrize("is_pinned", [True, False])
+def test_a_build_that_fails_for_one_python_is_tried_for_another(
+    index, cudalock, monkeypatch, is_pinned
+):
+    """The Pythons and the build are imitated."""
+
+    def build(_, file, python, date):
+        if python.minor > 11:
+            output = "ModuleNotFoundError: No module named 'imp'"
+            raise BuildFailed("it failed", file=file.name, output=output)
+        return "Name: tool\nVersion: 1\n"
+
+    monkeypatch.setattr(Repository, "_sdist_metadata", build)
+    monkeypatch.setattr(Uv, "can_get", lambda *_: True)
+    monkeypatch.setattr(Uv, "has", lambda _, python, names: python.minor < 12)
+    index.publish(dynamic_sdist("tool", "1"))
+    index.add("old", "1", tag=f"cp311-cp311-{WHEEL_PLATFORM}")
+    Path("requirements.txt").write_text("tool\n" + "old==1\n" * is_pinned)
+    result = cudalock("resolve", "--as-of=2024-12-01")
+    if not is_pinned:
+        assert "fix 1: Use Python 3.11" in result.err
+        result = cudalock("resolve", "--as-of=2024-12-01", "--apply-fix=1")
+    assert "tool" in result.pins
 
 
 @pytest.fixture

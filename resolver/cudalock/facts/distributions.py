@@ -13,6 +13,9 @@ from cudalock.facts.tables import read_rows
 from cudalock.facts.torch import family
 from cudalock.model.host import Python
 
+_AFFIXED = ("py{}", "py-{}", "python-{}", "{}-py", "{}-python", "{}-pytorch", "pytorch-{}")
+"""How a package is often named after its module, as pyradiomics is."""
+
 
 class Distribution(NamedTuple):
     package: str
@@ -69,5 +72,7 @@ def _conda_names() -> dict[str, str]:
 def packages_of(modules: Collection[str]) -> set[str]:
     """Returns the packages that these dotted names may be from, by the table or by their names."""
     starts = (".".join(name.split(".")[:parts]) for name in modules for parts in (1, 2))
-    alike = map(canonicalize_name, starts)  # azure.identity is in azure-identity.
-    return {*alike, *(usual.package for usual in map(distribution_of, modules) if usual)}
+    alike = set(map(canonicalize_name, starts))  # azure.identity is in azure-identity.
+    unknown = (name for name in alike if not distribution_of(name.replace("-", "_")))
+    affixed = (form.format(name) for name in unknown for form in _AFFIXED)
+    return {*alike, *affixed, *(usual.package for usual in map(distribution_of, modules) if usual)}

@@ -1,6 +1,7 @@
 """What no wheel's source shows about a module."""
 
 import re
+import sys
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -10,6 +11,13 @@ from cudalock.facts.frameworks import about, rows
 from cudalock.facts.symptoms import kinds
 from cudalock.facts.tables import read_rows
 from cudalock.model.host import Python
+
+# The others are in `sys.stdlib_module_names` of Python 3.10.13 and not of 3.13.0. See PEP 594.
+STANDARD_MODULES = sys.stdlib_module_names | {
+    *("aifc", "asynchat", "asyncore", "audioop", "binhex", "cgi", "cgitb", "chunk", "crypt"),
+    *("distutils", "imghdr", "imp", "lib2to3", "mailcap", "msilib", "nis", "nntplib", "pipes"),
+    *("ossaudiodev", "smtpd", "sndhdr", "spwd", "sunau", "telnetlib", "uu", "xdrlib"),
+}
 
 
 def known_provider(name: str, python: Python) -> tuple[str, str]:

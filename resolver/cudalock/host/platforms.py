@@ -16,6 +16,8 @@ from cudalock.model.problems.host import TooOld
 from cudalock.model.wheel_names import wheel_name
 
 ASSUMED_GLIBC = Version("2.28")
+OLDEST_PYTHON = Python(7)
+"""uv has no download of it, so it is only for what no other Python runs, such as TensorFlow 1."""
 PYTHONS = tuple(map(Python, range(8, 16)))
 """The Pythons that a fix may move to."""
 ASSUMED_MACOS = Version("14")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from packaging.specifiers import SpecifierSet
 
 from cudalock.facts.torch import family
-from cudalock.host.platforms import PYTHONS, Interpreter
+from cudalock.host.platforms import OLDEST_PYTHON, PYTHONS, Interpreter
 from cudalock.model.ecosystems import is_foreign
 from cudalock.model.host import Host, Python
 from cudalock.model.listing import some
@@ -86,6 +86,9 @@ def choose_python(
         if moment or request.python or lacking(first) or first not in usable
         else []
     )
+    if ranked and moment and rank(ranked[0])[0] and not rank(OLDEST_PYTHON)[0]:
+        is_allowed = Interpreter(replace(host, python=OLDEST_PYTHON)).satisfies(allowed & own)
+        ranked[:0] = [OLDEST_PYTHON] * (is_allowed and is_obtainable(OLDEST_PYTHON))
     best = next((each for each in ranked if each == host.python or is_obtainable(each)), None)
     if ranked and rank(best or host.python)[0] > rank(ranked[0])[0]:
         best = ranked[0]  # That one has to be installed, and its absence says so.

@@ -209,11 +209,12 @@ class Repository:
                 return wheel_fields(self._wheel_metadata(file))
             return fields(self._sdist_metadata(file, python, BuildDate.of(file, day_end)))
 
+        kind = "metadata-2" if file.is_wheel else f"sdist-metadata-3-{python.series}"
+
         def load() -> Metadata:
-            kind = "metadata-2" if file.is_wheel else f"sdist-metadata-3-{python.series}"
             return Metadata.of(self.remember(kind, file, read))
 
-        metadata: Metadata = self._once.get(("parsed", file.url), load)
+        metadata: Metadata = self._once.get((f"parsed {kind}", file.url), load)
         return metadata
 
     def sha256(self, file: DistFile) -> str:

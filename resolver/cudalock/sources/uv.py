@@ -18,6 +18,7 @@ from uv import find_uv_bin
 
 from cudalock.errors import NoAnswer
 from cudalock.files import UNWRITABLE_CACHE, cache_dir
+from cudalock.host.platforms import OLDEST_PYTHON
 from cudalock.model.host import Python
 from cudalock.net.layers import IndexRole
 from cudalock.net.progress import Tally
@@ -115,6 +116,8 @@ class Uv:
         with suppress(UvFailed):
             self.run("", "python", "find", "--no-project", "--system", wanted)
             return True
+        if python.minor <= OLDEST_PYTHON.minor:
+            return False
         if self._can_download is None:
             try:
                 with TemporaryDirectory() as folder:

@@ -54,6 +54,10 @@ class Findings:
         applied = subject.inputs.amendments.applied if subject.inputs else ()
         return cls(subject, error.causes, error.warnings, error.fixes, error.hints, applied)
 
+    @property
+    def can_be_fixed(self) -> bool:
+        return not all(fix.is_action for fix in self.fixes)
+
     @cached_property
     def remedies(self) -> "list[Remedy]":
         """Each fix as a command line, and where it can be applied as edits too."""

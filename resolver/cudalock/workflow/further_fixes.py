@@ -1,22 +1,22 @@
 """The fixes that change what is read of a project, for one that fails as it stands."""
 
 import re
-import sys
 import time
 from collections.abc import Collection, Iterable, Sequence, Set
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
 
-from cudalock.diagnose.explain.variations import OLDEST_PYTHON
-from cudalock.errors import CudalockError
+from cudalock.errors import BuildFailed, CudalockError
 from cudalock.facts.behaviour import changes, with_rewrites
 from cudalock.facts.distributions import packages_of
 from cudalock.facts.frameworks import rows
+from cudalock.facts.modules import STANDARD_MODULES
 from cudalock.files import pretending
-from cudalock.host.platforms import PYTHONS
+from cudalock.host.platforms import OLDEST_PYTHON, PYTHONS
 from cudalock.lock.lockfile import Lock
 from cudalock.model import advice
 from cudalock.model.causes import Code, Fix
@@ -35,19 +35,21 @@ from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader
 from cudalock.solve.imports.undeclared import Undeclared
 from cudalock.solve.pins import Resolution
+from cudalock.solve.resolve import resolve
 from cudalock.solve.result.behaviour import is_rewrite
+from cudalock.solve.wrappers.lockable import lockable
 from cudalock.sources.uv import Uv
-from cudalock.validate.probing import CheckResult
+from cudalock.validate.probes.tracing import missing_in
 from cudalock.workflow.fixes import amended
 from cudalock.workflow.inputs.merge import inputs_for
 from cudalock.workflow.inputs.target import allows
 from cudalock.workflow.job import Job, lock_job
 from cudalock.workflow.listener import Listener
-from cudalock.workflow.repair.trial import solution_for
 from cudalock.workflow.settings import Origin
 from cudalock.workflow.settling import named, settled
 
 TIME_LIMIT = 120
+_MAX_BUILDS = 4
 _BINDING = re.compile(rf"[=<>@]|^{CONDA}")
 _Settings = tuple[tuple[Changeable, Changed], ...]
 
@@ -65,15 +67,38 @@ def going_back(job: Job, unbuilt: Collection[str] = (), *, is_misread: bool = Fa
 
 
 def _with_settings(own: _Settings, job: Job, unbuilt: Collection[str] = ()) -> list[Fix]:
-    found = _tried(Fix("", settings=own), job) if own else None
+    own, found = _past_builds(own, job) if own else (own, None)
     is_rid = found and all(f"{pin.name} {pin.version}" not in unbuilt for pin in found.pins)
     fixes = [_described(own, found)] if found and is_rid else []
     if _may_need_old_python(job, found, is_doubted=all(fix.caveat for fix in fixes)):
         bounds = tuple(f"{name}<{release}" for name, release in with_rewrites().items())
-        own += (("python", OLDEST_PYTHON.series), ("cuda", "cpu"), ("constraints", bounds))
-        if found := _tried(Fix("", settings=own), job):
+        own += (("python", OLDEST_PYTHON.series), ("cuda", "cpu"))
+        own, found = _past_builds(_bounded(own, *bounds), job)
+        if found:
             fixes[:0] = [fix for fix in [_described(own, found)] if not fix.caveat]
     return fixes
+
+
+def _past_builds(own: _Settings, job: Job) -> tuple[_Settings, Resolution | None]:
+    """Solves with the settings, to which it adds a later release of each sdist that fails."""
+    for _ in range(_MAX_BUILDS):
+        try:
+            return own, _solved(Fix("", settings=own), job)
+        except BuildFailed as error:
+            try:
+                name, version = parse_sdist_filename(error.file)
+            except InvalidSdistFilename:  # It is a folder or a repository.
+                break
+            own = _bounded(own, f"{name}>{version}")
+        except CudalockError:
+            break
+    return own, None
+
+
+def _bounded(own: _Settings, *bounds: str) -> _Settings:
+    settings = dict[Changeable, Any](own)
+    settings["constraints"] = (*settings.get("constraints", ()), *bounds)
+    return tuple(settings.items())
 
 
 def without_setup_script(job: Job) -> list[Fix]:
@@ -95,6 +120,8 @@ def past_failed_build(job: Job, error: CudalockError, lock: Lock | None = None) 
     failed = [each for each in error.causes if each.is_a(DidNotBuild) and each.version] or lacking
     if not (failed and job.request.folder):
         return []
+    if fixes := older_python(job, (cause.found for cause in failed)):
+        return fixes
     name = failed[0].package
     own: _Settings = (("constraints", (f"{name}>{failed[0].version}",)),)
     found = None if lock else _tried(Fix("", settings=own), job)
@@ -116,11 +143,11 @@ def leaving_out(job: Job, names: Set[str]) -> list[Fix]:
     return [_described(own, found, some(sorted(names), 8))] if found and is_rid else []
 
 
-def older_python(job: Job, failures: Iterable[CheckResult]) -> list[Fix]:
+def older_python(job: Job, failures: Iterable[str]) -> list[Fix]:
     """Returns the fix of the nearest Python that has what is missed of the standard library."""
-    missed = (each for check in failures for each in check.missing[:1])
+    missed = (each for failure in failures for each in missing_in(failure)[:1])
     names = {f"{each.module}.{each.name}".rstrip(".") for each in missed}
-    names = {name for name in names if name.partition(".")[0] in sys.stdlib_module_names}
+    names = {name for name in names if name.partition(".")[0] in STANDARD_MODULES}
     if not names or job.request.base:
         return []
     with job.solving() as repository:
@@ -163,9 +190,9 @@ def _described(settings: _Settings, found: Resolution, left_out: str = SETUP_SCR
 
 
 def adding(job: Job, modules: Sequence[str]) -> list[Fix]:
-    """Returns the fix of adding what has each of these top-level modules, if each has a source."""
+    """Returns the fix of adding what has each of these top-level modules, as far as is known."""
     steps = [_source_of(module, job) for module in dict.fromkeys(modules)]
-    if not (found := [step for step in steps if step]) or not all(steps):
+    if not (found := [step for step in steps if step]):
         return []
     new = tuple(step.requirement for step in found)
     fix = Fix(advice.Steps(tuple(found)), settings=(("additions", new),))
@@ -197,16 +224,22 @@ def _source_of(module: str, job: Job) -> advice.AddForModule | None:
 
 
 def _tried(fix: Fix, job: Job) -> Resolution | None:
-    """Solves the job as `--apply-fix` would with that fix, and says nothing."""
+    with suppress(CudalockError):
+        return _solved(fix, job)
+    return None
+
+
+def _solved(fix: Fix, job: Job) -> Resolution | None:
+    """Solves the job as `--apply-fix` would with that fix, and says nothing. It may raise."""
     before = job.inputs
     if not (amendments := amended(fix, before)):
         return None
     contents = amendments.drafts.contents if amendments.drafts else {}
-    with suppress(CudalockError), pretending(contents):
+    with pretending(contents):
         every = inputs_for(before.given, before.purpose, amendments)
         new = lock_job(next(each for each in every if each.target == before.target), Listener())
         with job.solving() as repository:
             new = settled(new, repository)
             request = named(replace(new.request, earlier=new.earlier()), new.host, repository)
-            return solution_for(request, new.host, repository, time.monotonic() + TIME_LIMIT)
-    return None
+            found = resolve(request, new.host, repository, time.monotonic() + TIME_LIMIT)
+            return lockable(found, request, new.host, repository)

@@ -57,14 +57,11 @@ def solved(
                 raise
             findings = Findings.of(refusal)
         else:
-            fixable = [t for t in targets if not all(f.is_action for f in t.resolution.fixes)]
-            if purpose is Purpose.SYNC:  # A failure to install or to load may have further fixes.
-                fixable = [
-                    t for t in fixable if (len(t.resolution.fixes),) >= settings.apply_fix[:1]
-                ]
-            if not (settings.apply_fix and fixable):
-                if settings.apply_fix and purpose is not Purpose.SYNC:
-                    listener.note("nothing was refused, so there was no fix to apply")
+            # A failure to install or to load has its own fixes, and those come first.
+            if not settings.apply_fix or purpose is Purpose.SYNC:
+                return targets
+            if not (fixable := [t for t in targets if t.findings.can_be_fixed]):
+                listener.note("nothing was refused, so there was no fix to apply")
                 return targets
             findings = fixable[0].findings
         fixed = with_fix(settings.apply_fix[0], findings, listener)

@@ -121,10 +121,10 @@ def solve(
 
     Raises `Refusal`, `BadInput` or `NoAnswer`.
     """
-    with job.solving() as repository, _with_fixes_for_builds(job):
-        with job.naming_errors():
+    with job.solving() as repository:
+        with _with_fixes_for_builds(job), job.naming_errors():
             job = settled(job, repository)
-        with job.naming_errors():
+        with _with_fixes_for_builds(job), job.naming_errors():
             files = job.request.files
             files = replace(files, only_binary=files.only_binary.union(only_binary))
             request = replace(job.request, earlier=earlier or job.earlier(upgrade), files=files)

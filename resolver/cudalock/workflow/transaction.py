@@ -4,7 +4,6 @@ It locks, installs, validates and repairs beside the real lock and environment, 
 at the end.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -18,25 +17,17 @@ from cudalock.host.target import describe_host
 from cudalock.install.create import is_current
 from cudalock.install.jupyter import register_kernel
 from cudalock.install.swap.replacement import replacing
-from cudalock.lock.earlier import changes, earlier_pins, locked_versions
+from cudalock.lock.earlier import changes, earlier_pins
 from cudalock.lock.lockfile import Lock
-from cudalock.model.causes import Cause, Code, Fix, Outcome
+from cudalock.model.causes import Cause, Fix, Outcome
 from cudalock.model.problems.installed import LockWouldChange
 from cudalock.model.request import Observation
-from cudalock.project.code.imported import read_project
 from cudalock.sources.uv import Uv, python_in
 from cudalock.validate.last_proof import LastProof
 from cudalock.validate.validation import Validation
 from cudalock.workflow.check import outdated
+from cudalock.workflow.failure_fixes import for_error, for_validation
 from cudalock.workflow.findings import Findings, Refusal, judging
-from cudalock.workflow.further_fixes import (
-    adding,
-    going_back,
-    leaving_out,
-    older_python,
-    past_failed_build,
-    without_setup_script,
-)
 from cudalock.workflow.inputs.merge import Amendments, Purpose
 from cudalock.workflow.install import fitting_lock, installable, installer, unfit_host
 from cudalock.workflow.job import Job
@@ -76,15 +67,22 @@ def transaction(
         if not (settings.apply_fix and error.fixes):
             raise
         findings = Findings.of(error)
+    except _ToFix as due:
+        findings = due.findings
     else:
-        if not (settings.apply_fix and result.failure and result.findings.fixes):
-            if settings.apply_fix:
-                listener.note("nothing was refused, so there was no fix to apply")
-            return result
-        findings = result.findings
+        if settings.apply_fix:
+            listener.note("nothing was refused, so there was no fix to apply")
+        return result
     fixed = with_fix(settings.apply_fix[0], findings, listener)
     settings = replace(settings, apply_fix=settings.apply_fix[1:])
     return transaction(settings, listener, (), proof, relock=True, amendments=fixed)
+
+
+class _ToFix(Exception):
+    """Ends a transaction whose outcome has the fixes that `--apply-fix` chooses from."""
+
+    def __init__(self, findings: Findings) -> None:
+        self.findings = findings
 
 
 class _Transaction:
@@ -116,6 +114,8 @@ class _Transaction:
         with judging(subject), replacing(settings.environment, self._listener.status) as self._new:
             known = self._proof.outcome(first) if self._is_installed(first) else ""
             found = None if unfit or known else self._tried(first)
+            if settings.apply_fix and (fixable := self._fixable(found)):
+                raise _ToFix(fixable)
             if settings.test:
                 tried = self._lock
                 found = self._tested(found, may_move=not (unfit or settings.locked))
@@ -124,8 +124,6 @@ class _Transaction:
                     return self._result(found, Outcome.FAILED, is_kept=True)
             if found and (worse := self._regression(first, found)):
                 return self._result(worse, worse.outcome, is_kept=True)
-            if settings.apply_fix and found and found.causes and self._further_fixes(found):
-                return self._result(found, found.outcome, is_kept=True)
             is_changed = self._commit()
             if found:
                 self._remember(found)
@@ -133,46 +131,24 @@ class _Transaction:
         return replace(self._result(found, outcome), is_changed=is_changed)
 
     def add_fixes(self, error: CudalockError) -> None:
-        """Gives a failure to build the lock's packages the fix of doing without some."""
-        if any(cause.code is Code.MISSING_TOOLCHAIN for cause in error.causes) or isinstance(
-            error, BuildFailed
-        ):
-            folders = {each.name for each in self._lock.pylock.packages if each.directory}
-            if self._settings.locked:
-                return
-            if folders.isdisjoint(re.findall(r"[\w-]+", str(error))):
-                own = past_failed_build(self._job, error, self._lock)
-            else:
-                own = without_setup_script(self._job)
-            names = {cause.package for cause in error.causes}
-            unbuilt = [f"{n} {v}" for n, v in locked_versions(self._lock).items() if n in names]
-            own = own or going_back(self._job, unbuilt)
-            error.fixes = tuple(self._numbered((*error.fixes, *own)))
-
-    def _numbered(self, fixes: Sequence[Fix]) -> list[Fix]:
-        """They follow the lock's own, whose numbers `--apply-fix` knows before it installs."""
-        target = self._unwritten.get(self._job.path)
-        own = target.resolution.fixes if target and fixes else ()
-        every = list({fix.message: fix for fix in (*own, *fixes)}.values())
-        known = 0 if all(fix.is_action for fix in own) else len(own)
-        return [*every[:known], *sorted(every[known:], key=lambda fix: fix.is_action)]
+        if not self._settings.locked:
+            error.fixes = tuple(for_error(error, self._job, self._lock, self._fixes_of_lock))
 
     def _further_fixes(self, found: Validation) -> list[Fix]:
         if self._fixes is None and not self._settings.locked:
-            failed = [c for c in found.failures if found.fails_on([c])]
-            tops = {check: (check.module or check.name).partition(".")[0] for check in failed}
-            copies = read_project(Path()).copies if self._job.request.folder else {}
-            absent = [top for check, top in tops.items() if check.is_absent or top in copies]
-            is_of_package = any(
-                c.package or c.provider for c, top in tops.items() if top not in absent
-            )
-            fixes = older_python(self._job, failed) or (
-                going_back(self._job) if is_of_package else adding(self._job, absent)
-            )
-            if failed and not (fixes or any(check.file for check in failed)):
-                fixes = leaving_out(self._job, {check.package for check in failed})
-            self._fixes = self._numbered(fixes)
+            self._fixes = for_validation(found, self._job, self._fixes_of_lock)
         return self._fixes or []
+
+    def _fixable(self, found: Validation | None) -> Findings | None:
+        if found and found.causes and (fixes := self._further_fixes(found)):
+            return Findings(self._job.subject, fixes=fixes)
+        every = (target.findings for target in self._unwritten.values())
+        return next((each for each in every if each.can_be_fixed), None)
+
+    @property
+    def _fixes_of_lock(self) -> Sequence[Fix]:
+        target = self._unwritten.get(self._job.path)
+        return target.resolution.fixes if target else ()
 
     @property
     def _lock(self) -> Lock:

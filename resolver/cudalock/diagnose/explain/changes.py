@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.diagnose.explain.hosts import last_branch, other_drivers, other_systems
-from cudalock.diagnose.explain.variations import OLDEST_PYTHON, Asked, Fact, Solver, Variations
+from cudalock.diagnose.explain.variations import Asked, Fact, Solver, Variations
 from cudalock.facts.distros import how_to_install
 from cudalock.facts.freezes import Kind, detail_of
 from cudalock.facts.symptoms import driver_cure
@@ -21,6 +21,7 @@ from cudalock.facts.wrappers import NewestOf
 from cudalock.host import rules
 from cudalock.host.fleet import mapped
 from cudalock.host.hostfile import parse_facts
+from cudalock.host.platforms import OLDEST_PYTHON
 from cudalock.host.target import overlay
 from cudalock.model import advice
 from cudalock.model.causes import Advice, Cause, Code, Fix

@@ -10,7 +10,14 @@ from packaging.version import Version
 
 from cudalock.errors import BadInput, NoAnswer
 from cudalock.host.fleet import mapped
-from cudalock.host.platforms import MACOS, MACOS_RELEASES, PYTHONS, Interpreter, macos_version
+from cudalock.host.platforms import (
+    MACOS,
+    MACOS_RELEASES,
+    OLDEST_PYTHON,
+    PYTHONS,
+    Interpreter,
+    macos_version,
+)
 from cudalock.model.causes import Allowances, Code, Fix
 from cudalock.model.conda import is_pinned
 from cudalock.model.ecosystems import key_name
@@ -27,8 +34,6 @@ from cudalock.sources.repository import Repository
 # Beyond any wheel's tag. An unknown glibc would not do, since that is taken for an old one.
 _ANY_GLIBC = Version("2.60")
 _ANY_GPU = Gpu("", None)
-OLDEST_PYTHON = Python(7)
-"""uv has no download of it, so it is only for what no other Python runs, such as TensorFlow 1."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from cudalock.facts.flavours import flavours
 from cudalock.facts.frameworks import rows
 from cudalock.facts.freezes import Kind, detail_of
 from cudalock.files import read_start
+from cudalock.host.platforms import OLDEST_PYTHON
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.host import Python
 from cudalock.model.listing import some
@@ -323,8 +324,9 @@ class _Reader:
         return bool(exact)
 
     def _python(self, text: str, line: Line, *, is_prose: bool) -> None:
+        series = ".".join(text.split(".")[:2])
         with suppress(ValueError):
-            python = Python.parse(".".join(text.split(".")[:2]))
+            python = OLDEST_PYTHON if re.fullmatch(r"3\.[0-6]", series) else Python.parse(series)
             self._pythons.append((is_prose, Stated(python, line.where)))
 
     def skip(self, line: Line, what: str) -> None:

@@ -1,0 +1,66 @@
+"""Choosing the fixes for a lock that does not build or load, and their order."""
+
+import re
+from collections.abc import Sequence, Set
+from pathlib import Path
+
+from cudalock.errors import BuildFailed, CudalockError
+from cudalock.lock.earlier import locked_versions
+from cudalock.lock.lockfile import Lock
+from cudalock.model.causes import Code, Fix
+from cudalock.project.code.imported import read_project
+from cudalock.project.collected import required_name
+from cudalock.validate.validation import Validation
+from cudalock.workflow.further_fixes import (
+    adding,
+    going_back,
+    leaving_out,
+    older_python,
+    past_failed_build,
+    without_setup_script,
+)
+from cudalock.workflow.job import Job
+
+
+def for_error(error: CudalockError, job: Job, lock: Lock, of_lock: Sequence[Fix]) -> list[Fix]:
+    """Returns its fixes, and that of doing without what cannot be built or lacks a library."""
+    codes, names = {cause.code for cause in error.causes}, {c.package for c in error.causes}
+    is_build = isinstance(error, BuildFailed) or Code.MISSING_TOOLCHAIN in codes
+    if not (is_build or codes == {Code.MISSING_LIBRARY}):
+        return list(error.fixes)
+    folders = {each.name for each in lock.pylock.packages if each.directory}
+    if not is_build:
+        own = leaving_out(job, names)
+    elif folders.isdisjoint(re.findall(r"[\w-]+", str(error))):
+        own = past_failed_build(job, error, lock)
+    else:
+        own = without_setup_script(job)
+    unfit = [
+        f"{name} {version}" for name, version in locked_versions(lock).items() if name in names
+    ]
+    return _ordered([*error.fixes, *(own or going_back(job, unfit))], of_lock, names)
+
+
+def for_validation(found: Validation, job: Job, of_lock: Sequence[Fix]) -> list[Fix]:
+    failed = [check for check in found.failures if found.fails_on([check])]
+    tops = {check: (check.module or check.name).partition(".")[0] for check in failed}
+    copies = read_project(Path()).copies if job.request.folder else {}
+    absent = [top for check, top in tops.items() if check.is_absent or top in copies]
+    is_of_package = any(c.package or c.provider for c, top in tops.items() if top not in absent)
+    fixes = older_python(job, (str(check.failure) for check in failed))
+    fixes = fixes or (going_back(job) if is_of_package else adding(job, absent))
+    if failed and not (fixes or any(check.file for check in failed)):
+        fixes = leaving_out(job, {check.package for check in failed})
+    blamed = {name for check in failed for name in (check.package, check.provider, *check.trail)}
+    return _ordered(fixes, of_lock, blamed)
+
+
+def _ordered(fixes: Sequence[Fix], of_lock: Sequence[Fix], blamed: Set[str]) -> list[Fix]:
+    """A fix of the lock's warnings comes after the others if it moves only unblamed packages."""
+
+    def is_near(fix: Fix) -> bool:
+        moved = {required_name(text) for move in fix.moves for text in move if text}
+        return not moved or not moved.isdisjoint(blamed)
+
+    every = {fix.message: fix for fix in (*filter(is_near, of_lock), *fixes, *of_lock)}
+    return sorted(every.values(), key=lambda fix: fix.is_action)
