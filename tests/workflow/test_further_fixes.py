@@ -492,3 +492,33 @@ def test_going_by_the_imports_passes_a_version_that_does_not_build(cudalock, ind
     freeze("nonesuch==1", "box==1")
     write_files({"train.py": "import lib, box\n"})
     assert cudalock("resolve", "--apply-fix=1", *OLD).pins == {"lib": "1", "box": "2"}
+
+
+@pytest.mark.parametrize(("readme", "added"), [("python demo/show.py", {"tqdm"}), ("", set())])
+def test_a_demonstration_that_the_readme_runs_gets_its_packages(cudalock, index, readme, added):
+    add(index, "lib", "1")
+    add(index, "tqdm", "1")
+    write_files({"requirements.txt": "lib\n", "train.py": "import lib\n", "README.md": readme})
+    write_files({"demo/show.py": "import tqdm\n"})
+    assert set(cudalock("sync").pins) == {"lib", *added}
+
+
+@pytest.mark.parametrize(
+    ("line", "kept"),
+    [
+        ("tqdm @ file:///home/ada/tqdm", {"tqdm"}),
+        ("box @ file:///home/ada/box", set()),
+        ("-e /home/ada/box", set()),
+        ("tqdm==1 (or later)", {"tqdm"}),
+    ],
+)
+def test_going_by_the_imports_gets_past_a_line_that_is_of_no_use(
+    cudalock, index, freeze, line, kept
+):
+    add(index, "tqdm", "1")
+    add(index, "box", "1")  # It is a stranger's.
+    freeze(line)
+    write_files({"train.py": "import lib\ndef main():\n    import tqdm, box\n"})
+    refused = cudalock("resolve", *OLD)
+    assert refused.code == 2 and "--infer" in refused.err
+    assert set(cudalock("resolve", "--infer", *OLD).pins) == {"lib", *kept}

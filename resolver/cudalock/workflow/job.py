@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -198,8 +198,22 @@ def lock_jobs(
     for inputs in targets:
         check_writable(inputs.path)
         check_lock_name(inputs.path)
-    with _blaming_submodules():
+    with _blaming_submodules(), _offering_imports(targets[0]):
         return [lock_job(inputs, listener) for inputs in targets]
+
+
+@contextmanager
+def _offering_imports(inputs: Inputs) -> Iterator[None]:
+    """Names `--infer` where that gets past a fault in the files of a project that has no lock."""
+    try:
+        yield
+    except BadInput as error:
+        if inputs.is_project and not inputs.lock and find_files(Path()).paths:
+            with suppress(BadInput):
+                every = inputs_for(replace(inputs.given, infer=True), inputs.purpose)
+                lock_job(every[0], Listener())
+                error.hints += ("or pass over that line, and go by the code's imports: --infer",)
+        raise
 
 
 @contextmanager

@@ -122,7 +122,7 @@ def solve(
     Raises `Refusal`, `BadInput` or `NoAnswer`.
     """
     with job.solving() as repository:
-        with _with_fixes_for_builds(job), job.naming_errors():
+        with _with_fixes_for_builds(job), _with_fix_for_lines(job), job.naming_errors():
             job = settled(job, repository)
         with _with_fixes_for_builds(job), job.naming_errors():
             files = job.request.files
@@ -142,6 +142,17 @@ def _with_fixes_for_builds(job: Job) -> Iterator[None]:
 
         found = past_failed_build(job, error) or without_setup_script(job)
         error.fixes = tuple(sorted((*error.fixes, *found), key=lambda fix: fix.is_action))
+        raise
+
+
+@contextmanager
+def _with_fix_for_lines(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        from cudalock.workflow.further_fixes import going_back
+
+        error.fixes += () if job.old else tuple(going_back(job, is_misread=True))
         raise
 
 

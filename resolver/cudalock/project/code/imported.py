@@ -214,7 +214,7 @@ class _ProjectWalk(Walk):
         outermost = [path for path in loose if path.count("/") == depth and path.endswith(".py")]
         started = started_by_readme(self._root, self._paths)
         # A model's evaluation is often named as a test is.
-        named = (p for p in self._paths if p in started and not p.startswith(self._nested))
+        named = [p for p in self._paths if p in started and not p.startswith(self._nested)]
         outermost += (p for p in named if p not in outermost and not is_auxiliary(folder_of(p)))
         programs = [path for path in outermost if not is_for_another_tool(self._root / path)]
         for path in programs:
@@ -234,6 +234,10 @@ class _ProjectWalk(Walk):
         for path in loose:
             if path not in imported and path not in self._roles:
                 self._visit(path, FileRole.SCRIPT, is_started=True)
+        # A library's examples need more than it does, and a paper's demonstration is its use.
+        for path in () if is_packaged else named:
+            if path not in self._roles and path.endswith(".py"):
+                self._visit(path, FileRole.MODULE, is_started=True)
 
     def _packages(self, paths: list[str]) -> list[str]:
         """Returns the `__init__.py` of each outermost package, if the project installs any."""

@@ -42,7 +42,9 @@ from cudalock.project.collected import (
 from cudalock.project.formats.frozen import classified
 from cudalock.project.formats.remarks import MACHINES, ROW
 from cudalock.project.formats.requirements_file import joined
-from cudalock.urls import public
+from cudalock.project.requirement_text import parse_requirement
+from cudalock.tokens import UnsetVariable
+from cudalock.urls import local_path, public
 
 MAX_NOTEBOOK_BYTES = 16 << 20
 MAX_REQUIREMENTS = 200
@@ -150,6 +152,12 @@ def as_instructions(collected: Collected, modules: Set[str], guides: Iterable[Pa
         reader.used = used if writers.get(line) is Writer.TOOL else None
         if line.text.startswith(CONDA):
             reader.from_conda(line.text.removeprefix(CONDA), line)
+        elif line in writers and (instead := _for_unusable(line)) is not None:
+            if instead in well_known():
+                collected.notes.append(f"{line.where}: took any release of {instead} for that line")
+                reader.take(Requirement(instead), line)
+            else:
+                reader.skip(line, "a line that is no requirement, or whose path is not here")
         elif line in writers and not re.search(rf"[@/]|^{EDITABLE}|^\.", line.text):
             reader.take(line.parsed(), line)
         elif not (reader.used and "@ " in line.text) or required_name(line.text) in used:
@@ -157,6 +165,18 @@ def as_instructions(collected: Collected, modules: Set[str], guides: Iterable[Pa
     reader.finish()
     for path in guides:
         read_instructions(path, collected, used)
+
+
+def _for_unusable(line: Line) -> str | None:
+    """Returns None for a line that can be installed, and otherwise any package that it names."""
+    try:
+        requirement = parse_requirement(line.text)
+    except UnsetVariable:
+        raise
+    except BadInput:
+        return required_name(line.text)
+    path = local_path(requirement.url or "")
+    return canonicalize_name(requirement.name) if path and not path.exists() else None
 
 
 def repository_of(module: str, path: Path) -> Line | None:
