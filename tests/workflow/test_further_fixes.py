@@ -522,3 +522,14 @@ def test_going_by_the_imports_gets_past_a_line_that_is_of_no_use(
     refused = cudalock("resolve", *OLD)
     assert refused.code == 2 and "--infer" in refused.err
     assert set(cudalock("resolve", "--infer", *OLD).pins) == {"lib", *kept}
+
+
+@pytest.mark.parametrize("folder", ["RL-training", "v1.0", "2 stage/code"])
+def test_relative_imports_are_followed_below_a_folder_of_any_name(cudalock, index, folder):
+    add(index, "tqdm", "1")
+    write_files({f"{folder}/train.py": "import parts\n", f"{folder}/parts/bar.py": "import tqdm\n"})
+    write_files({f"{folder}/parts/__init__.py": "from .bar import tqdm\n"})
+    result = cudalock("sync")
+    assert (result.code, result.pins) == (0, {"tqdm": "1"})
+    write_files({f"{folder}/parts/__init__.py": "from .gone import name\n"})
+    assert "the project has no parts.gone" in words(cudalock("sync").err)

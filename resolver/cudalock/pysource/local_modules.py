@@ -94,15 +94,23 @@ class LocalModules:
         """Returns what a dotted name in a file leads to, or None if it is another package's."""
         top = name.partition(".")[0]
         if top == _OWN:
-            found = self._follow(name.removeprefix(_OWN).lstrip("."), "")
-            start = self.top_of(path).replace("/", ".")
-            return found._replace(missing=found.missing.removeprefix(start))
+            return self._follow_relative(f"{name}.".removeprefix(f"{_OWN}."), path)
         if not top:  # It reaches above the project's folder.
             return Found([])
         if is_path_changed and top in self._vendored:
             return Found([])
         others = self._elsewhere(top) if is_path_changed else ()
         return self.find(name, (*self.search_path(home), *others), path)
+
+    def _follow_relative(self, name: str, path: str) -> Found:
+        """`name` ends with a dot, and starts at the top, with folders that no import could name."""
+        above = (each for each in PurePosixPath(path).parents[:-1] if not each.name.isidentifier())
+        base = next((f"{each}/" for each in above), "")
+        if not name.startswith(start := base.replace("/", ".")):
+            return Found([])
+        found = self._follow(name.removeprefix(start).rstrip("."), base)
+        start = self.top_of(path).removeprefix(base).replace("/", ".")
+        return found._replace(missing=found.missing.removeprefix(start))
 
     def note_path_changes(self, path: str) -> None:
         """Notes the words of a file's changes to `sys.path`, which may name a package's folder."""
