@@ -123,6 +123,12 @@ def test_a_name_that_is_not_provided(locked, now):
     assert locked(now=now) == "1"
 
 
+def test_the_members_of_an_enum_may_be_copied_to_their_module(locked):
+    code = "class Kind(IntEnum):\n    old = 1\nthis = sys.modules[__name__]\n"
+    code += "for each in Kind:\n    setattr(this, each.name, each.value)\n"
+    assert locked(then={"__init__.py": f"{code}old = 1"}, now={"__init__.py": code}) == "2"
+
+
 def test_a_module_that_was_always_dynamic_can_lose_a_name(locked):
     dynamic = "globals().update(table)\n"
     assert locked(then={"__init__.py": f"{dynamic}old = 1"}, now={"__init__.py": dynamic}) == "1"

@@ -533,3 +533,10 @@ def test_relative_imports_are_followed_below_a_folder_of_any_name(cudalock, inde
     assert (result.code, result.pins) == (0, {"tqdm": "1"})
     write_files({f"{folder}/parts/__init__.py": "from .gone import name\n"})
     assert "the project has no parts.gone" in words(cudalock("sync").err)
+
+
+def test_a_script_in_a_package_finds_its_neighbour(cudalock, index):
+    add(index, "lib", "1")
+    write_files({"requirements.txt": "lib\n", "train.py": "import lib\n", "task/__init__.py": ""})
+    write_files({"task/run.py": "import loading\n", "task/loading.py": ""})
+    assert cudalock("sync", "--json").codes("warnings") == []

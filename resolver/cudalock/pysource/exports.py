@@ -168,6 +168,10 @@ def _interface(
     if found.is_dynamic:  # It may serve any name that it spells, unless it does so to reject it.
         copied = everything if "namespace" in opaque else ()
         spelled = [*_strings(tree), *(n.attr for n in copied if isinstance(n, ast.Attribute))]
+        if opaque and b"setattr(" in source:  # Pillow copies the members of its enums.
+            bodies = (each.body for each in tree.body if isinstance(each, ast.ClassDef))
+            members = (node for body in bodies for node in body if isinstance(node, ast.Assign))
+            spelled += (name for node in members for name in _defined_by(node))
         found.names = dict.fromkeys(spelled, "") | found.names
         _bind(bindings(tree.body, at_run_time=True), real := Interface(), path, module)
         warned = (name for name in _only_warned_of(hooks, tables) if spelled.count(name) == 1)

@@ -326,8 +326,11 @@ class _ProjectWalk(Walk):
         """Notes the folder that a program lacks on its path, if that is where the module is."""
         code, start = self._code, self._start
         found = code.locate(use.name, path, start.home, start.is_path_changed)
-        if not start.script or start.role is FileRole.ASIDE or use.top in sys.stdlib_module_names:
+        if use.top in sys.stdlib_module_names:
             return found
+        if not start.script or start.role is FileRole.ASIDE:  # It may be a script in a package.
+            is_settled = found or self._may_be_a_packages(use.top)
+            return found if is_settled else code.find(use.name, [folder_of(path)], path)
         if found and not code.needs_path(found, start.home):
             return found
         if not (found or self._may_be_a_packages(use.top)):
