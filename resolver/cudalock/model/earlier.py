@@ -26,6 +26,6 @@ class Earlier:
 
     def has(self, name: str, version: Version) -> bool:
         own = self.versions.get(name)
-        return own is not None and (
-            own.public == version.public if self.any_variant else own == version
-        )
+        if own is None or not self.any_variant:
+            return own == version
+        return own.release == version.release and own.public == version.public  # The last is slow.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import cache
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -69,6 +70,7 @@ def choose_python(
     )
     wanted, own = _wanted(catalog)
 
+    @cache
     def lacking(python: Python) -> list[_Wanted]:
         target = replace(host, python=python)
         policy = FilePolicy(target, Interpreter(target), request)

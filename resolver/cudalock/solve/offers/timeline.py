@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import cache, lru_cache
 
 from cudalock.facts.current import oldest_that_works
 from cudalock.facts.torch import family
@@ -23,7 +23,8 @@ class Timeline:
         self._stated = {} if request.earlier.is_dropped else dict(request.preferred)
         self._own: Mapping[str, datetime | None] = {}
         self._dates = cache(self._dates_of)
-        self._distance = cache(self._distance_of)  # A search that backtracks sorts again and again.
+        # A search that backtracks sorts again and again.
+        self._distance, self._sorted = cache(self._distance_of), lru_cache(256)(self._by_distance)
 
     def set(self, default: datetime | None, own: Mapping[str, datetime | None]) -> None:
         self._default, self._own = default, own
@@ -58,9 +59,11 @@ class Timeline:
         """Takes releases newest first. Returns the one that was current, and then the nearest."""
         if not (moment := self.moment(name)) or not self._dates(name):
             return releases
-        listed = list(releases)
-        current = self._current(listed, moment)
-        return sorted(listed, key=lambda release: self._distance(release, current, moment))
+        return self._sorted(tuple(releases), moment)
+
+    def _by_distance(self, releases: tuple[Offer, ...], moment: datetime) -> tuple[Offer, ...]:
+        current = self._current(releases, moment)
+        return tuple(sorted(releases, key=lambda each: self._distance(each, current, moment)))
 
     def had_come_out(self, release: Offer, by: str = "") -> bool:
         """Returns whether it was there at its package's moment, or at that of package `by`."""
