@@ -540,3 +540,17 @@ def test_a_script_in_a_package_finds_its_neighbour(cudalock, index):
     write_files({"requirements.txt": "lib\n", "train.py": "import lib\n", "task/__init__.py": ""})
     write_files({"task/run.py": "import loading\n", "task/loading.py": ""})
     assert cudalock("sync", "--json").codes("warnings") == []
+
+
+def test_a_namesake_is_seen_to_have_its_module_in_a_folder_of_any_name(cudalock, index):
+    files = {"PKG-INFO": "", "py/rare/__init__.py": "", "py/rare.egg-info/PKG-INFO": ""}
+    index.publish(sdist("rare", "1", files=files))
+    write_files({"train.py": "import rare\n"})
+    assert "fix 1: Add rare, since rare 1 has" in cudalock("sync").err
+
+
+def test_a_nested_project_that_is_on_the_path_need_not_be_installed(cudalock, index):
+    add(index, "tqdm", "1")
+    write_files({"kit/setup.py": "import setuptools", "kit/kit/__init__.py": "import tqdm"})
+    write_files({"kit/app/main.py": "import kit", "train.py": "import app.main, kit\n"})
+    assert cudalock("sync").pins == {"tqdm": "1"} and imports("import train")

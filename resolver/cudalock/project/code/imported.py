@@ -344,7 +344,9 @@ class _ProjectWalk(Walk):
         return found
 
     def _may_be_a_packages(self, top: str) -> bool:
-        return self._is_known(top) or top in self._copies or top.lower() in self._required
+        if top in self._copies:  # Its folder may be on the path for another module's sake.
+            return all(folder != f"{self._copies[top]}/" for folder, _ in self._from_above)
+        return self._is_known(top) or top.lower() in self._required
 
     def _note(
         self, use: NameUse, path: str, role: FileRole, *, is_sure: bool, may_be_own: bool

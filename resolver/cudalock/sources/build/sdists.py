@@ -96,11 +96,14 @@ def published_metadata(project: Path) -> str | None:
 
 
 class Unpacked:
-    """A project's folder, as an archive of what lies in its `src` or else at its top."""
+    """A project's folder, as an archive of the folder that its packages lie in."""
 
     def __init__(self, project: Path) -> None:
         has_src = any((project / "src").glob("*/__init__.py"))
         self._root = project / "src" if has_src else project
+        if (project / "PKG-INFO").is_file():  # setuptools puts the egg-info beside the packages.
+            infos = (*project.glob("*.egg-info"), *project.glob("*/*.egg-info"))
+            self._root = infos[0].parent if infos and not has_src else self._root
 
     def names(self) -> list[str]:
         files = (path for path in self._root.rglob("*.py*") if path.is_file())
