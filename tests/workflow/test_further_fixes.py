@@ -467,7 +467,7 @@ def test_cythons_source_must_have_been_compiled(cudalock, index, start, code):
     assert (result.code, "compile fast.pyx" in result.err) == (code, bool(code))
 
 
-def test_the_fix_of_a_failure_comes_before_one_of_another_package(cudalock, index):
+def test_a_failure_is_not_offered_the_fix_of_another_package(cudalock, index):
     add(index, "lib", "1")
     add(index, "tool", "1", "from lib import gone")
     add(index, "tool", "2")
@@ -475,8 +475,9 @@ def test_the_fix_of_a_failure_comes_before_one_of_another_package(cudalock, inde
     write_files({"requirements.txt": "tool==1\nlib==1\n", "train.py": "import rare\n"})
     allow = "--allow=api-mismatch:tool"
     fixes = [fix["message"] for fix in cudalock("sync", allow, "--json").json["fixes"]]
-    assert fixes[0].startswith("Add rare")
+    assert [fix.split(",")[0] for fix in fixes] == ["Add rare"]
     assert "rare" in cudalock("sync", allow, "--apply-fix=1").pins
+    assert "tool==1\nlib==1\n" in Path("requirements.txt").read_text()
 
 
 def test_a_frozen_package_that_is_named_after_a_module_stays(cudalock, index, freeze):
@@ -554,3 +555,19 @@ def test_a_nested_project_that_is_on_the_path_need_not_be_installed(cudalock, in
     write_files({"kit/setup.py": "import setuptools", "kit/kit/__init__.py": "import tqdm"})
     write_files({"kit/app/main.py": "import kit", "train.py": "import app.main, kit\n"})
     assert cudalock("sync").pins == {"tqdm": "1"} and imports("import train")
+
+
+def test_no_folder_goes_on_the_path_that_would_hide_a_bare_one(cudalock, index):
+    add(index, "lib", "1")
+    write_files({"requirements.txt": "lib\n", "train.py": "import scores.plain\n"})
+    write_files({"scores/plain.py": "", "scores/more/scores.py": "", "scores/more/helper.py": ""})
+    write_files({"scores/more/tools/run.py": "import helper\n"})
+    assert cudalock("sync").code == 0 and imports("import train")
+
+
+def test_a_projects_requirement_gets_a_well_known_module_that_it_forgot(cudalock, index):
+    add(index, "tool", "1", "import tqdm")
+    add(index, "tqdm", "1")
+    write_files({"requirements.txt": "tool\n", "train.py": "import tool\n"})
+    result = cudalock("sync")
+    assert (result.code, set(result.pins)) == (0, {"tool", "tqdm"})

@@ -169,6 +169,11 @@ class LocalModules:
     def is_package(self, folder: str) -> bool:
         return self._listing(folder).get("__init__") == _INIT
 
+    def has_module(self, folder: str, name: str) -> bool:
+        """Whether a folder has a file or a package of that name, and not just a bare folder."""
+        entry = self._listing(folder).get(name, "")
+        return bool(entry) and (not entry.endswith("/") or self.is_package(folder + entry))
+
     def top_of(self, path: str) -> str:
         """Returns the folder that holds a file's outermost package, or else the file itself."""
         folder = folder_of(path)

@@ -5,6 +5,7 @@ from collections.abc import Sequence, Set
 from pathlib import Path
 
 from cudalock.errors import BuildFailed, CudalockError
+from cudalock.facts.flavours import headless_twin
 from cudalock.lock.earlier import locked_versions
 from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import Code, Fix
@@ -56,11 +57,12 @@ def for_validation(found: Validation, job: Job, of_lock: Sequence[Fix]) -> list[
 
 
 def _ordered(fixes: Sequence[Fix], of_lock: Sequence[Fix], blamed: Set[str]) -> list[Fix]:
-    """A fix of the lock's warnings comes after the others if it moves only unblamed packages."""
+    """A fix of the lock's warnings is left out if it moves only unblamed packages."""
+    involved = {*blamed, *map(headless_twin, blamed)}
 
     def is_near(fix: Fix) -> bool:
         moved = {required_name(text) for move in fix.moves for text in move if text}
-        return not moved or not moved.isdisjoint(blamed)
+        return not moved or not moved.isdisjoint(involved)
 
-    every = {fix.message: fix for fix in (*filter(is_near, of_lock), *fixes, *of_lock)}
+    every = {fix.message: fix for fix in (*filter(is_near, of_lock), *fixes)}
     return sorted(every.values(), key=lambda fix: fix.is_action)

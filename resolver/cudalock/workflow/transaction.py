@@ -140,8 +140,9 @@ class _Transaction:
         return self._fixes or []
 
     def _fixable(self, found: Validation | None) -> Findings | None:
-        if found and found.causes and (fixes := self._further_fixes(found)):
-            return Findings(self._job.subject, fixes=fixes)
+        if found and found.causes:
+            fixes = self._further_fixes(found)
+            return Findings(self._job.subject, fixes=fixes) if fixes else None
         every = (target.findings for target in self._unwritten.values())
         return next((each for each in every if each.can_be_fixed), None)
 
@@ -319,7 +320,7 @@ class _Transaction:
         causes = (*(found.causes if found else ()), *(self._test.causes if self._test else ()))
         if isinstance(failure := self._failure(found, is_kept=is_kept), Refusal):
             failure.fixes = tuple(self._further_fixes(found) if found and found.causes else ())
-            fixes = failure.fixes or fixes
+            fixes = failure.fixes if found and found.causes else fixes
         is_failed = bool(self._test and self._test.ran.failures)
         return Synced(
             self._lock,

@@ -152,6 +152,8 @@ class _ProjectWalk(Walk):
         self._missing: dict[str, Import] = {}
         self._compiled: set[str] = set()
         self._from_above: dict[tuple[str, str], str] = {}
+        self._namespaces: set[str] = set()
+        """The bare folders that entries import. A module of that name on the path would win."""
 
     def read(self, programs: Iterable[str], *, is_library: bool) -> ProjectCode:
         code, main = self._code, self._main_code()
@@ -190,6 +192,7 @@ class _ProjectWalk(Walk):
             tuple(
                 FromAbove(folder, name, path, f"{folder}{name}/__init__.py" in packages)
                 for (folder, name), path in self._from_above.items()
+                if not any(code.has_module(folder, top) for top in self._namespaces)
             ),
         )
 
@@ -331,6 +334,8 @@ class _ProjectWalk(Walk):
         if not start.script or start.role is FileRole.ASIDE:  # It may be a script in a package.
             is_settled = found or self._may_be_a_packages(use.top)
             return found if is_settled else code.find(use.name, [folder_of(path)], path)
+        if found and found.folder is not None and start.role is FileRole.ENTRY:
+            self._namespaces.update(() if code.has_module(found.folder, use.top) else [use.top])
         if found and not code.needs_path(found, start.home):
             return found
         if not (found or self._may_be_a_packages(use.top)):

@@ -243,7 +243,7 @@ def missing_package(
     if importer and (name := undeclared.provider(importer, top, is_lazy=False)):
         return name
     # Code that only warns may be for a tool of its developers', which is not worth gigabytes.
-    if not (check.file and (catalog.request.is_inferred or not check.optional)):
+    if not ((check.file or importer) and (catalog.request.is_inferred or not check.optional)):
         return ""
     return undeclared.of_project(module if importer else check.name)
 
