@@ -71,6 +71,15 @@ def test_a_package_that_names_its_build_folder_is_imported_like_any_other(channe
     assert "invalid literal" in result.json["causes"][0]["found"]
 
 
+def test_a_first_wheel_that_a_repair_adds_is_solved_with_condas_packages(channel, index, cudalock):
+    channel.add_project("numpy", "2.0", python=SERIES)
+    index.add("numpy", "2.1")
+    index.add("tqdm", requires=["numpy"])
+    Path("environment.yml").write_text("dependencies:\n- numpy\n")
+    Path("train.py").write_text("import tqdm\n")
+    assert cudalock("sync").pins == {"tqdm": "1.0"}
+
+
 @pytest.mark.parametrize("prefix", [".venv", "my env"])
 def test_one_environment_from_both(app, cudalock, prefix):
     assert cudalock("resolve", *app).pins == {"cli": "1.0"}

@@ -571,3 +571,11 @@ def test_a_projects_requirement_gets_a_well_known_module_that_it_forgot(cudalock
     write_files({"requirements.txt": "tool\n", "train.py": "import tool\n"})
     result = cudalock("sync")
     assert (result.code, set(result.pins)) == (0, {"tool", "tqdm"})
+
+
+def test_pip_is_imported_apart_from_what_it_would_upset(cudalock, index):
+    add(index, "pip", "1")
+    add(index, "tool", "1", "import sys\nassert 'pip' not in sys.modules")
+    write_files({"requirements.txt": "pip\ntool\n"})
+    result = cudalock("sync")
+    assert result.code == 0 and "trying without" not in result.err

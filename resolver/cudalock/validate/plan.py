@@ -30,6 +30,8 @@ _VERSION_BOUND = re.compile(
 _STRAY = re.compile(
     r"(benchmark|build|conftest|demo|doc|example|sample|script|setup|test|tutorial)s?(\..*)?"
 )
+_ALONE = "pip"
+"""Once it is imported, setuptools may not be: `spec_for_pip` in setuptools' `_distutils_hack`."""
 
 
 @dataclass(frozen=True)
@@ -111,16 +113,18 @@ def plan_for(
         not_exercised.append(f"{', '.join(silent)}: no module to import")
     if others := len(set(installed) - {*headline, *plain, *probed}):
         not_exercised.append(f"{others} dependencies, except as the requested packages use them")
+    together = dict.fromkeys(module for name in headline for module in modules[name])
+    apart = (module for name in plain for module in modules[name])
     return Plan(
         use_gpu=use_gpu,
         frameworks=[probe.package for probe in probes if probe.is_framework],
         libraries=list(environment.chains(loading)),
         provided=provided,
         modules=modules,
-        imports=list(dict.fromkeys(module for name in headline for module in modules[name])),
+        imports=[module for module in together if module != _ALONE],
         not_exercised=not_exercised,
         probes=probes,
-        apart=list(dict.fromkeys(module for name in plain for module in modules[name])),
+        apart=list(dict.fromkeys([*apart, *[_ALONE] * (_ALONE in together)])),
         local=installed_from_folders(environment),
     )
 

@@ -139,7 +139,7 @@ class Rounds:
         for _ in range(MAX_ROUNDS):
             self._check_target(chosen)
             base = CondaBase(chosen, self.problem, self._packages, tuple(self._clashes))
-            if request.requirements:
+            if request.requirements or any(not seen.versions for seen in request.observed):
                 wheels = solve_wheels(request, base.host(), base)
             else:  # Then no package has to be read, nor the project's code.
                 bare = replace(request, folder=None, day=None)
