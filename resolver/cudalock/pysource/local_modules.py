@@ -217,7 +217,7 @@ class LocalModules:
             entry = self._listing(folder).get(top, "")
             path = folder + entry
             # An installed package wins over a bare folder, such as the logs in `wandb`.
-            is_bare = entry.endswith("/") and not self.is_package(path)
+            is_bare = bool(entry) and not self.has_module(folder, top)
             is_shadow = is_bare and rest.partition(".")[0] not in self._listing(path)
             is_shadow = is_shadow and bool(rest or not self._is_namespace(top, path))
             if entry and not is_shadow and path != importer:

@@ -81,16 +81,19 @@ def choose_python(
         vital = sum(each.is_vital for each in lacks)
         return vital, len(lacks), *first.distance(python, older_first=bool(moment))
 
+    def is_usable(python: Python) -> bool:
+        return Interpreter(replace(host, python=python)).satisfies(allowed & own)
+
     pythons = [host.python, *(each for each in PYTHONS if each.tag != host.python.tag)]
-    usable = [p for p in pythons if Interpreter(replace(host, python=p)).satisfies(allowed & own)]
+    usable = list(filter(is_usable, pythons))
     ranked = (
         sorted(usable, key=rank)
         if moment or request.python or lacking(first) or first not in usable
         else []
     )
-    if ranked and moment and rank(ranked[0])[0] and not rank(OLDEST_PYTHON)[0]:
-        is_allowed = Interpreter(replace(host, python=OLDEST_PYTHON)).satisfies(allowed & own)
-        ranked[:0] = [OLDEST_PYTHON] * (is_allowed and is_obtainable(OLDEST_PYTHON))
+    needs_oldest = ranked and moment and rank(ranked[0])[0] and not rank(OLDEST_PYTHON)[0]
+    if needs_oldest and is_usable(OLDEST_PYTHON) and is_obtainable(OLDEST_PYTHON):
+        ranked.insert(0, OLDEST_PYTHON)
     best = next((each for each in ranked if each == host.python or is_obtainable(each)), None)
     if ranked and rank(best or host.python)[0] > rank(ranked[0])[0]:
         best = ranked[0]  # That one has to be installed, and its absence says so.

@@ -81,7 +81,7 @@ def _under_extra(text: str, extra: str) -> str:
 def published_metadata(project: Path) -> str | None:
     """Returns the metadata from the publisher's own build, which another is free to change."""
     # Before metadata 2.2, setuptools wrote the dependencies to the egg-info alone.
-    infos = (*project.glob("*.egg-info"), *project.glob("*/*.egg-info"))
+    infos = _egg_infos(project)
     if not (project / "PKG-INFO").is_file():
         return None
     text = read_headers(project / "PKG-INFO")
@@ -95,15 +95,20 @@ def published_metadata(project: Path) -> str | None:
     )
 
 
+def _egg_infos(project: Path) -> tuple[Path, ...]:
+    return (*project.glob("*.egg-info"), *project.glob("*/*.egg-info"))
+
+
 class Unpacked:
     """A project's folder, as an archive of the folder that its packages lie in."""
 
     def __init__(self, project: Path) -> None:
-        has_src = any((project / "src").glob("*/__init__.py"))
-        self._root = project / "src" if has_src else project
-        if (project / "PKG-INFO").is_file():  # setuptools puts the egg-info beside the packages.
-            infos = (*project.glob("*.egg-info"), *project.glob("*/*.egg-info"))
-            self._root = infos[0].parent if infos and not has_src else self._root
+        if any((project / "src").glob("*/__init__.py")):
+            self._root = project / "src"
+        elif (project / "PKG-INFO").is_file() and (infos := _egg_infos(project)):
+            self._root = infos[0].parent  # setuptools puts that beside the packages.
+        else:
+            self._root = project
 
     def names(self) -> list[str]:
         files = (path for path in self._root.rglob("*.py*") if path.is_file())

@@ -7,6 +7,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
@@ -51,12 +52,9 @@ def _locate(name: str) -> None:
 
 
 def _fall_back(name: str, tried: list[str]) -> None:
-    try:
+    with suppress(Exception):
         for each in tried:
             _reach(each)
-    except Exception:
-        pass
-    else:
         return
     _reach(name)
 
