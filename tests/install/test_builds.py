@@ -14,6 +14,7 @@ from cudalock.model.host import Host, Python
 from cudalock.sources.build.torch_projects import built_with
 from support.fakes import torch_wheel
 from support.packages import metadata_text, sdist, wheel
+from support.projects import write_files
 from support.systems import PYTHON, linux
 
 TARGET = ("--driver", "535.183.01", "--gpu", "A100", "--gpu", "RTX 4090")
@@ -373,7 +374,7 @@ def test_an_image_keeps_nvcc_only_if_it_compiles_later(builds, index, cudalock, 
 
 @pytest.mark.parametrize(("cuda", "cure"), [("11.7", "CUDA Toolkit 11.7"), ("12.8", "conda-forge")])
 def test_conda_forge_is_named_only_for_an_nvcc_that_it_has(cuda, cure):
-    assert cure in how_to_install(Tool("nvcc", cuda=cuda), Host("", "linux-x86_64", Python(11)))
+    assert cure in how_to_install(Tool.parse(f"nvcc={cuda}"), Host("", "linux-x86_64", Python(11)))
 
 
 @linux
@@ -389,3 +390,59 @@ def test_extensions_that_lack_nvcc_are_done_without_together(
     assert any("leave out ext, more" in fix for fix in fixes) != is_imported
     if not is_imported:
         assert cudalock("sync", *TARGET, "--apply-fix=1").code == 3
+
+
+@pytest.fixture
+def forge(channel, monkeypatch):
+    """A loopback conda-forge with fakes of nvcc, on a host with gcc 13."""
+    for version, gcc in ("12.1", 15), ("12.2", 13), ("12.6", 14), ("12.8", 15), ("13.0", 16):
+        bound, files = [f"gcc_impl_linux-64 >=6,<{gcc}"], {"bin/nvcc": fake_nvcc(version)}
+        channel.add("cuda-nvcc-impl", f"{version}.1", constrains=bound, files=files)
+    monkeypatch.setattr("cudalock.install.wheels.toolkit.gcc_version", lambda _: "13")
+    return channel
+
+
+@linux
+@pytest.mark.parametrize(("cuda", "fetched"), [("12.1", "12.6"), ("12.8", "12.8")])
+def test_the_nearest_nvcc_that_takes_the_hosts_gcc_is_fetched_once(
+    builds, forge, index, cudalock, cuda, fetched
+):
+    index.publish(torch_wheel("2.99.0", cuda=cuda))
+    result = cudalock("resolve", "ext", "--driver=580.95.05", "--gpu=A100")
+    assert "conda-forge's is then fetched" in " ".join(result.err.split())
+    result = cudalock("install", "--ignore-host")
+    assert result.code == 0, result.err
+    assert f"release {fetched}" in Path(seen()["CUDA_HOME"], "bin/nvcc").read_text()
+    assert not Path(".venv/conda-meta").exists()
+    index.requests.clear()
+    assert cudalock("install", "--ignore-host", "--prefix=other").code == 0
+    assert not index.paths("/conda-forge")
+
+
+@linux
+@pytest.mark.parametrize("reason", ["own", "denied", "allowed"])
+def test_no_nvcc_is_fetched_unless_it_is_needed_and_permitted(
+    builds, forge, toolkit, index, cudalock, monkeypatch, reason
+):
+    if reason == "own":
+        toolkit("12.4")
+    if reason == "denied":
+        monkeypatch.setenv("CONDA_DENYLIST_CHANNELS", "conda-forge")
+    cudalock("resolve", "ext", *TARGET, *["--allow=missing-toolchain"] * (reason == "allowed"))
+    result = cudalock("install", "--ignore-host")
+    assert (result.code, index.paths("/conda-forge")) == (reason == "denied", [])
+    assert ("denylist_channels" in result.err) == (reason == "denied")
+
+
+@linux
+def test_a_build_for_cuda_11_is_offered_a_torch_whose_nvcc_can_be_fetched(
+    builds, forge, index, cudalock
+):
+    index.publish(torch_wheel("2.0.1", cuda="11.7"))
+    write_files({"requirements.txt": "torch==2.0.1\next\n", "train.py": "import torch, ext\n"})
+    target = ("--driver=580.95.05", "--gpu=A100")
+    result = cudalock("sync", *target, "--json")
+    assert result.codes() == ["missing-toolchain"]
+    assert {"--infer", "--cuda"} <= {*result.json["fixes"][0]["args"]}
+    assert cudalock("sync", *target, "--apply-fix=1").code == 3
+    assert "toolkits" in seen()["CUDA_HOME"]

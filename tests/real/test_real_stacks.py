@@ -69,22 +69,15 @@ def test_vllm_loads(cudalock, driver):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize(("torch", "conda_cuda"), [("2.11.0", None), ("2.10.0", "12.8")])
-def test_a_cuda_extension_is_built(cudalock, monkeypatch, torch, conda_cuda):
+@pytest.mark.parametrize(("torch", "is_locked"), [("2.11.0", True), ("2.10.0", False)])
+def test_a_cuda_extension_is_built(cudalock, torch, is_locked):
     sources = FIXTURES / "cuda_extension"
     files = {path.name: path.read_bytes() for path in sources.glob("*.*")}
     files["PKG-INFO"] = metadata_text("doubler", "1.0", format="2.1")
     files["doubler.egg-info/top_level.txt"] = "doubler\n"
     path = sdist("doubler", files=files).save(Path("dist"))
     pins = cudalock("resolve", path, f"torch=={torch}", "--driver=580.95.05", *HOST, *CUTOFF).pins
-    assert ("nvidia-cuda-nvcc" in pins) == (not conda_cuda)
-    if conda_cuda:
-        toolkit = Path("cuda").absolute()
-        specs = ("cuda-nvcc", f"cuda-version={conda_cuda}")
-        subprocess.check_call(
-            ["micromamba", "create", "-qyp", toolkit, "-c", "conda-forge", *specs]
-        )
-        monkeypatch.setenv("CUDA_HOME", str(toolkit))
+    assert ("nvidia-cuda-nvcc" in pins) == is_locked
 
     result = cudalock("install", "--ignore-host")
     assert result.code == 0, result.err

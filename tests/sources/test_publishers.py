@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from cudalock.net.layers import PYG_PAGES, Layer
+from cudalock.net.settings import load_settings
 from support.fakes import torch_wheel
 from support.packages import sdist, wheel
 from support.publishers import publish_apart
@@ -100,3 +102,10 @@ def test_a_vendors_index_is_offered_only_for_what_its_docs_list(
     assert result.code == 1
     offers = [fix for fix in result.json["fixes"] if "wheels.astral.sh" in fix["message"]]
     assert [list(fix) for fix in offers] == [["message"]] * is_offered
+
+
+def test_a_files_link_to_pygs_pages_is_not_followed_while_publishers_are_off(monkeypatch):
+    links = [f"{PYG_PAGES[1]}torch-1.8.0+cpu.html", "https://example.invalid/wheels"]
+    assert load_settings([Layer(find_links=links)], {}).find_links == (links[1],)
+    monkeypatch.delenv("CUDALOCK_PUBLISHERS")
+    assert len(load_settings([Layer(find_links=links)], {}).find_links) == 2

@@ -1,5 +1,6 @@
 """The fixes that change what is read of a project. All is loopback."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,10 @@ from cudalock.net.settings import IndexSettings
 from cudalock.project.formats.instructions import repository_of
 from cudalock.sources.uv import Uv
 from support.fakes import torch_wheel
+from support.native import libraries
 from support.packages import dynamic_sdist, sdist, wheel
 from support.projects import add, imports, write_files, write_project
+from support.systems import linux
 
 OLD = ("--as-of", "2024-01-01", "--python", "3.11")
 LITTER = [f"litter{n}" for n in range(10)]
@@ -99,7 +102,7 @@ def test_a_package_of_a_modules_name_is_added_only_on_request(cudalock, index, h
     assert not has_file or Path("requirements.txt").read_text() == "lib\nrare\n"
 
 
-@pytest.mark.parametrize("code", ["import rare.parallel", "import rare\nrare.load()"])
+@pytest.mark.parametrize("code", ["import rare.parallel\nprint(rare)", "import rare\nrare.load()"])
 def test_a_namesake_that_lacks_what_is_used_is_not_offered(cudalock, index, code):
     add(index, "rare", "1")
     write_files({"train.py": code})
@@ -223,7 +226,9 @@ def test_a_release_that_does_not_build_gives_way_to_a_later_one(cudalock, index)
 def test_an_empty_submodule_is_named_and_no_namesake_is_offered(cudalock, index):
     add(index, "rare", "1")
     modules = "".join(f'[submodule "{name}"]\n\tpath = {name}\n' for name in ("rare", "full"))
-    write_files({".gitmodules": modules, "full/a.txt": "", "train.py": "import rare\n"})
+    write_files(
+        {".gitmodules": modules, "full/a.txt": "", "train.py": "import rare\nprint(rare)\n"}
+    )
     result = cudalock("sync", "--json").json
     assert "run `git submodule update --init`, since nothing is in rare" in result["hints"]
     assert result["fixes"] == []
@@ -303,7 +308,7 @@ def test_a_setup_script_whose_pins_cannot_be_met_is_left_out(cudalock, index):
 def test_a_namesake_that_is_an_sdist_is_offered_and_not_built(cudalock, index):
     build = "[build-system]\nrequires = []\nbuild-backend = 'absent'\n"
     index.publish(sdist("rare", "1", files={"pyproject.toml": build, "src/rare.pyx": ""}))
-    write_files({"train.py": "from rare import overlaps\n"})
+    write_files({"train.py": "from rare import overlaps\noverlaps()\n"})
     result = cudalock("sync")
     assert "fix 1: Add rare" in result.err and "building" not in result.err
 
@@ -433,7 +438,7 @@ def test_a_nested_setup_script_is_offered_for_the_extension_that_it_names(cudalo
 
 def test_what_has_a_source_is_offered_although_another_module_has_none(cudalock, index):
     add(index, "rare", "1")
-    write_files({"train.py": "import rare, nowhere\n"})
+    write_files({"train.py": "import rare, nowhere\nprint(rare, nowhere)\n"})
     assert "fix 1: Add rare" in cudalock("sync").err
     after = cudalock("sync", "--apply-fix=1", "--json")
     assert [cause["package"] for cause in after.json["causes"]] == ["nowhere"]
@@ -472,7 +477,7 @@ def test_a_failure_is_not_offered_the_fix_of_another_package(cudalock, index):
     add(index, "tool", "1", "from lib import gone")
     add(index, "tool", "2")
     add(index, "rare", "1")
-    write_files({"requirements.txt": "tool==1\nlib==1\n", "train.py": "import rare\n"})
+    write_files({"requirements.txt": "tool==1\nlib==1\n", "train.py": "import rare\nprint(rare)\n"})
     allow = "--allow=api-mismatch:tool"
     fixes = [fix["message"] for fix in cudalock("sync", allow, "--json").json["fixes"]]
     assert [fix.split(",")[0] for fix in fixes] == ["Add rare"]
@@ -546,7 +551,7 @@ def test_a_script_in_a_package_finds_its_neighbour(cudalock, index):
 def test_a_namesake_is_seen_to_have_its_module_in_a_folder_of_any_name(cudalock, index):
     files = {"PKG-INFO": "", "py/rare/__init__.py": "", "py/rare.egg-info/PKG-INFO": ""}
     index.publish(sdist("rare", "1", files=files))
-    write_files({"train.py": "import rare\n"})
+    write_files({"train.py": "import rare\nprint(rare)\n"})
     assert "fix 1: Add rare, since rare 1 has" in cudalock("sync").err
 
 
@@ -579,3 +584,36 @@ def test_pip_is_imported_apart_from_what_it_would_upset(cudalock, index):
     write_files({"requirements.txt": "pip\ntool\n"})
     result = cudalock("sync")
     assert result.code == 0 and "trying without" not in result.err
+
+
+def test_a_setup_script_that_reads_its_locals_gets_a_python_before_313(
+    cudalock, index, monkeypatch
+):
+    monkeypatch.setattr("cudalock.workflow.further_fixes._NEW_LOCALS", sys.version_info.minor)
+    monkeypatch.setattr(Uv, "can_get", lambda *_: True)
+    monkeypatch.setattr("cudalock.workflow.further_fixes.tried", lambda *_: True)
+    write_project(Path("box"), "box", [], is_static=False)
+    write_files({"box/backend.py": "locals()['__version__']", "requirements.txt": "./box"})
+    result = cudalock("resolve")
+    assert result.code == 4 and f"Use Python 3.{sys.version_info.minor - 1}" in result.err
+
+
+@linux
+def test_an_unused_package_that_lacks_a_library_is_done_without(cudalock, index, freeze):
+    files = libraries("viewer/gl.so: module libno.so.1")
+    files["viewer/__init__.py"] = "from . import gl"
+    index.add("viewer", "1", tag="py3-none-manylinux_2_17_x86_64", files=files)
+    freeze("viewer==1")
+    result = cudalock("sync", *OLD, "--json")
+    assert result.codes() == ["missing-library"] and "--infer" in result.json["fixes"][0]["args"]
+    assert cudalock("sync", "--apply-fix=1", *OLD).pins == {"lib": "1", "pyyaml": "1"}
+
+
+@pytest.mark.parametrize(("flags", "added"), [((), ["cupy-cuda12x"]), (("--cuda=cpu",), [])])
+def test_code_that_imports_cupy_gets_the_gpus_flavour(cudalock, index, flags, added):
+    index.publish(sdist("cupy", "13"))
+    index.add("cupy-cuda12x", "13", files={"cupy/__init__.py": ""}, own_module=False)
+    add(index, "lib", "1")
+    write_files({"requirements.txt": "lib", "train.py": "import cupy"})
+    host = ("--driver=535.183.01", "--gpu=A100", "--platform=linux-x86_64")
+    assert list(cudalock("resolve", *host, *flags).pins) == [*added, "lib"]

@@ -10,11 +10,11 @@ from packaging.version import Version
 
 from cudalock.facts.distros import install_command, package_manager
 from cudalock.facts.tables import first_source, read_text
-from cudalock.model.compilers import Tool
+from cudalock.model.compilers import NVCC, Tool
 from cudalock.model.cuda import Capability
 from cudalock.model.host import Host
 
-_FIRST_CUDA_ON_CONDA_FORGE = 12
+FIRST_CUDA_ON_CONDA_FORGE = 12
 """Its `cuda-nvcc` has no earlier release."""
 
 
@@ -69,6 +69,12 @@ def provider(tool: Tool) -> ToolProvider | None:
     return None
 
 
+def can_be_fetched(tool: Tool, host: Host) -> bool:
+    """Whether it is an nvcc that conda-forge has."""
+    is_there = tool.cuda and tool.cuda.major >= FIRST_CUDA_ON_CONDA_FORGE
+    return bool(tool.name == NVCC and is_there and host.is_linux)
+
+
 def build_variables(name: str) -> dict[str, str]:
     """Returns the variables for a build, with `{families}` still to be filled in."""
     return next((row["variables"] for row in _tables()["build"] if row["package"] == name), {})
@@ -79,7 +85,7 @@ def how_to_install(tool: Tool, host: Host) -> str:
     row, distro = _tables()["install"].get(tool.name, {}), host.distro
     if host.platform.startswith("windows"):
         return str(row.get("windows") or row.get("anywhere", "")).format(cuda=tool.cuda)
-    if tool.cuda and int(str(tool.cuda).partition(".")[0]) < _FIRST_CUDA_ON_CONDA_FORGE:
+    if tool.cuda and tool.cuda.major < FIRST_CUDA_ON_CONDA_FORGE:
         return f"install NVIDIA's CUDA Toolkit {tool.cuda}, and set CUDA_HOME to it"
     if tool.cuda:
         return (

@@ -18,6 +18,15 @@ STANDARD_MODULES = sys.stdlib_module_names | {
     *("distutils", "imghdr", "imp", "lib2to3", "mailcap", "msilib", "nis", "nntplib", "pipes"),
     *("ossaudiodev", "smtpd", "sndhdr", "spwd", "sunau", "telnetlib", "uu", "xdrlib"),
 }
+# Among those that Python 3 renamed: lib2to3/fixes/fix_imports.py and fix_urllib.py of Python 3.11.
+OF_PYTHON_2 = frozenset(
+    {
+        *("BaseHTTPServer", "ConfigParser", "HTMLParser", "Queue", "SimpleHTTPServer", "Tkinter"),
+        *("SocketServer", "StringIO", "UserList", "UserString", "__builtin__", "anydbm", "cPickle"),
+        *("cStringIO", "cookielib", "copy_reg", "htmlentitydefs", "httplib", "urllib2", "urlparse"),
+        "xmlrpclib",
+    }
+)
 
 
 def known_provider(name: str, python: Python) -> tuple[str, str]:

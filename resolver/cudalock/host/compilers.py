@@ -55,6 +55,13 @@ def toolkit_folders(variables: Mapping[str, str]) -> Iterator[Path]:
     yield from sorted(_USUAL_TOOLKIT.parent.glob(f"{_USUAL_TOOLKIT.name}-*"), reverse=True)
 
 
+def gcc_version(variables: Mapping[str, str]) -> str:
+    """Returns that of the compiler that torch has nvcc use, or nothing if that is no gcc."""
+    macros = printed([*(variables.get("CC") or "gcc").split(), "-dM", "-E", "-"])
+    major = re.search(r"#define __GNUC__ (\d+)", macros)
+    return major[1] if major and "__clang__" not in macros else ""
+
+
 def nvcc_version(toolkit: Path) -> CudaVersion | None:
     match = re.search(r"release (\d+)\.(\d+)", printed([toolkit / "bin" / NVCC, "--version"]))
     return CudaVersion(int(match[1]), int(match[2])) if match else None

@@ -145,7 +145,7 @@ def old_vc_runtime(toolset: Version | None, host: Host) -> Problem | None:
 
 
 def missing_tool(
-    tool: Tool, host: Host, *, to_build: bool = False, is_sure: bool = True
+    tool: Tool, host: Host, *, to_build: bool = False, is_sure: bool = True, cure: str = ""
 ) -> Cause | None:
     """Returns a cause if the host lacks the tool, or may lack nvcc or Rust, as most hosts do."""
     name = f"python{host.python.tag}-headers" if tool.name == HEADERS else tool.name
@@ -158,7 +158,7 @@ def missing_tool(
     problem = problems.MissingTool(
         tool.name,
         tool.cuda.major if tool.cuda else None,
-        compilers.how_to_install(tool, host),
+        cure or compilers.how_to_install(tool, host),
         to_build,
         is_sure,
         is_host_known=bool(bad),

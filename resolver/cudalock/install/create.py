@@ -27,7 +27,7 @@ from cudalock.install.prefix.overlaps import overwritten
 from cudalock.install.prefix.variables import extend_activation, templates
 from cudalock.install.wheels.offline_bundle import link_folders
 from cudalock.install.wheels.secret_links import with_secret_files
-from cudalock.install.wheels.toolkit import add_links, check_compilers, toolkits_in
+from cudalock.install.wheels.toolkit import add_links, prepare_compilers, toolkits_in
 from cudalock.install.wheels.with_uv import install_by_uv
 from cudalock.lock.loader import loader_files
 from cudalock.lock.lockfile import Lock, files_of
@@ -86,7 +86,7 @@ def create(
         installed = _create_conda(lock, prefix, final, old, uv, downloads, report)
     else:
         if lock.builds:
-            check_compilers(lock, describe_host())
+            prepare_compilers(lock, describe_host(), uv.settings, report)
         prompt = re.sub(r"[^\w .+-]", "_", final.name)  # uv puts it into the scripts unquoted.
         uv.run(
             f"finding Python {lock.python}",
@@ -140,7 +140,7 @@ def _create_conda(
         raise BadInput(f"{lock.path} is for {lock.platform}, whose Python does not run here")
     with link.linked(lock, prefix, final, old, downloads, report):
         if lock.builds:
-            check_compilers(lock, describe_host(), prefix)
+            prepare_compilers(lock, describe_host(), uv.settings, report, prefix)
         installed, wheels = _install_wheels(lock, prefix, uv, report), _names(lock)
     link.make_scripts_movable(prefix, installed, wheels)
     write_activation_script(prefix, final)

@@ -35,6 +35,10 @@ class LeaveOut(Advice):
 class DoWithoutGpu(Advice): ...
 
 
+class UseCuda(Advice):
+    major: int
+
+
 class AskForCpu(Advice): ...
 
 
@@ -98,6 +102,13 @@ class AddForModule(Advice):
     named_at: str = ""
     """The place in the instructions that names it, if it is a repository."""
     is_sdist: bool = False
+    is_makers: bool = False
+    """Whether it is the repository in which a well-known package's makers publish it."""
+
+
+class DeleteImports(Advice):
+    places: tuple[tuple[str, tuple[str, ...]], ...]
+    """Each dotted name, with the lines that import it."""
 
 
 class GoByImports(Advice): ...

@@ -27,6 +27,8 @@ PYPI = _constant("pypi_simple", "PYPI_SIMPLE_ENDPOINT").rstrip("/")
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 PYTORCH_RELEASES = re.compile(rf"{re.escape(PYTORCH_INDEX)}(/(cpu|cu\d+))?/?")
 """That index, or its folder of one variant."""
+PYG_PAGES = ("https://data.pyg.org/whl/", "https://pytorch-geometric.com/whl/")
+"""The second is their earlier place: https://github.com/pyg-team/pytorch_geometric/pull/3085"""
 USUAL = ""
 """The URL that stands for PyPI, or for what the layers beneath put in its place."""
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cudalock.errors import BadInput
 from cudalock.net.layers import (
+    PYG_PAGES,
     PYPI,
     PYTORCH_INDEX,
     PYTORCH_RELEASES,
@@ -122,7 +123,9 @@ def load_settings(
         return logins.add(url, has_twin=public(url).rstrip("/") in alike)
 
     indexes = tuple(_indexes(layers, add))
-    links = (add(_as_url(each)) for layer in layers for each in layer.find_links)
+    is_off = os.environ.get("CUDALOCK_PUBLISHERS", "").lower() == "off" and not no_index
+    named = (each for layer in layers for each in layer.find_links)
+    links = (add(_as_url(each)) for each in named if not (is_off and each.startswith(PYG_PAGES)))
     for channel in channels:
         if "://" in channel:
             logins.add(check_url(with_variables(channel)), is_channel=True)

@@ -143,6 +143,11 @@ class LocalModules:
         parses = scan and any(use.name == "argparse.ArgumentParser" for use in scan.uses)
         return bool(tree and (parses or as_main(tree).body != tree.body))
 
+    def only_defines(self, path: str) -> bool:
+        """Whether running a file would do no more than import, and bind names."""
+        tree = self.tree(path)
+        return bool(tree and all(map(_is_definition, tree.body)))
+
     def lacked(self, found: Found) -> str:
         """Returns the dotted name that an import takes, if its file is sure not to have it."""
         if not (found.files and found.taken.isidentifier()) or found.taken.startswith("__"):
@@ -277,6 +282,12 @@ class LocalModules:
                 yield _RANKS[path.suffix], name, path.name
             elif path.name.isidentifier() and path.is_dir():
                 yield 4 * (path / _INIT).exists(), name, f"{name}/"
+
+
+def _is_definition(node: ast.stmt) -> bool:
+    if isinstance(node, ast.Expr | ast.Assign | ast.AnnAssign):
+        return not any(isinstance(each, ast.Call) for each in ast.walk(node))
+    return isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef)
 
 
 def folder_of(path: str) -> str:

@@ -118,8 +118,13 @@ class Tooling:
             if want.tool.name == PTXAS:
                 cause: Cause | None = Cause(PtxasTooNew(want.variable, want.tool.cuda))
             else:
+                is_fetched = want.is_to_build and facts.can_be_fetched(want.tool, self._host)
                 cause = rules.missing_tool(
-                    want.tool, self._host, to_build=want.is_to_build, is_sure=want.is_sure
+                    want.tool,
+                    self._host,
+                    to_build=want.is_to_build,
+                    is_sure=want.is_sure,
+                    cure="conda-forge's is then fetched" * is_fetched,
                 )
             if cause:
                 release = self._releases.get(want.package)

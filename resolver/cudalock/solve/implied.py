@@ -87,5 +87,6 @@ def _frameworks(catalog: Catalog, imports: Sequence[Import]) -> Iterator[tuple[R
         is_left_out = request.allow.covers(Code.API_MISMATCH, name)
         # A .NET project's script that exports weights must not bring a second libtorch.
         is_left_out |= name == TORCH and any(map(holds_libtorch, catalog.requested))
+        is_left_out |= row.get("only-for-gpus", False) and not catalog.gpu.use_gpu
         if row["module"] in files and not (is_there or is_left_out):
             yield row, files[row["module"]]

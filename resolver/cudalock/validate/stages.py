@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cudalock.facts.distributions import distribution_of
-from cudalock.facts.modules import known_provider
+from cudalock.facts.modules import STANDARD_MODULES, known_provider
 from cudalock.facts.probes import KernelProbe
 from cudalock.facts.symptoms import shows_busy_gpu
 from cudalock.files import temporary_folder
@@ -109,7 +109,8 @@ def _cause(stage: str, check: CheckResult, variables: tuple[str, ...]) -> Cause:
         check.file,
         check.optional,
     )
-    own = check.name.partition(".")[0] * found.startswith(LACKS_ITS_OWN)
+    top = check.name.partition(".")[0]
+    own = top * (found.startswith(LACKS_ITS_OWN) or bool(check.file and top in STANDARD_MODULES))
     return Cause(problem, check.package or own, found=found, source=OBSERVED)
 
 

@@ -11,16 +11,18 @@ from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import Code, Fix
 from cudalock.project.code.imported import read_project
 from cudalock.project.collected import required_name
+from cudalock.validate.stages import LACKS_ITS_OWN
 from cudalock.validate.validation import Validation
 from cudalock.workflow.further_fixes import (
-    adding,
     going_back,
     leaving_out,
     older_python,
+    on_later_cuda,
     past_failed_build,
     without_setup_script,
 )
 from cudalock.workflow.job import Job
+from cudalock.workflow.module_fixes import for_modules
 
 
 def for_error(error: CudalockError, job: Job, lock: Lock, of_lock: Sequence[Fix]) -> list[Fix]:
@@ -36,6 +38,8 @@ def for_error(error: CudalockError, job: Job, lock: Lock, of_lock: Sequence[Fix]
         own = past_failed_build(job, error, lock)
     else:
         own = without_setup_script(job)
+    if Code.MISSING_TOOLCHAIN in codes:
+        own = [*own, *on_later_cuda(job, lock)]
     unfit = [
         f"{name} {version}" for name, version in locked_versions(lock).items() if name in names
     ]
@@ -47,9 +51,11 @@ def for_validation(found: Validation, job: Job, of_lock: Sequence[Fix]) -> list[
     tops = {check: (check.module or check.name).partition(".")[0] for check in failed}
     copies = read_project(Path()).copies if job.request.folder else {}
     absent = [top for check, top in tops.items() if check.is_absent or top in copies]
+    own = [c.name for c in failed if str(c.failure).startswith(LACKS_ITS_OWN)]
     is_of_package = any(c.package or c.provider for c, top in tops.items() if top not in absent)
     fixes = older_python(job, (str(check.failure) for check in failed))
-    fixes = fixes or (going_back(job) if is_of_package else adding(job, absent))
+    fixes = fixes or (going_back(job) if is_of_package else [])
+    fixes = fixes or for_modules(job, [*absent, *own])
     if failed and not (fixes or any(check.file for check in failed)):
         fixes = leaving_out(job, {check.package for check in failed})
     blamed = {name for check in failed for name in (check.package, check.provider, *check.trail)}

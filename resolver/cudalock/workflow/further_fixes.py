@@ -1,56 +1,46 @@
 """The fixes that change what is read of a project, for one that fails as it stands."""
 
 import re
-import time
-from collections.abc import Collection, Iterable, Sequence, Set
-from contextlib import closing, suppress
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Set
 from pathlib import Path
 from typing import Any
 
 from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
 
-from cudalock.errors import BuildFailed, CudalockError
+from cudalock.errors import BuildFailed, CudalockError, NoAnswer, NotCached
 from cudalock.facts.behaviour import changes, with_rewrites
+from cudalock.facts.compilers import FIRST_CUDA_ON_CONDA_FORGE
 from cudalock.facts.distributions import packages_of
 from cudalock.facts.frameworks import rows
 from cudalock.facts.modules import STANDARD_MODULES
-from cudalock.files import pretending
 from cudalock.host.platforms import OLDEST_PYTHON, PYTHONS
 from cudalock.lock.lockfile import Lock
 from cudalock.model import advice
 from cudalock.model.causes import Code, Fix
 from cudalock.model.ecosystems import CONDA
+from cudalock.model.host import Python
 from cudalock.model.listing import some
 from cudalock.model.problems.host import DidNotBuild
 from cudalock.model.settings import Changeable, Changed
-from cudalock.project.code.files import empty_submodules
 from cudalock.project.code.imported import read_project
 from cudalock.project.code.references import imported_anywhere, references
 from cudalock.project.collected import EDITABLE, SETUP_SCRIPT
-from cudalock.project.finding import guides_in
-from cudalock.project.formats.instructions import repository_of
-from cudalock.project.reading import is_edited_by_hand
-from cudalock.solve.catalog import Catalog
-from cudalock.solve.imports.reader import Reader
-from cudalock.solve.imports.undeclared import Undeclared
+from cudalock.project.requirement_text import UNNAMED
 from cudalock.solve.pins import Resolution
-from cudalock.solve.resolve import resolve
 from cudalock.solve.result.behaviour import is_rewrite
-from cudalock.solve.wrappers.lockable import lockable
 from cudalock.sources.uv import Uv
+from cudalock.urls import GitUrl, filename, local_path, public
 from cudalock.validate.probes.tracing import missing_in
-from cudalock.workflow.fixes import amended
-from cudalock.workflow.inputs.merge import inputs_for
+from cudalock.workflow.fix_trials import solved_with, tried
 from cudalock.workflow.inputs.target import allows
-from cudalock.workflow.job import Job, lock_job
-from cudalock.workflow.listener import Listener
+from cudalock.workflow.job import Job
 from cudalock.workflow.settings import Origin
-from cudalock.workflow.settling import named, settled
 
-TIME_LIMIT = 120
 _MAX_BUILDS = 4
 _BINDING = re.compile(rf"[=<>@]|^{CONDA}")
+_NEW_LOCALS = 13
+_READS_LOCALS = re.compile(r"KeyError: '_*(version|VERSION)_*'")
+"""A `setup.py` that reads its version by `exec` and `locals()` fails so from 3.13 on: PEP 667."""
 _Settings = tuple[tuple[Changeable, Changed], ...]
 
 
@@ -83,7 +73,7 @@ def _past_builds(own: _Settings, job: Job) -> tuple[_Settings, Resolution | None
     """Solves with the settings, to which it adds a later release of each sdist that fails."""
     for _ in range(_MAX_BUILDS):
         try:
-            return own, _solved(Fix("", settings=own), job)
+            return own, solved_with(Fix("", settings=own), job)
         except BuildFailed as error:
             try:
                 name, version = parse_sdist_filename(error.file)
@@ -101,13 +91,15 @@ def _bounded(own: _Settings, *bounds: str) -> _Settings:
     return tuple(settings.items())
 
 
-def without_setup_script(job: Job) -> list[Fix]:
+def without_setup_script(job: Job, *others: str) -> list[Fix]:
     """Returns the fix for a project that cannot be installed, and whose scripts run in place."""
     if not (job.request.folder and SETUP_SCRIPT in job.inputs.settings.files):
         return []
     code = read_project(Path())
     has_scripts = code.from_above or any("/" not in path for path in code.entries)
-    return _with_settings((("infer", True), ("without", (".",))), job) if has_scripts else []
+    return (
+        _with_settings((("infer", True), ("without", (".", *others))), job) if has_scripts else []
+    )
 
 
 def past_failed_build(job: Job, error: CudalockError, lock: Lock | None = None) -> list[Fix]:
@@ -116,6 +108,9 @@ def past_failed_build(job: Job, error: CudalockError, lock: Lock | None = None) 
     If it is in a `lock`, its source could be read, so solving shows nothing of a later one's build.
     Where a compiler is lacking, the lock's other extensions would fail next, so they go too.
     """
+    told = [str(error), *(cause.found for cause in error.causes)]
+    if job.host.python.minor >= _NEW_LOCALS and any(map(_READS_LOCALS.search, told)):
+        return _on_older_python(job, lambda _, python: python.minor < _NEW_LOCALS)
     lacking = [c for c in error.causes if lock and c.code is Code.MISSING_TOOLCHAIN and c.package]
     failed = [each for each in error.causes if each.is_a(DidNotBuild) and each.version] or lacking
     if not (failed and job.request.folder):
@@ -124,10 +119,62 @@ def past_failed_build(job: Job, error: CudalockError, lock: Lock | None = None) 
         return fixes
     name = failed[0].package
     own: _Settings = (("constraints", (f"{name}>{failed[0].version}",)),)
-    found = None if lock else _tried(Fix("", settings=own), job)
+    found = None if lock else tried(Fix("", settings=own), job)
     if found and name in found.by_name:
         return [Fix(advice.UseInstead((str(found.by_name[name]),)), settings=own)]
     return leaving_out(job, {name, *(lock.built if lock and lacking else ())})
+
+
+def on_later_cuda(job: Job, lock: Lock) -> list[Fix]:
+    """Returns the fix for builds that need an nvcc which only NVIDIA's installer has."""
+    major = FIRST_CUDA_ON_CONDA_FORGE
+    is_older = (build.cuda and build.cuda.major < major for build in lock.builds)
+    if not (any(is_older) and job.host.is_linux):
+        return []
+    own: _Settings = (("cuda", str(major)),)
+    for settings in (own, (("infer", True), *own))[: 2 if job.request.folder else 1]:
+        if found := tried(Fix("", settings=settings), job):
+            return [_described(settings, found)]
+    return []
+
+
+def past_unreached(job: Job, error: NoAnswer) -> list[Fix]:
+    """Returns the fix of doing without the files' repositories and archives that cannot be had.
+
+    One that the code imports must then come from an index.
+    """
+    lines, gone, found = _remote_lines(job), dict[str, str](), None
+    while not found:
+        left = (
+            each for place, each in lines.items() if place in str(error) and each[0] not in gone
+        )
+        if isinstance(error, BuildFailed | NotCached):
+            return []
+        if not (line := next(left, None)):  # Many a `setup.py` declares the same lines.
+            return without_setup_script(job, *gone) if gone else []
+        gone[line[0]] = line[1]
+        own: _Settings = (("infer", True), ("without", tuple(gone)))
+        try:
+            found = solved_with(Fix("", settings=own), job)
+        except NoAnswer as further:
+            error = further
+        except CudalockError:
+            return []
+    if packages_of(imported_anywhere(Path())).intersection(gone.values()) - found.by_name.keys():
+        return []
+    return [_described(own, found, f"the link to {some(sorted(gone.values()), 8)}")]
+
+
+def _remote_lines(job: Job) -> dict[str, tuple[str, str]]:
+    """Maps each URL in a project's files to its word for `--without`, and its likely name."""
+    found = {}
+    for each, text in zip(job.request.requirements, job.request.texts, strict=True):
+        if job.request.folder and each.url and not local_path(each.url):
+            url = GitUrl.parse(each.url).repository if each.url.startswith("git+") else each.url
+            name = filename(url).removesuffix(".git") if each.name == UNNAMED else each.name
+            word = text.removeprefix(EDITABLE) if each.name == UNNAMED else name
+            found[public(url).partition("#")[0]] = word, str(canonicalize_name(name))
+    return found
 
 
 def leaving_out(job: Job, names: Set[str]) -> list[Fix]:
@@ -138,9 +185,9 @@ def leaving_out(job: Job, names: Set[str]) -> list[Fix]:
     if names & packages_of(imported_anywhere(Path())):
         return []
     own: _Settings = (("infer", True), ("without", tuple(sorted(names))))
-    found = _tried(Fix("", settings=own), job)
+    found = tried(Fix("", settings=own), job)
     is_rid = found and names.isdisjoint(found.by_name)
-    return [_described(own, found, some(sorted(names), 8))] if found and is_rid else []
+    return [_described(own, found)] if found and is_rid else []
 
 
 def older_python(job: Job, failures: Iterable[str]) -> list[Fix]:
@@ -148,16 +195,20 @@ def older_python(job: Job, failures: Iterable[str]) -> list[Fix]:
     missed = (each for failure in failures for each in missing_in(failure)[:1])
     names = {f"{each.module}.{each.name}".rstrip(".") for each in missed}
     names = {name for name in names if name.partition(".")[0] in STANDARD_MODULES}
-    if not names or job.request.base:
+    return _on_older_python(job, lambda uv, python: uv.has(python, names)) if names else []
+
+
+def _on_older_python(job: Job, will_do: Callable[[Uv, Python], bool]) -> list[Fix]:
+    if job.request.base:
         return []
     with job.solving() as repository:
         uv, own = Uv(repository.settings), job.host.python
     older = (each for each in reversed(PYTHONS) if each.minor < own.minor)
     usable = (each for each in older if allows(job.inputs, job.host, each) and uv.can_get(each))
-    if not (python := next((each for each in usable if uv.has(each, names)), None)):
+    if not (python := next((each for each in usable if will_do(uv, each)), None)):
         return []
     fix = Fix(advice.UseInstead((f"Python {python}",)), settings=(("python", python.series),))
-    return [fix] if _tried(fix, job) else []
+    return [fix] if tried(fix, job) else []
 
 
 def _may_need_old_python(job: Job, found: Resolution | None, *, is_doubted: bool) -> bool:
@@ -178,68 +229,15 @@ def _may_need_old_python(job: Job, found: Resolution | None, *, is_doubted: bool
     return is_doubted and bool(references(Path(), names))
 
 
-def _described(settings: _Settings, found: Resolution, left_out: str = SETUP_SCRIPT) -> Fix:
+def _described(settings: _Settings, found: Resolution, left_out: str = "") -> Fix:
     pins = (found.by_name.get(row["package"]) for row in rows("imported"))
-    steps = {"infer": advice.GoByImports(), "cuda": advice.DoWithoutGpu()}
-    steps["without"] = advice.LeaveOut(left_out)
+    values = dict[Changeable, Any](settings)
+    words = [SETUP_SCRIPT if each == "." else each for each in values.get("without", ())]
+    cuda, left_out = str(values.get("cuda")), left_out or some(words, 8)
+    steps = {"infer": advice.GoByImports(), "without": advice.LeaveOut(left_out)}
+    steps["cuda"] = advice.UseCuda(int(cuda)) if cuda.isdigit() else advice.DoWithoutGpu()
     uses = [*map(str, filter(None, pins)), *(f"Python {v}" for k, v in settings if k == "python")]
     told = [steps[name] for name, _ in settings if name in steps]
     told += [advice.UseInstead(tuple(uses))] if uses else []
     caveat = next(filter(is_rewrite, found.warnings), None)
     return Fix(advice.Steps(tuple(told), caveat), settings=settings)
-
-
-def adding(job: Job, modules: Sequence[str]) -> list[Fix]:
-    """Returns the fix of adding what has each of these top-level modules, as far as is known."""
-    steps = [_source_of(module, job) for module in dict.fromkeys(modules)]
-    if not (found := [step for step in steps if step]):
-        return []
-    new = tuple(step.requirement for step in found)
-    fix = Fix(advice.Steps(tuple(found)), settings=(("additions", new),))
-    # Solving would run a stranger's `setup.py` unasked.
-    if any(step.named_at or step.is_sdist for step in found):
-        return [replace(fix, is_solved=False)]
-    if not (job.inputs.settings.infer or all(map(is_edited_by_hand, job.inputs.settings.files))):
-        fix = Fix(fix.advice, (*job.request.texts, *new), moves=tuple(("", each) for each in new))
-    return [fix] if _tried(fix, job) else []
-
-
-def _source_of(module: str, job: Job) -> advice.AddForModule | None:
-    """What the project has or names comes before a package that only has the module's name."""
-    if folder := read_project(Path()).copies.get(module):
-        return advice.AddForModule(f"{EDITABLE}./{folder}", module)
-    if any(Path(each).name == module for each in empty_submodules(Path())):
-        return None
-    for path in guides_in(Path()):
-        if line := repository_of(module, path):
-            return advice.AddForModule(line.text, module, named_at=line.where)
-    with suppress(CudalockError), job.solving() as repository:
-        catalog = Catalog(job.request, job.host, repository)
-        with closing(Reader(catalog)) as reader:
-            if release := Undeclared(catalog, reader).namesake(module):
-                return advice.AddForModule(
-                    release.name, module, str(release), is_sdist=not release.sample.is_wheel
-                )
-    return None
-
-
-def _tried(fix: Fix, job: Job) -> Resolution | None:
-    with suppress(CudalockError):
-        return _solved(fix, job)
-    return None
-
-
-def _solved(fix: Fix, job: Job) -> Resolution | None:
-    """Solves the job as `--apply-fix` would with that fix, and says nothing. It may raise."""
-    before = job.inputs
-    if not (amendments := amended(fix, before)):
-        return None
-    contents = amendments.drafts.contents if amendments.drafts else {}
-    with pretending(contents):
-        every = inputs_for(before.given, before.purpose, amendments)
-        new = lock_job(next(each for each in every if each.target == before.target), Listener())
-        with job.solving() as repository:
-            new = settled(new, repository)
-            request = named(replace(new.request, earlier=new.earlier()), new.host, repository)
-            found = resolve(request, new.host, repository, time.monotonic() + TIME_LIMIT)
-            return lockable(found, request, new.host, repository)

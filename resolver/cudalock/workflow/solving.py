@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cudalock.diagnose.explain.refusal import resolve_or_explain
-from cudalock.errors import BadInput, BuildFailed, Incompatible
+from cudalock.errors import BadInput, BuildFailed, Incompatible, NoAnswer
 from cudalock.lock.earlier import Change, changes, public_versions
 from cudalock.lock.inputs import portable
 from cudalock.lock.lockfile import Lock, parse_lock
@@ -122,9 +122,9 @@ def solve(
     Raises `Refusal`, `BadInput` or `NoAnswer`.
     """
     with job.solving() as repository:
-        with _with_fixes_for_builds(job), _with_fix_for_lines(job), job.naming_errors():
+        with _with_fixes_for_sources(job), _with_fix_for_lines(job), job.naming_errors():
             job = settled(job, repository)
-        with _with_fixes_for_builds(job), job.naming_errors():
+        with _with_fixes_for_sources(job), job.naming_errors():
             files = job.request.files
             files = replace(files, only_binary=files.only_binary.union(only_binary))
             request = replace(job.request, earlier=earlier or job.earlier(upgrade), files=files)
@@ -134,7 +134,7 @@ def solve(
 
 
 @contextmanager
-def _with_fixes_for_builds(job: Job) -> Iterator[None]:
+def _with_fixes_for_sources(job: Job) -> Iterator[None]:
     try:
         yield
     except BuildFailed as error:
@@ -142,6 +142,11 @@ def _with_fixes_for_builds(job: Job) -> Iterator[None]:
 
         found = past_failed_build(job, error) or without_setup_script(job)
         error.fixes = tuple(sorted((*error.fixes, *found), key=lambda fix: fix.is_action))
+        raise
+    except NoAnswer as error:
+        from cudalock.workflow.further_fixes import past_unreached
+
+        error.fixes += tuple(past_unreached(job, error))
         raise
 
 

@@ -64,11 +64,22 @@ def linked(
     `final` is written into the files, and the user's variables come from `old`.
     """
     report(f"installing the conda packages of {lock.path}")
-    paths = downloads.each(downloads.path, [package.file for package in lock.conda])
+    link_packages(lock.conda, lock.platform, prefix, final, downloads)
+    with confined(prefix):
+        _finish_records(lock, prefix)
+        conda_meta.write_state(prefix, lock.variables, earlier=old)
+        yield
+
+
+def link_packages(
+    packages: Sequence[CondaPackage], platform: str, prefix: Path, final: Path, downloads: Downloads
+) -> None:
+    """`final` is written into the files. Raises `NoAnswer`."""
+    paths = downloads.each(downloads.path, [package.file for package in packages])
     # rattler goes by a file's name, and the cache keeps files under their hashes.
     with scratch_folder("conda-") as scratch:
         records, listings = [], []
-        for package, path in zip(lock.conda, paths, strict=True):
+        for package, path in zip(packages, paths, strict=True):
             alias(path, archive := scratch / package.file.name)
             records.append(_record(package, archive))
             listings.append(checked_listing(downloads.http, archive))
@@ -80,7 +91,7 @@ def linked(
             rattler.install,
             target_prefix=prefix.absolute(),
             package_cache=unpacked,
-            platform=rattler.Subdir(SUBDIRS[lock.platform]),
+            platform=rattler.Subdir(SUBDIRS[platform]),
             execute_link_scripts=False,
             show_progress=False,
             config=rattler.Config.from_toml(_COPYING) if is_in_onedrive(final) else None,
@@ -90,11 +101,7 @@ def linked(
             for batch in _batches(records, listings):
                 asyncio.run(link(batch))
         except (InstallerError, IoError, LinkError, TransactionError) as error:
-            raise NoAnswer(f"linking the conda packages of {lock.path} failed: {error}") from error
-    with confined(prefix):
-        _finish_records(lock, prefix)
-        conda_meta.write_state(prefix, lock.variables, earlier=old)
-        yield
+            raise NoAnswer(f"linking the conda packages failed: {error}") from error
 
 
 def make_scripts_movable(prefix: Path, installed: Installed, wheels: Sequence[str]) -> None:

@@ -55,7 +55,7 @@ class Builder:
         # What the user has set, such as other architectures, stands.
         choices = {n: inherited.get(n) or text for n, text in self._choices(build).items()}
         own = [*toolkits_in(self._installed), self._prefix]
-        toolkit = matching_toolkit(build, own, inherited) if build.cuda else None
+        toolkit = matching_toolkit(build, own, inherited)
         variables = inherited | choices | self._paths(toolkit, inherited)
         folder = cache_dir() / "built" / self._key(package, choices, toolkit)
         kept = KeptBuild(folder, package, self._lock, self._prefix, self._identity("numpy"))

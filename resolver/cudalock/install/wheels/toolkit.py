@@ -1,41 +1,63 @@
 """Finding the compilers for a lock's builds, before any of them starts."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from cudalock.errors import Incompatible
-from cudalock.facts.compilers import provider
+from cudalock.errors import BadInput, Incompatible, NoAnswer
+from cudalock.extras import need_conda
+from cudalock.facts.compilers import can_be_fetched, provider
 from cudalock.facts.toolkits import toolkit_for
+from cudalock.files import cache_dir
 from cudalock.host import rules
-from cudalock.host.compilers import nvcc_version, toolkit_folders
+from cudalock.host.compilers import gcc_version, nvcc_version, toolkit_folders
 from cudalock.install.prefix.installed import Installed
 from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import Cause, Code
 from cudalock.model.compilers import ABSENT, CXX, NVCC, Build, Tool
+from cudalock.model.cuda import CudaVersion
 from cudalock.model.host import Host
+from cudalock.net.settings import IndexSettings
 
 
 def matching_toolkit(
     build: Build, own: Iterable[Path], variables: Mapping[str, str]
 ) -> Path | None:
     """The first with torch's CUDA major, as torch insists, that knows the target's GPUs."""
-    for folder in (*own, *toolkit_folders(variables)):
+    if not build.cuda:
+        return None
+    for folder in (*own, *toolkit_folders(variables), _fetched(build.cuda)):
         version = nvcc_version(folder)
-        if version and build.cuda and version.major == build.cuda.major:
+        if version and version.major == build.cuda.major:
             older = toolkit_for(version) if version < build.cuda else None
             if not (older and any(c > older.newest_gpu for c in build.capabilities)):
                 return folder
     return None
 
 
-def check_compilers(lock: Lock, host: Host, prefix: Path | None = None) -> None:
-    """`host` is this machine, and `prefix` a conda environment. Raises `Incompatible`."""
+def prepare_compilers(
+    lock: Lock,
+    host: Host,
+    settings: IndexSettings,
+    report: Callable[[str], None],
+    prefix: Path | None = None,
+) -> None:
+    """Fetches an nvcc if it must and can. Raises `Incompatible` if a tool is still lacking.
+
+    `host` is this machine, and `prefix` a conda environment.
+    """
+    builds = [b for b in lock.builds if not lock.allow.covers(Code.MISSING_TOOLCHAIN, b.package)]
+    wanting = (b for b in builds if NVCC in lacking_tools(b, lock, host, prefix))
+    if (cuda := next((b.cuda for b in wanting), None)) and can_be_fetched(Tool(NVCC, cuda), host):
+        try:
+            _fetch(cuda, host, settings, report)
+        except (BadInput, NoAnswer) as error:
+            reason = "; ".join([str(error), *error.hints])
+            report(f"warning: cannot fetch nvcc from conda-forge: {reason}")
     causes = [
         cause
-        for build in lock.builds
-        if not lock.allow.covers(Code.MISSING_TOOLCHAIN, build.package)
+        for build in builds
         for name, cause in lacking_tools(build, lock, host, prefix).items()
         if name not in build.optional
     ]
@@ -45,6 +67,23 @@ def check_compilers(lock: Lock, host: Host, prefix: Path | None = None) -> None:
             causes,
             hints=["to try anyway, resolve with --allow missing-toolchain"],
         )
+
+
+def _fetch(
+    cuda: CudaVersion, host: Host, settings: IndexSettings, report: Callable[[str], None]
+) -> None:
+    if not settings.has_public_indexes:
+        raise BadInput("--no-index rules that out")
+    need_conda("that")
+    from cudalock.install.conda.nvcc import fetch_nvcc
+    from cudalock.sources.repository import Repository
+
+    with Repository(settings, cache_dir(), report) as repository:
+        fetch_nvcc(_fetched(cuda), cuda, gcc_version(os.environ), host, repository, report)
+
+
+def _fetched(cuda: CudaVersion) -> Path:
+    return cache_dir() / "toolkits" / f"cuda-{cuda}-gcc-{gcc_version(os.environ)}"
 
 
 def lacking_tools(build: Build, lock: Lock, host: Host, prefix: Path | None) -> dict[str, Cause]:

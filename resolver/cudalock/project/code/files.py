@@ -159,6 +159,15 @@ def started_by_readme(root: Path, paths: list[str]) -> set[str]:
     return {ends[each][0] if len(ends[each]) == 1 else each for each in named}
 
 
+def is_named(root: Path, path: str) -> bool:
+    """Whether another of the project's scripts, guides or settings may refer to a Python file."""
+    folder, stem = (re.escape(os.fsencode(x)) for x in (Path(path).parent.name, Path(path).stem))
+    word = re.compile(rb"(?<!\w)(?<!\w\.)(%b\.)?%b\b" % (folder or stem, stem))
+    found = find_files(root)
+    others = (each for each in (*found.others, *found.paths) if each != path)
+    return any(word.search(_contents(root / each)) for each in others)
+
+
 def empty_submodules(root: Path) -> list[str]:
     """Returns the folders that a clone without `--recursive` has left empty."""
     paths = re.findall(rb"(?m)^[ \t]*+path *+= *+(\S++)", _contents(root / ".gitmodules"))

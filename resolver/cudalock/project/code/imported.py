@@ -19,6 +19,7 @@ from cudalock.project.code.files import (
     ignored_by_git,
     is_auxiliary,
     is_for_another_tool,
+    is_named,
     is_setup_script,
     stamps,
     started_by_readme,
@@ -122,6 +123,8 @@ class _Start:
     """The folder that Python would have first on its path."""
     script: str = ""
     """The file's path, if it is run as a script and not imported."""
+    is_stray: bool = False
+    """Whether nothing would run it. It then gets well-known packages, and may lack any other."""
     is_path_changed: bool = False
     """Whether something that has been loaded since adds to `sys.path`."""
 
@@ -226,8 +229,9 @@ class _ProjectWalk(Walk):
         unparsed = self._code.unparsed
         meant = {Path(each).name for each in started}
         sound = [path for path in programs if path not in unparsed or Path(path).name in meant]
-        for path in sound or programs:
-            self._visit(path, FileRole.ENTRY, is_started=True)
+        strays = self._strays(sound, meant)
+        for path in sorted(sound or programs, key=strays.__contains__):
+            self._visit(path, FileRole.ENTRY, is_started=True, is_stray=path in strays)
         for path in main:
             if path.removesuffix(".py").replace("/", ".") in started and path not in self._roles:
                 self._visit(path, FileRole.ENTRY)
@@ -242,6 +246,14 @@ class _ProjectWalk(Walk):
             if path not in self._roles and path.endswith(".py"):
                 self._visit(path, FileRole.MODULE, is_started=True)
 
+    def _strays(self, outermost: list[str], meant: set[str]) -> set[str]:
+        """Returns the files beside a program that only define things, and that nothing names."""
+        code = self._code
+        idle = [p for p in outermost if Path(p).name not in meant and code.only_defines(p)]
+        if not (idle and any(map(code.is_program, outermost))):
+            return set()
+        return {path for path in idle if not is_named(self._root, path)}
+
     def _packages(self, paths: list[str]) -> list[str]:
         """Returns the `__init__.py` of each outermost package, if the project installs any."""
         is_installed = (self._root / "setup.py").is_file()
@@ -250,10 +262,12 @@ class _ProjectWalk(Walk):
         pattern = re.compile(r"(src/)?(?!(src|tools|scripts|ci|dev|devtools)/)\w+/__init__\.py")
         return list(filter(pattern.fullmatch, paths)) if is_installed else []
 
-    def _visit(self, path: str, role: FileRole, *, is_started: bool = False) -> None:
+    def _visit(
+        self, path: str, role: FileRole, *, is_started: bool = False, is_stray: bool = False
+    ) -> None:
         """Gives the role to a file that has none, and to all such that it is sure to import."""
         home = folder_of(path) if is_started else self._code.top_of(path)
-        self._start = _Start(role, home, script=path if is_started else "")
+        self._start = _Start(role, home, path if is_started else "", is_stray)
         if is_started:  # Its `__main__` block has not been read, even if another file imports it.
             self.loaded.discard(path)
         self.enter(path)
@@ -299,7 +313,8 @@ class _ProjectWalk(Walk):
                 is_extra = start.script and use.top.lower() in self._declared
                 is_on_path = start.is_path_changed and use.top not in self._frameworks
                 is_on_path = is_on_path and code.may_lie_outside(use.top)
-                weaker = max(role, FileRole.SCRIPT) if is_on_path or is_extra else role
+                is_spare = start.is_stray and not self._is_known(use.top)
+                weaker = max(role, FileRole.SCRIPT) if is_on_path or is_extra or is_spare else role
                 may_be_own = use.top in alike and use.top not in self._copies
                 self._note(use, path, weaker, is_sure=is_sure, may_be_own=may_be_own)
             elif own and is_sure:
@@ -307,11 +322,12 @@ class _ProjectWalk(Walk):
                 self.add([use], path)
                 if own.compiled and role is FileRole.ENTRY:
                     self._compiled.add(own.compiled)
-                if own.missing and role is FileRole.ENTRY:
+                is_run = role is FileRole.ENTRY and not start.is_stray
+                if own.missing and is_run:
                     self._missing.setdefault(own.missing, Import(own.missing, path, role))
                 # From anywhere else, a package of that name would come first.
                 is_beside = own.files and own.files[-1].startswith(start.home)
-                is_judged = role is FileRole.ENTRY and is_beside and not start.is_path_changed
+                is_judged = is_run and is_beside and not start.is_path_changed
                 if is_judged and (lacked := code.lacked(own)):
                     self._missing.setdefault(lacked, Import(lacked, path, role))
         for name, tried in scan.fallbacks.items():

@@ -24,6 +24,7 @@ from cudalock.facts.distributions import packages_of, well_known, wheel_for_cond
 from cudalock.facts.flavours import flavours
 from cudalock.facts.frameworks import rows
 from cudalock.facts.freezes import Kind, detail_of
+from cudalock.facts.unindexed import is_used_by, unindexed
 from cudalock.files import read_start
 from cudalock.host.platforms import OLDEST_PYTHON
 from cudalock.model.ecosystems import CONDA
@@ -145,6 +146,9 @@ def as_instructions(collected: Collected, modules: Set[str], guides: Iterable[Pa
     used, frameworks = packages_of(modules), {row["package"] for row in rows("imported")}
     if used.isdisjoint(frameworks):  # A package such as Keras imports it, and does not say so.
         used |= frameworks
+    tops = {module.partition(".")[0] for module in modules}
+    names = (required_name(line.text) for line in collected.requirements)
+    used |= {name for name in names if is_used_by(name, tops)}
     writers = {line: listed.writer for line, listed in classified(collected)}
     lines, collected.requirements, collected.listed = collected.requirements, [], []
     reader = _Reader(collected)
@@ -329,6 +333,10 @@ class _Reader:
         if len(collected.from_prose) == MAX_REQUIREMENTS:
             collected.notes.append(f"instructions after the first {MAX_REQUIREMENTS} were skipped")
             return
+        if known := unindexed(requirement):
+            collected.notes.append(f"{line.where}: took {known.requirement}, from its makers")
+            collected.preferred.pop(name, None)
+            requirement = known.requirement
         requirement.extras = {e for e in requirement.extras if not _FOR_A_DEVICE.fullmatch(e)}
         requirement.specifier = SpecifierSet() if is_exact else requirement.specifier
         collected.from_prose[name] = line.where

@@ -13,6 +13,7 @@ _TEMPLATES: dict[type[Advice], str] = {
     a.LeaveOut: "leave out {what}",
     a.DoWithoutGpu: "do without the GPU",
     a.GoByImports: "go by the code's imports, with wheels near the versions in its files",
+    a.UseCuda: "take CUDA {major}, whose nvcc can be fetched",
     a.AskForCpu: "add --cuda cpu",
     a.InstallToolchain: "install {name} {version} or newer",
     a.AddRequirement: "add {requirement}",
@@ -43,6 +44,11 @@ def instruction(advice: Advice) -> str:
             return ", and ".join(map(str, steps)) + but
         case a.UseInstead(items):
             return f"use {_listed(items)}"
+        case a.DeleteImports(places):
+            each = _listed(f"{name} at {_listed(lines)}" for name, lines in places)
+            return f"delete the import of {each}, which nothing uses, unless it is for its effect"
+        case a.AddForModule(requirement, module, is_makers=True):
+            return f"add {requirement} for {module} (its makers publish it there; it was not tried)"
         case a.AddForModule(requirement, module, seen_in, named_at):
             if seen_in:
                 trust = "if you trust it: anybody can publish a package of that name"

@@ -11,7 +11,7 @@ from cudalock.model.ecosystems import TORCH
 from cudalock.project.code.imported import read_project
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.misses import Lack, MissFinder
-from cudalock.solve.imports.reader import Reader, is_plain
+from cudalock.solve.imports.reader import Reader, is_plain, is_readable
 from cudalock.solve.offers.releases import Release
 
 _NEIGHBOURS = 3
@@ -49,6 +49,7 @@ class Undeclared:
         if not (request.folder and self._catalog.may_add(name)):
             return None
         release = reader.of_then(name, request.moment) or reader.of_then(name, None)
+        release = release or next(filter(is_readable, self._catalog.releases(name)), None)
         if not release:
             return None
         code = reader.code(release)
@@ -58,7 +59,8 @@ class Undeclared:
         misses = filter(
             None, (MissFinder(self._catalog, reader).apparent(u, release) for u in uses)
         )
-        return None if any(m.lack is Lack.NAME and not m.opaque for m in misses) else release
+        lacked = (m.name.replace(".", "/") for m in misses if m.lack is Lack.NAME and not m.opaque)
+        return release if all(f"{each}.pyx" in code.files() for each in lacked) else None
 
     @cached_property
     def _copies(self) -> dict[str, str]:

@@ -12,6 +12,7 @@ from cudalock.errors import CudalockError
 from cudalock.facts.distributions import distribution_of, well_known
 from cudalock.facts.freezes import Kind, detail_of, is_a, with_post_releases
 from cudalock.facts.packages import GPU_NAME
+from cudalock.facts.unindexed import unindexed
 from cudalock.host.platforms import Interpreter
 from cudalock.model.host import Host
 from cudalock.model.request import Request
@@ -44,7 +45,8 @@ class FrozenLines:
         frozen = [i.name for i in self._rewrites.wheels if i.listed.writer is Writer.TOOL]
         with Pool(CONNECTIONS) as pool:
             list(pool.map(self._fetch, frozen))
-        self._each(self._standard, self._old_name, self._module_name, self._unpublished, self._date)
+        self._each(self._standard, self._old_name, self._module_name, self._unindexed)
+        self._each(self._unpublished, self._date)
 
     def fit_to_python(self) -> None:
         """Makes those that depend on the Python, which the host must have by now."""
@@ -140,6 +142,18 @@ class FrozenLines:
         if usual and is_other and not item.listed.is_built and self._lacks(item):
             new = respecified(item.requirement, "", usual.package)
             self._rewrites.read_as(item, new, "the package that has that module")
+
+    def _unindexed(self, item: Item) -> None:
+        if not (known := unindexed(item.requirement)) or any(map(self._is_own, self._named(item))):
+            return
+        if self._rewrites.may_import(known.module):
+            self._rewrites.read_as(item, known.requirement, "its makers publish it there")
+        elif item.listed.writer is Writer.TOOL:
+            self._rewrites.leave_out(item, "installed from elsewhere, and never imported")
+
+    def _is_own(self, release: Release) -> bool:
+        """Whether it has a wheel for this system, as no namesake on PyPI does."""
+        return release.sample.is_wheel and not self._is_for_other_systems(release)
 
     def _unpublished(self, item: Item) -> None:
         if item.listed.writer is not Writer.TOOL:

@@ -19,6 +19,7 @@ from cudalock.model.host import Host
 from cudalock.model.listing import some
 from cudalock.model.request import CudaChoice, Request
 from cudalock.project.code.imported import read_project
+from cudalock.project.code.references import imported_anywhere
 from cudalock.project.collected import Listed, required_name
 from cudalock.solve.offers.declarations import MARKER_ERRORS
 
@@ -78,7 +79,7 @@ class Rewrites:
 
     @property
     def wheels(self) -> list[Item]:
-        return [item for item in self.items if ":" not in item.name]
+        return [item for item in self.items if ":" not in item.name and not item.requirement.url]
 
     def leave_out(self, item: Item, reason: str) -> None:
         item.is_left_out = True
@@ -107,6 +108,11 @@ class Rewrites:
     def imports(self, module: str) -> bool:
         """Returns whether the project's code imports a module, which may be spelled as a name."""
         return module.replace("-", "_").lower() in self._imported
+
+    def may_import(self, module: str) -> bool:
+        """As `imports`, for a top-level module, in a function or under a guard too."""
+        anywhere = imported_anywhere(folder) if (folder := self.as_read.folder) else ()
+        return any(name.partition(".")[0] == module for name in anywhere)
 
     @cached_property
     def _imported(self) -> set[str]:

@@ -7,10 +7,9 @@ from functools import partial
 from cudalock.facts.conda import FRAMEWORKS, Role, conda_name
 from cudalock.facts.toolkits import toolkit_for
 from cudalock.model.causes import Cause
-from cudalock.model.conda import CondaPackage, CondaRequirement, as_pep440
+from cudalock.model.conda import CondaRequirement, as_pep440
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.held_back import DependenciesUnfit, Faults, HeldBack
-from cudalock.model.libtorch import Download
 from cudalock.model.needs import Needs
 from cudalock.model.problems.host import PredatesGpu
 from cudalock.model.problems.releases import NeedlessCuda, UnknownKernels
@@ -62,7 +61,7 @@ def _conda_part(joint: Joint, repository: Repository) -> CondaPart:
     needs = dict(_needs(chosen, problem))
     pins = [
         CondaPin(
-            _package(record, repository),
+            records.as_package(record, repository.downloads),
             needs.get(name, ()),
             cuda_of(record) if role_of(record) in FRAMEWORKS else None,
             lambda requirement, record=record: _meets(problem, record, requirement),  # type: ignore[misc]
@@ -87,26 +86,6 @@ def _conda_part(joint: Joint, repository: Repository) -> CondaPart:
 
 def _meets(problem: CondaProblem, record: Record, requirement: CondaRequirement) -> bool:
     return bool(problem.matching(requirement, [record]))
-
-
-def _package(record: Record, repository: Repository) -> CondaPackage:
-    file = records.as_file(record)
-    if file.sha256:
-        download = Download(file.name, file.url, "sha256", file.sha256, file.size)
-    else:  # Old channels give only MD5.
-        download = repository.downloads.hashed(file.name, file.url)
-    return CondaPackage(
-        name_of(record),
-        str(record.version),
-        str(record.build),
-        record.build_number,
-        record.subdir,
-        download,
-        tuple(record.depends),
-        tuple(record.constrains),
-        "python" if record.noarch.python else "generic" if record.noarch.generic else "",
-        record.python_site_packages_path or "",
-    )
 
 
 def _needs(chosen: Chosen, problem: CondaProblem) -> Iterator[tuple[str, tuple[Needs, ...]]]:

@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 
 from cudalock.facts.conda import Role, roles
 from cudalock.model.causes import Cause, Problem
-from cudalock.model.conda import cuda_in_build, spec_name
+from cudalock.model.conda import CondaPackage, cuda_in_build, spec_name
 from cudalock.model.cuda import CudaVersion
 from cudalock.model.ecosystems import CONDA
+from cudalock.model.libtorch import Download
+from cudalock.net.downloads import Downloads
 from cudalock.net.simple import DistFile
 from cudalock.sources.conda.channels import Record
 
@@ -37,6 +39,26 @@ def published(record: Record) -> datetime | None:
 
 def as_file(record: Record) -> DistFile:
     return DistFile(record.file_name, record.url, (record.sha256 or b"").hex() or None, record.size)
+
+
+def as_package(record: Record, downloads: Downloads) -> CondaPackage:
+    file = as_file(record)
+    if file.sha256:
+        download = Download(file.name, file.url, "sha256", file.sha256, file.size)
+    else:  # Old channels give only MD5.
+        download = downloads.hashed(file.name, file.url)
+    return CondaPackage(
+        name_of(record),
+        str(record.version),
+        str(record.build),
+        record.build_number,
+        record.subdir,
+        download,
+        tuple(record.depends),
+        tuple(record.constrains),
+        "python" if record.noarch.python else "generic" if record.noarch.generic else "",
+        record.python_site_packages_path or "",
+    )
 
 
 def has(record: Record, problem: Problem, source: str = "") -> Cause:

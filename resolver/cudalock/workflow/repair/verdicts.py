@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cudalock.errors import Incompatible, NoAnswer
+from cudalock.facts.modules import OF_PYTHON_2
 from cudalock.lock.earlier import locked_versions
 from cudalock.lock.lockfile import Lock
 from cudalock.logs.recognise import recognise
@@ -106,6 +107,7 @@ def validation_refusal(
         )
     hints = list(_of_python(cause.found for cause in causes))
     stdlib = {c.found for c in causes if c.package in sys.stdlib_module_names}
+    stdlib |= {c.found for c in causes if c.package in OF_PYTHON_2}
     if stdlib & absent or any(cause.found.startswith("SyntaxError") for cause in causes):
         hints.append(f"the code may be for another Python than {lock.python.series}; try --python")
         hints.append("code for Python 2 or 3.6 needs a port, since those cannot be installed")
@@ -129,6 +131,11 @@ def validation_refusal(
         f"{_own_cure(c.found, code)}, or do without by --allow {c.code}:{c.package}"
         for c in causes
         if c.found.startswith(LACKS_ITS_OWN)
+    )
+    hints += dict.fromkeys(
+        f"if you do not need that script, do without by --allow {c.code}:{c.package}"
+        for c in causes
+        if c.found in stdlib and c.code is Code.API_MISMATCH
     )
     hints += dict.fromkeys(
         f"`cudalock add` the package that has {c.module}"

@@ -1,0 +1,181 @@
+"""Modules that no index serves: unused, of Python 2, or only in a repository. All is loopback."""
+
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+from cudalock.facts.unindexed import unindexed
+from cudalock.project.code.unused import UnusedImports
+from support.packages import sdist
+from support.projects import add, commit, imports, write_files, write_project
+
+MAIN = "if __name__ == '__main__':\n    print()\n"
+LITTER = [f"litter{n}" for n in range(10)]
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+@pytest.fixture
+def github(tmp_path, monkeypatch):
+    """Returns a function that makes a local repository stand in for one on GitHub."""
+    monkeypatch.setenv("GIT_CONFIG_COUNT", "1")
+    monkeypatch.setenv("GIT_CONFIG_KEY_0", f"url.{(tmp_path / 'hub').as_uri()}/.insteadOf")
+    monkeypatch.setenv("GIT_CONFIG_VALUE_0", "https://github.com/")
+
+    def publish(place, name):
+        write_project(folder := tmp_path / "hub" / place, name, [], code="genuine = True")
+        commit(folder)
+
+    return publish
+
+
+@pytest.fixture
+def freeze(index):
+    for name in LITTER:
+        add(index, name, "1")
+    return lambda *more: "\n".join([*(f"{name}==1" for name in LITTER), *more])
+
+
+@pytest.mark.parametrize(
+    ("line", "name"), [("import rare", "rare"), ("from nets.gone import Net", "nets.gone")]
+)
+def test_an_unused_import_is_to_be_deleted_and_gets_no_strangers_package(
+    cudalock, index, line, name
+):
+    add(index, "rare", "1")
+    write_files({"train.py": f"import os\n{line}\n{MAIN}", "nets/__init__.py": ""})
+    result = cudalock("sync", "--json")
+    [fix] = result.json["fixes"]
+    assert result.code == 1
+    assert fix["message"].startswith(f"Delete the import of {name} at train.py:2, which")
+    write_files({"train.py": f"import os\n{MAIN}"})
+    assert cudalock("sync").code == 0
+
+
+@pytest.mark.parametrize(
+    ("files", "places"),
+    [
+        ({"a.py": "import os, rare.b as c\nos.rare\nmodel.eval()"}, ["a.py:1"]),
+        ({"a.py": "from rare import (\n  b,\n)", "c.py": "import rare"}, ["a.py:2", "c.py:1"]),
+        ({"a.py": "import rare", "c.py": "import rare\ndef f():\n    rare.g()"}, []),
+        ({"a.py": "from rare import *"}, []),
+        ({"a.py": "from rare import Net\nglobals()[kind]"}, []),
+        ({"a.py": "from rare import Net", "c.py": "from a import Net"}, []),
+        ({"a.py": "from rare import Net", "c.py": "from a import *\nNet()"}, []),
+        ({"a.py": "import p", "p/__init__.py": "from rare import Net"}, []),
+    ],
+)
+def test_an_import_is_unused_only_if_nothing_can_reach_it(files, places):
+    write_files(files)
+    assert UnusedImports(Path()).places("rare") == places
+
+
+@pytest.mark.parametrize(
+    ("more", "code"),
+    [
+        ({}, 0),
+        ({"README.md": "Take the layers from spare.py"}, 1),
+        ({"train.py": f"def f():\n    import spare\n{MAIN}"}, 1),
+        ({"train.py": ""}, 1),
+    ],
+)
+def test_a_file_that_nothing_runs_or_names_may_lack_a_module(cudalock, index, more, code):
+    add(index, "yaml", "1")
+    index.add("pyyaml", "1", files={"yaml/__init__.py": ""})
+    spare = "import yaml, rare\nfrom nets.gone import Net\nclass Layer(Net, rare.Base): ...\n"
+    write_files({"train.py": MAIN, "spare.py": spare, "nets/__init__.py": "", **more})
+    result = cudalock("sync")
+    assert (result.code, imports("import yaml")) == (code, True)
+    assert "rare is in no locked package" in result.err
+
+
+@pytest.mark.parametrize("line", ["import cPickle as p", "from itertools import izip as p"])
+def test_a_script_for_python_2_can_be_done_without(cudalock, index, line):
+    index.add("cpickle", "1", files={"cPickle/__init__.py": "def load(): ..."})
+    write_files({"train.py": f"{line}\np.load()\n"})
+    result = cudalock("sync")
+    allowance = f"api-mismatch:{line.split()[1]}"
+    assert result.code == 1 and f"--allow {allowance}" in words(result.err)
+    assert "fix" not in result.err and "`cudalock add`" not in result.err
+    assert cudalock("sync", "--allow", allowance).code == 0
+
+
+def test_a_namesake_may_be_a_prerelease_with_cythons_source(cudalock, index):
+    files = {"rare/__init__.py": "", "rare/fast.pyx": ""}
+    index.publish(sdist("rare", "1rc1", files=files))
+    write_files({"train.py": "import rare.fast as f\nf.run()\n"})
+    assert "Add rare, since rare 1rc1" in words(cudalock("sync").err)
+
+
+def test_an_undeclared_module_is_offered_from_its_makers(cudalock, index, github):
+    github("openai/CLIP", "clip")
+    index.publish(sdist("clip", "0.2", files={"clip/__init__.py": "def load(): ..."}))
+    write_files({"train.py": "import clip\nclip.load()\n"})
+    result = cudalock("sync")
+    assert result.code == 1 and not imports("import clip")
+    assert "fix 1: Add clip @ git+https://github.com/openai/CLIP" in words(result.err)
+    assert cudalock("sync", "--apply-fix=1").code == 0 and imports("from clip import genuine")
+
+
+@pytest.mark.parametrize(
+    ("file", "line", "flags"),
+    [
+        ("requirements.txt", "clip", ()),
+        ("requirements.txt", "clip==1.0", ()),
+        ("requirements.txt", "clip==1.0", ("--infer",)),
+        ("README.md", "pip install clip", ()),
+    ],
+)
+def test_a_declared_name_is_taken_from_its_makers_and_not_from_a_namesake(
+    cudalock, index, github, file, line, flags
+):
+    github("openai/CLIP", "clip")
+    index.publish(sdist("clip", "0.2"))
+    write_files({file: line, "train.py": "def f():\n    import clip\n"})
+    result = cudalock("sync", *flags)
+    assert result.code == 0 and imports("from clip import genuine"), result.err
+    assert "github.com/openai/CLIP" in result.err and Path(file).read_text() == line
+    assert "Nothing to do" in cudalock("sync").out
+
+
+def test_a_wheel_of_such_a_package_is_used_where_an_index_has_one(cudalock, index, github):
+    add(index, "detectron2", "0.6")
+    write_files({"requirements.txt": "detectron2==0.6", "train.py": "import detectron2\n"})
+    assert cudalock("resolve").pins == {"detectron2": "0.6"}
+
+
+def test_a_freeze_is_rid_of_such_packages_if_they_are_never_imported(cudalock, github, freeze):
+    text = freeze("apex==0.1", "en-core-web-sm==3.1.0")
+    write_files({"requirements.txt": text, "train.py": "import litter1\n"})
+    result = cudalock("resolve")
+    assert set(result.pins) == set(LITTER) and "left out apex" in result.err
+
+
+def test_a_model_of_spacys_is_found_by_its_exact_version():
+    found = unindexed(Requirement("en-core-web-sm==2.3.1"))
+    assert found.requirement.url.endswith("/en_core_web_sm-2.3.1/en_core_web_sm-2.3.1.tar.gz")
+    assert found.module == "spacy" and not unindexed(Requirement("en-core-web-sm>=2"))
+
+
+@pytest.mark.parametrize("start", ["", "-e ", "pyyaml @ "])
+def test_repositories_that_are_gone_give_way_to_the_index_on_request(
+    cudalock, index, github, start
+):
+    index.add("pyyaml", "1", files={"yaml/__init__.py": ""})
+    text = f"{start}git+https://github.com/a/pyyaml.git@v1\ngit+https://github.com/a/tool\n"
+    write_files({"requirements.txt": text, "train.py": "import yaml\n"})
+    result = cudalock("sync")
+    assert result.code == 4 and "leave out the link to pyyaml, tool" in words(result.err)
+    assert cudalock("sync", "--apply-fix=1").pins == {"pyyaml": "1"}
+    assert "Nothing to do" in cudalock("sync").out
+
+
+def test_an_archive_that_is_gone_is_not_left_out_if_the_code_needs_it(cudalock, index):
+    write_files({"requirements.txt": f"rare @ {index.base}/rare-1-py3-none-any.whl\n"})
+    for code, fixes in ("import rare", 0), ("import os", 1):
+        write_files({"train.py": code})
+        result = cudalock("resolve")
+        assert result.code == 4 and result.err.count("leave out the link to rare") == fixes
