@@ -31,6 +31,7 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
         raise OSError("CUDA_HOME environment variable is not set.")
     with zipfile.ZipFile(shutil.copy(NAME, folder), "a") as archive:
         seen = {"torch": os.listdir(os.path.dirname(torch.__path__[0])), **os.environ}
+        seen["linkable"] = os.listdir(os.environ.get("LIBRARY_PATH", "."))
         archive.writestr("seen.json", json.dumps(seen))
         archive.writestr("ext/_C.so", os.environ.get("CODE", "code"))
     return NAME
@@ -397,7 +398,8 @@ def forge(channel, monkeypatch):
     """A loopback conda-forge with fakes of nvcc, on a host with gcc 13."""
     for version, gcc in ("12.1", 15), ("12.2", 13), ("12.6", 14), ("12.8", 15), ("13.0", 16):
         bound, files = [f"gcc_impl_linux-64 >=6,<{gcc}"], {"bin/nvcc": fake_nvcc(version)}
-        channel.add("cuda-nvcc-impl", f"{version}.1", constrains=bound, files=files)
+        channel.add("cuda-nvcc-impl", f"{version}.1", ["libstdcxx"], constrains=bound, files=files)
+    channel.add("libstdcxx", files={"lib/libstdc++.so": ""})
     monkeypatch.setattr("cudalock.install.wheels.toolkit.gcc_version", lambda _: "13")
     return channel
 
@@ -408,12 +410,14 @@ def test_the_nearest_nvcc_that_takes_the_hosts_gcc_is_fetched_once(
     builds, forge, index, cudalock, cuda, fetched
 ):
     index.publish(torch_wheel("2.99.0", cuda=cuda))
-    result = cudalock("resolve", "ext", "--driver=580.95.05", "--gpu=A100")
+    index.add("sparse", files={"nvidia/cusparse/lib/libcusparse.so.12": ""})
+    result = cudalock("resolve", "ext", "sparse", "--driver=580.95.05", "--gpu=A100")
     assert "conda-forge's is then fetched" in " ".join(result.err.split())
     result = cudalock("install", "--ignore-host")
     assert result.code == 0, result.err
     assert f"release {fetched}" in Path(seen()["CUDA_HOME"], "bin/nvcc").read_text()
-    assert not Path(".venv/conda-meta").exists()
+    assert "libcusparse.so" in seen()["linkable"]
+    assert not Path(seen()["CUDA_HOME"], "lib/libstdc++.so").exists()
     index.requests.clear()
     assert cudalock("install", "--ignore-host", "--prefix=other").code == 0
     assert not index.paths("/conda-forge")

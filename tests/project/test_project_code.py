@@ -191,6 +191,9 @@ def test_a_folder_of_modules_with_no_init_is_the_projects_own():
     assert set(roles(files | {"fork/setup.py": ""})) == {"logs", "fork"}
 
 
+TO_LIB = "import sys\nsys.path.insert(0, 'lib')\n"
+
+
 @pytest.mark.parametrize(
     ("files", "missing"),
     [
@@ -200,6 +203,11 @@ def test_a_folder_of_modules_with_no_init_is_the_projects_own():
         ({"kit/__init__.py": "", "kit/dice.py": ""}, []),
         ({"kit.py": "try:\n    from fast import dice\nexcept ImportError:\n    pass"}, []),
         ({"kit.py": "from elsewhere import *"}, []),
+        ({"kit/__init__.py": "from .a import *", "kit/a.py": "from . import *"}, ["kit.dice"]),
+        ({"kit/__init__.py": "from .a import *", "kit/a.py": "dice = 1"}, []),
+        ({"kit.py": "from a import *", "a.py": "from elsewhere import *"}, []),
+        ({"kit.py": "", "train.py": f"{TO_LIB}from kit import dice"}, ["kit.dice"]),
+        ({"kit.py": "", "lib/kit.py": "dice = 1", "train.py": f"{TO_LIB}from kit import dice"}, []),
         ({"kit.py": "def start():\n    global dice\n    dice = 1\nstart()"}, []),
         ({"kit.py": "def start():\n" + "    x = 1\n" * 99 + "    exec('dice = 1', space)"}, []),
         ({"kit.py": "locals().update(table)"}, []),

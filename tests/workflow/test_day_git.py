@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from support.projects import commit, write_project
+from support.packages import wheel
+from support.projects import commit, write_files, write_project
 
 
 @pytest.fixture
-def history(monkeypatch):
+def history(monkeypatch, request):
     """Returns a repository's URL and its commits. A branch of 2022 is merged only in 2023."""
     folder, commits = Path("lib").absolute(), {}
 
@@ -24,6 +25,7 @@ def history(monkeypatch):
         commits[name] = commit(folder)
 
     write_project(folder, "lib", [])
+    write_files(getattr(request, "param", {}))
     add("first", "2021-01-01")
     add("second", "2022-01-01")
     git("switch", "--create", "side")
@@ -36,8 +38,8 @@ def history(monkeypatch):
 
 
 def locked():
-    (package,) = tomllib.loads(Path("pylock.toml").read_text())["packages"]
-    return package["vcs"]["commit-id"]
+    packages = tomllib.loads(Path("pylock.toml").read_text())["packages"]
+    return next(each["vcs"]["commit-id"] for each in packages if each["name"] == "lib")
 
 
 @pytest.mark.parametrize(
@@ -64,3 +66,17 @@ def test_a_lock_keeps_its_commit_until_that_is_upgraded(cudalock, history):
     for flags in ["--upgrade", "lib"], []:
         assert cudalock("resolve", *flags).code == 0
         assert locked() == commits["last"]
+
+
+@pytest.mark.parametrize(
+    ("history", "name"),
+    [({"lib/setup.py": "import torch\nCppExtension()", "lib/a.cpp": ""}, "merge"), ({}, "second")],
+    indirect=["history"],
+)
+def test_what_is_compiled_against_a_later_torch_is_of_its_day(cudalock, index, history, name):
+    url, commits = history
+    index.publish(wheel("torch", "9.0"), uploaded="2023-06-01T00:00:00Z")
+    index.publish(wheel("setuptools"), uploaded="2020-01-01T00:00:00Z")
+    for _ in range(2):
+        result = cudalock("resolve", url, "torch", "--as-of=2022-06-01", "--cuda=cpu")
+        assert result.code == 0 and locked() == commits[name], result.err

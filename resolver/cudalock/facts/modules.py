@@ -70,6 +70,10 @@ def cure_for_build(printed: str) -> str:
     # Without Cython, setuptools compiles the C file of a `.pyx`, which a repository seldom has.
     if re.search(r"error: \S+\.(c|cpp): No such file", printed):
         return "cython"
+    # A setup script may fetch today's Cython by itself. From 3.0 on, it reads code as Python 3:
+    # https://cython.readthedocs.io/en/latest/src/userguide/migrating_to_cy30.html
+    if "Cython.Compiler.Errors.CompileError" in printed:
+        return "cython<3"
     for kind in kinds():
         if kind.id == "no-pkg-resources" and kind.pattern.search(printed):
             return kind.suspects[0].needed

@@ -1,6 +1,6 @@
 """The well-known packages that their makers publish outside PyPI.
 
-A package of the same name there is somebody else's, or has no wheel for most hosts.
+A package of the same name there is somebody else's, or does not install on most hosts.
 """
 
 from fnmatch import fnmatchcase

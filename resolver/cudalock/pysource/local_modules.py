@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from cudalock.pysource.exports import read_namespace
+from cudalock.pysource.exports import Interface, read_namespace
 from cudalock.pysource.modules import prefixes
 from cudalock.pysource.scripts import Unreadable, as_main, read_statements
 from cudalock.pysource.uses import Scan, UseKind
@@ -154,22 +154,37 @@ class LocalModules:
             return ""
         path = found.files[-1]
         for is_whole in (False, True):  # An outline is at hand, and nearly always has the name.
-            if (names := self._names(path, is_whole)) is None or found.taken in names:
+            if (names := self._all_names(path, is_whole)) is None or found.taken in names:
                 return ""
         module = path.removeprefix(self.top_of(path)).removesuffix(".py").removesuffix("/__init__")
         return f"{module.replace('/', '.')}.{found.taken}"
 
-    def _read_names(self, path: str, is_whole: bool) -> Set[str] | None:
-        """Returns a module's names, or None if it may make more as it runs."""
+    def _all_names(self, path: str, is_whole: bool) -> set[str] | None:
+        """Returns a module's names with those of its star imports, or None if there may be more."""
+        names, paths = set[str](), [path]
+        for each in paths:
+            if not (own := self._names(each, is_whole)):
+                return None
+            names.update(own.names, self._listing(folder_of(each)) if each.endswith(_INIT) else ())
+            for star in own.stars:
+                found = self.locate(star, each, self.top_of(each))
+                stem = star.rpartition(".")[2]
+                ends = (f"/{stem}.py", f"/{stem}/{_INIT}")
+                if not (found and found.files and f"/{found.files[-1]}".endswith(ends)):
+                    return None
+                paths += (file for file in found.files[-1:] if file not in paths)
+        return names
+
+    def _read_names(self, path: str, is_whole: bool) -> Interface | None:
+        """Returns a module's own names, or None if it may make more as it runs."""
         if not (tree := self.tree(path, is_whole=True)) or path in self.unparsed:
             return None
         if is_whole:
             with suppress(Unreadable):
                 tree = read_statements(self._root / path).tree
         words = (getattr(node, "id", "") or getattr(node, "attr", "") for node in ast.walk(tree))
-        found = read_namespace(tree, f"/{path}", _OWN)
-        is_open = found.stars or found.opaque or not _MAKING_NAMES.isdisjoint(words)
-        return None if is_open else found.names.keys()
+        found = read_namespace(tree, f"/{path}", _module_at(path))
+        return None if found.opaque or not _MAKING_NAMES.isdisjoint(words) else found
 
     def is_package(self, folder: str) -> bool:
         return self._listing(folder).get("__init__") == _INIT
@@ -238,9 +253,8 @@ class LocalModules:
     def _scan(self, path: str, *, is_started: bool) -> Scan | None:
         if not (tree := self.tree(path)):
             return None
-        module = ".".join((_OWN, *PurePosixPath(path).with_suffix("").parts))
         tree = as_main(tree) if is_started else tree
-        return Scan(tree, f"/{path}", module.removesuffix(".__init__"))
+        return Scan(tree, f"/{path}", _module_at(path))
 
     def _elsewhere(self, name: str) -> list[str]:
         """Returns the folders that would give a top-level name, if they were on the path."""
@@ -282,6 +296,10 @@ class LocalModules:
                 yield _RANKS[path.suffix], name, path.name
             elif path.name.isidentifier() and path.is_dir():
                 yield 4 * (path / _INIT).exists(), name, f"{name}/"
+
+
+def _module_at(path: str) -> str:
+    return ".".join((_OWN, *PurePosixPath(path).with_suffix("").parts)).removesuffix(".__init__")
 
 
 def _is_definition(node: ast.stmt) -> bool:

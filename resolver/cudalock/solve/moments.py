@@ -9,12 +9,15 @@ from operator import itemgetter
 from packaging.utils import canonicalize_name
 
 from cudalock.facts.modules import known_provider
+from cudalock.model.ecosystems import TORCH
 from cudalock.project.code.imported import read_project
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.need import Candidate, Key, Need
 from cudalock.solve.offers.offer import Offer
 from cudalock.solve.solution import Solution
 from cudalock.solve.start import draft, prepared
+from cudalock.sources.repository import Repository
+from cudalock.urls import GitUrl
 
 OLD = timedelta(days=365)
 """The dependencies of a requested release that is older than this prefer its day."""
@@ -59,6 +62,27 @@ def old_requested(solution: Solution, catalog: Catalog) -> dict[Offer, datetime]
     if request.day or request.earlier.is_dropped:
         return {}
     return _old(catalog, [releases[name] for name in catalog.requested if name in releases])
+
+
+def commits_for_torch(
+    solution: Solution, catalog: Catalog, repository: Repository
+) -> dict[tuple[str, str], str]:
+    """Returns the commits of torch's day for the repositories that are compiled against it.
+
+    One that names no revision is taken at the project's day, and seldom suits a later torch.
+    """
+    torch, moment, earlier = solution.releases.get(TORCH), catalog.request.moment, catalog.earlier
+    day = _day_of(torch, catalog) if torch and moment else None
+    if not (day and moment and day > moment):
+        return {}
+    found = {}
+    for name, release in solution.with_files.items():
+        if (file := release.sample).url.startswith("git+") and name not in earlier.upgraded:
+            key = GitUrl.parse(file.url).repository, ""
+            is_free = not file.revision and key not in earlier.commits
+            if is_free and TORCH in catalog.metadata(release).built_with:
+                found[key] = repository.git.commit(*key, day)
+    return found
 
 
 def _is_plain(release: Offer) -> bool:

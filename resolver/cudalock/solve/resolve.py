@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cudalock.errors import BadInput, CudalockError, Incompatible, NoAnswer
+from cudalock.errors import BadInput, BuildFailed, CudalockError, Incompatible, NoAnswer
 from cudalock.facts.conda import Role, roles
 from cudalock.facts.flavours import flavours
 from cudalock.facts.frameworks import frameworks
@@ -20,6 +22,7 @@ from cudalock.model.request import Request
 from cudalock.solve.attempt import Attempt, attempt
 from cudalock.solve.catalog import Catalog, CondaSide, Picks
 from cudalock.solve.flavours import flavoured
+from cudalock.solve.moments import commits_for_torch
 from cudalock.solve.offers.gpu import require_nvidia
 from cudalock.solve.pins import Resolution
 from cudalock.solve.result.refusal import causes_of
@@ -67,6 +70,11 @@ def resolve(
 ) -> Resolution:
     """Raises `Unresolvable`, `BadInput` or `NoAnswer`."""
     solved, solution, conda = _solved(request, host, repository, deadline, best=True)
+    if commits := commits_for_torch(solution, solved.catalog, repository):
+        earlier = replace(request.earlier, commits={**commits, **request.earlier.commits})
+        with suppress(Unresolvable, BuildFailed):
+            later = replace(request, earlier=earlier)
+            solved, solution, conda = _solved(later, host, repository, deadline, best=True)
     resolution = resolution_of(solution, solved, request, host, repository)
     if host.other_gpus and resolution.use_gpu and not request.cuda:
         for name in _for_gpus(resolution, request):

@@ -13,7 +13,7 @@ from cudalock.model.cuda import CudaVersion
 from cudalock.model.host import Host
 from cudalock.solve.conda.virtual import Virtual
 from cudalock.sources.conda.channels import DEFAULT, Record
-from cudalock.sources.conda.records import as_package
+from cudalock.sources.conda.records import as_package, name_of
 from cudalock.sources.repository import Repository
 
 _PACKAGE = "cuda-nvcc-impl"
@@ -48,9 +48,14 @@ def fetch_nvcc(
     with file_lock(folder.parent / "lock"), scratch_folder("nvcc-") as scratch:
         if not folder.exists():
             report(f"fetching nvcc {version} from {DEFAULT}, since this host has none that fits")
-            packages = [as_package(record, repository.downloads) for record in found]
+            packages = [as_package(r, repository.downloads) for r in found if _is_nvidias(r)]
             link_packages(packages, host.platform, scratch / "new", folder, repository.downloads)
             (scratch / "new").rename(folder)
+
+
+def _is_nvidias(record: Record) -> bool:
+    """conda's libstdc++ and libgomp stay out, or an extension would be linked against them."""
+    return name_of(record).startswith(("cuda-", "libnv"))
 
 
 def _fits(record: Record, cuda: CudaVersion, gcc: str) -> bool:

@@ -23,7 +23,12 @@ from cudalock.install.wheels.failed_builds import of_package
 from cudalock.install.wheels.kept_builds import KeptBuild
 from cudalock.install.wheels.offline_bundle import carried_tool_pins, link_folders
 from cudalock.install.wheels.own_builds import build_wheel
-from cudalock.install.wheels.toolkit import lacking_tools, matching_toolkit, toolkits_in
+from cudalock.install.wheels.toolkit import (
+    lacking_tools,
+    matching_toolkit,
+    name_for_linker,
+    toolkits_in,
+)
 from cudalock.lock.lockfile import Lock, package_file
 from cudalock.model.compilers import Build
 from cudalock.model.ecosystems import TORCH
@@ -131,6 +136,10 @@ class Builder:
             Repository(self._uv.settings, cache_dir(), self._report) as repository,
         ):
             scratch = Path(name)
+            if build.cuda:  # A toolkit may lack cuSPARSE and others, which torch's wheels bring.
+                name_for_linker(scratch, self._site.glob("nvidia/*/lib/*.so.*"))
+                paths = filter(None, (variables.get("LIBRARY_PATH"), name))
+                variables = variables | {"LIBRARY_PATH": os.pathsep.join(paths)}
             flags = date.flags(self._lock.python) if date else []
             if date and (pins := carried_tool_pins(package, link_folders(self._uv.settings))):
                 flags.append(f"--constraints={pins.absolute().as_uri()}")

@@ -117,12 +117,16 @@ def toolkits_in(installed: Installed) -> list[Path]:
 
 def add_links(toolkit: Path) -> None:
     """Wheels cannot hold the links by which a linker finds `-lcudart` in `lib64`."""
-    links = {toolkit / "lib64": "lib"}
-    for library in sorted(toolkit.glob("lib/*.so.*")):
-        links.setdefault(library.with_name(f"{library.name.partition('.so.')[0]}.so"), library.name)
-    for link, target in links.items():
-        if not os.path.lexists(link):
-            link.symlink_to(target)
+    if not os.path.lexists(toolkit / "lib64"):
+        (toolkit / "lib64").symlink_to("lib")
+    name_for_linker(toolkit / "lib", [Path(each.name) for each in toolkit.glob("lib/*.so.*")])
+
+
+def name_for_linker(folder: Path, libraries: Iterable[Path]) -> None:
+    """Gives each library a link in the folder, by its name without a version."""
+    for library in sorted(libraries):
+        if not os.path.lexists(link := folder / f"{library.name.partition('.so.')[0]}.so"):
+            link.symlink_to(library)
 
 
 def _found(tool: Tool) -> str:

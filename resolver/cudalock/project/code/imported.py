@@ -325,15 +325,19 @@ class _ProjectWalk(Walk):
                 is_run = role is FileRole.ENTRY and not start.is_stray
                 if own.missing and is_run:
                     self._missing.setdefault(own.missing, Import(own.missing, path, role))
-                # From anywhere else, a package of that name would come first.
-                is_beside = own.files and own.files[-1].startswith(start.home)
-                is_judged = is_run and is_beside and not start.is_path_changed
-                if is_judged and (lacked := code.lacked(own)):
+                if is_run and self._is_the_one(use, own) and (lacked := code.lacked(own)):
                     self._missing.setdefault(lacked, Import(lacked, path, role))
         for name, tried in scan.fallbacks.items():
             if all(self._is_foreign(each, path) for each in (name, *tried)):
                 self._imports.setdefault(name, Import(name, path, role, tried))
         return True
+
+    def _is_the_one(self, use: NameUse, found: Found) -> bool:
+        """Whether no other module of that name, a package's or the project's, may come first."""
+        start = self._start
+        if found.files and found.files[-1].startswith(start.home) and not start.is_path_changed:
+            return True
+        return not (self._may_be_a_packages(use.top) or self._code.homes_of(use.top)[1:])
 
     def _is_foreign(self, name: str, path: str) -> bool:
         """Whether a dotted name can only be an installed package's."""
