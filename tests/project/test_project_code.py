@@ -219,3 +219,18 @@ TO_LIB = "import sys\nsys.path.insert(0, 'lib')\n"
 def test_a_name_that_its_own_module_lacks_is_missing(files, missing):
     write_files({"train.py": "from kit import dice"} | files)
     assert [each.name for each in read_project(Path()).missing] == missing
+
+
+@pytest.mark.parametrize(
+    ("start", "init", "entries"),
+    [
+        ("from kit import *", "__all__ = ['a', 'VALUE']", "a"),
+        ("from kit import *", "import glob\n__all__ = [f[:-3] for f in glob.glob('*.py')]", "ab"),
+        ("from kit import *", "", ""),
+        ("import kit", "__all__ = ['a']", ""),
+    ],
+)
+def test_a_star_loads_the_modules_that_its_package_lists(start, init, entries):
+    write_files({"train.py": start, "kit/__init__.py": init, "kit/a.py": "", "kit/b.py": ""})
+    found = set(read_project(Path()).entries) - {"train.py", "kit/__init__.py"}
+    assert found == {f"kit/{name}.py" for name in entries}

@@ -179,3 +179,9 @@ def test_an_archive_that_is_gone_is_not_left_out_if_the_code_needs_it(cudalock, 
         write_files({"train.py": code})
         result = cudalock("resolve")
         assert result.code == 4 and result.err.count("leave out the link to rare") == fixes
+
+
+def test_a_repository_that_was_asked_for_is_not_offered_to_be_left_out(cudalock, index, github):
+    write_files({"train.py": "import rare\nrare.load()\n"})
+    result = cudalock("resolve", "--with", "git+https://github.com/a/tool")
+    assert result.code == 4 and "leave out" not in result.err

@@ -3,7 +3,7 @@
 import ast
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -12,6 +12,7 @@ from typing import NamedTuple
 from cudalock.pysource.exports import Interface, read_namespace
 from cudalock.pysource.modules import prefixes
 from cudalock.pysource.scripts import Unreadable, as_main, read_statements
+from cudalock.pysource.syntax import imported_module
 from cudalock.pysource.uses import Scan, UseKind
 
 MAX_FILES = 2000
@@ -25,6 +26,7 @@ _OF_PATHS = {
     *("abspath", "realpath", "pardir", "str", "Path", "resolve", "absolute", "parent", "parents"),
 }
 _MAKING_NAMES = {"globals", "locals", "vars", "exec", "modules", "__path__"}
+_LISTING = {"glob", "listdir", "iter_modules"}
 _RANKS = {".pyx": 1, ".py": 2, ".so": 3, ".pyd": 3}
 
 
@@ -147,6 +149,19 @@ class LocalModules:
         """Whether running a file would do no more than import, and bind names."""
         tree = self.tree(path)
         return bool(tree and all(map(_is_definition, tree.body)))
+
+    def with_starred(self, name: str, found: Found, path: str) -> list[str]:
+        """Returns what an import in a file runs, with the modules that a star's `__all__` names."""
+        tree = self.tree(path)
+        imports = (n for n in (tree.body if tree else ()) if isinstance(n, ast.ImportFrom))
+        stars = (n for n in imports if n.names[0].name == "*")
+        is_star = name in (imported_module(n, f"/{path}", _module_at(path)) for n in stars)
+        last = found.files[-1] if is_star and found.files and not found.taken else ""
+        if not (last.endswith(_INIT) and (package := self.tree(last))):
+            return found.files
+        listed = _in_all(package, self._listing(folder := folder_of(last)))
+        more = (file for each in listed for file in self._follow(each, folder).files)
+        return [*found.files, *more]
 
     def lacked(self, found: Found) -> str:
         """Returns the dotted name that an import takes, if its file is sure not to have it."""
@@ -296,6 +311,18 @@ class LocalModules:
                 yield _RANKS[path.suffix], name, path.name
             elif path.name.isidentifier() and path.is_dir():
                 yield 4 * (path / _INIT).exists(), name, f"{name}/"
+
+
+def _in_all(package: ast.Module, children: Mapping[str, str]) -> list[str]:
+    """Returns the strings in a package's `__all__`, or its files if it lists those as it runs."""
+    is_listing = any(getattr(node, "attr", "") in _LISTING for node in ast.walk(package))
+    for node in package.body:
+        match node:
+            case ast.Assign([ast.Name("__all__")], ast.List(items) | ast.Tuple(items)):
+                return [str(each.value) for each in items if isinstance(each, ast.Constant)]
+            case ast.Assign([ast.Name("__all__")]) if is_listing:
+                return [name for name, entry in children.items() if entry.endswith(".py")]
+    return []
 
 
 def _module_at(path: str) -> str:

@@ -52,7 +52,8 @@ def for_validation(found: Validation, job: Job, of_lock: Sequence[Fix]) -> list[
     copies = read_project(Path()).copies if job.request.folder else {}
     absent = [top for check, top in tops.items() if check.is_absent or top in copies]
     own = [c.name for c in failed if str(c.failure).startswith(LACKS_ITS_OWN)]
-    is_of_package = any(c.package or c.provider for c, top in tops.items() if top not in absent)
+    others = (c for c, top in tops.items() if top not in absent and c.name not in own)
+    is_of_package = any(c.package or c.provider for c in others)
     fixes = older_python(job, (str(check.failure) for check in failed))
     fixes = fixes or (going_back(job) if is_of_package else [])
     fixes = fixes or for_modules(job, [*absent, *own])

@@ -169,7 +169,8 @@ def _remote_lines(job: Job) -> dict[str, tuple[str, str]]:
     """Maps each URL in a project's files to its word for `--without`, and its likely name."""
     found = {}
     for each, text in zip(job.request.requirements, job.request.texts, strict=True):
-        if job.request.folder and each.url and not local_path(each.url):
+        is_of_files = job.request.folder and text not in job.inputs.settings.additions
+        if is_of_files and each.url and not local_path(each.url):
             url = GitUrl.parse(each.url).repository if each.url.startswith("git+") else each.url
             name = filename(url).removesuffix(".git") if each.name == UNNAMED else each.name
             word = text.removeprefix(EDITABLE) if each.name == UNNAMED else name

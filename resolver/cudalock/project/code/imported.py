@@ -318,7 +318,7 @@ class _ProjectWalk(Walk):
                 may_be_own = use.top in alike and use.top not in self._copies
                 self._note(use, path, weaker, is_sure=is_sure, may_be_own=may_be_own)
             elif own and is_sure:
-                self._imported_files[use, path] = own.files
+                self._imported_files[use, path] = code.with_starred(use.name, own, path)
                 self.add([use], path)
                 if own.compiled and role is FileRole.ENTRY:
                     self._compiled.add(own.compiled)
