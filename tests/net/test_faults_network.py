@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import requests
 import tomlkit
 
 from cudalock.facts import torch
@@ -455,3 +456,16 @@ def test_deleting_its_entry_lets_the_public_package_in(private, cudalock):
     lock["packages"] = []
     Path("pylock.toml").write_text(tomlkit.dumps(lock))
     assert cudalock("resolve", "ours", "--fresh").pins == {"ours": "99"}
+
+
+def test_a_handshake_that_breaks_off_is_tried_again(index, cudalock, monkeypatch):
+    index.add("lib")
+    faults, send = [requests.exceptions.SSLError("tlsv1 alert decode error")], requests.Session.send
+
+    def once(*arguments, **options):
+        if faults:
+            raise faults.pop()
+        return send(*arguments, **options)
+
+    monkeypatch.setattr(requests.Session, "send", once)
+    assert cudalock("resolve", "lib").pins == {"lib": "1.0"} and not faults

@@ -408,6 +408,7 @@ def test_a_build_gets_what_it_takes_for_granted(index, cudalock, line):
         ),
         ("cc1: fatal error: kit/_mask.c: No such file or directory", "cython"),
         ("Cython.Compiler.Errors.CompileError: kit/fast.pyx", "cython<3"),
+        ("got an unexpected keyword argument 'strip_trailing_zero'", "packaging>=22"),
         ("kit/a.c:1:10: fatal error: zlib.h: No such file or directory", ""),
         ("Backend operation failed: HookMissing('build_editable')", "setuptools>=64,<66"),
         ("'python_requires' must be a string; Invalid specifier: '>=3.6.*'", "setuptools>=64,<66"),

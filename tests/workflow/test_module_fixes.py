@@ -185,3 +185,13 @@ def test_a_repository_that_was_asked_for_is_not_offered_to_be_left_out(cudalock,
     write_files({"train.py": "import rare\nrare.load()\n"})
     result = cudalock("resolve", "--with", "git+https://github.com/a/tool")
     assert result.code == 4 and "leave out" not in result.err
+
+
+@pytest.mark.parametrize(
+    ("line", "added"), [("import lazy", []), ("from lazy import *", ["pyyaml"])]
+)
+def test_a_star_gets_what_a_lazy_package_then_loads(cudalock, index, line, added):
+    add(index, "lazy", "1", "__all__ = ['part']\ndef __getattr__(name):\n    import yaml")
+    index.add("pyyaml", "1", files={"yaml/__init__.py": ""})
+    write_files({"requirements.txt": "lazy", "train.py": line})
+    assert list(cudalock("sync").pins) == ["lazy", *added]

@@ -1,6 +1,7 @@
 """`resolve --validate`, on faults that no reading shows. torch and the driver are fakes."""
 
 import os
+import sys
 import tomllib
 from pathlib import Path
 
@@ -8,9 +9,9 @@ import pytest
 
 from cudalock.workflow.repair import trial
 from support.fakes import torch_wheel
-from support.packages import wheel
+from support.packages import metadata_text, sdist, wheel
 from support.projects import add
-from support.systems import IS_WINDOWS
+from support.systems import IS_WINDOWS, WHEEL_PLATFORM
 
 CPU = ("--cuda", "cpu", "--validate", "--as-of=today")
 HIDDEN = "exec('from base import old')"
@@ -198,3 +199,29 @@ def test_a_crash_is_blamed_on_the_package_that_was_running(index, cudalock):
     result = cudalock("resolve", "app", "--validate")
     assert result.pins == {"app": "3", "base": "2"}
     assert "base 3 failed the import stage" in result.err
+
+
+@pytest.fixture
+def outgrown(index):
+    """A package that was pure long ago, and whose third release is built for an older Python."""
+    native = "cp{0}-cp{0}-{1}".format(f"3{sys.version_info.minor - 1}", WHEEL_PLATFORM)
+    files = {"lib/__init__.py": "old = 1"}
+    info = {"PKG-INFO": metadata_text("lib", "3")}
+    index.publish(wheel("lib", "1"), uploaded="2014-01-01T00:00:00Z")
+    index.publish(wheel("lib", "3", tag=native, files=files), uploaded="2020-01-01T00:00:00Z")
+    index.publish(sdist("lib", "3", files=files | info), uploaded="2020-01-01T00:00:00Z")
+
+
+@pytest.mark.parametrize("day", ["today", "2024-01-01"])
+def test_a_wheel_from_before_the_package_was_compiled_is_no_stand_in(outgrown, cudalock, day):
+    assert cudalock("resolve", "lib", f"--as-of={day}").pins["lib"] == "3"
+    assert cudalock("resolve", "lib<3", f"--as-of={day}").pins["lib"] == "1"
+
+
+def test_a_name_that_only_a_release_without_a_wheel_has_gets_its_python(outgrown, index, cudalock):
+    index.publish(wheel("lib", "4"), uploaded="2022-01-01T00:00:00Z")
+    Path("requirements.txt").write_text("lib")
+    Path("train.py").write_text("from lib import old")
+    result = cudalock("sync", "--as-of=2024-01-01", f"--python=3.{sys.version_info.minor}")
+    assert result.code == 1 and "lib 4 failed" in result.err and "lib 1" not in result.err
+    assert f"fix 1: Use Python 3.{sys.version_info.minor - 1}, which has a wheel" in result.err

@@ -74,6 +74,9 @@ def cure_for_build(printed: str) -> str:
     # https://cython.readthedocs.io/en/latest/src/userguide/migrating_to_cy30.html
     if "Cython.Compiler.Errors.CompileError" in printed:
         return "cython<3"
+    # setuptools 71 takes the lock's packaging: https://github.com/pypa/setuptools/issues/4483
+    if "keyword argument 'strip_trailing_zero'" in printed:
+        return "packaging>=22"
     for kind in kinds():
         if kind.id == "no-pkg-resources" and kind.pattern.search(printed):
             return kind.suspects[0].needed

@@ -73,10 +73,10 @@ class Http:
                     if (asked := response.headers.get("Retry-After", "")).isdecimal():
                         pause = int(asked)
             except requests.exceptions.SSLError as error:
-                raise NoAnswer(
-                    f"cannot reach {_redirected(url, error)}: {_innermost(error)}",
-                    hints=["for a private certificate authority, set PIP_CERT to its bundle"],
-                ) from error
+                failure = NoAnswer(f"cannot reach {_redirected(url, error)}: {_innermost(error)}")
+                if "certificate" in str(failure).lower():  # Any other handshake may yet succeed.
+                    hint = "for a private certificate authority, set PIP_CERT to its bundle"
+                    raise NoAnswer(str(failure), hints=[hint]) from error
             except TooSlow as error:  # Another try would take as long.
                 raise NoAnswer(f"cannot fetch {url}: {error}") from error
             except (requests.RequestException, ConnectionError) as error:

@@ -150,13 +150,16 @@ class LocalModules:
         tree = self.tree(path)
         return bool(tree and all(map(_is_definition, tree.body)))
 
-    def with_starred(self, name: str, found: Found, path: str) -> list[str]:
-        """Returns what an import in a file runs, with the modules that a star's `__all__` names."""
+    def stars(self, path: str) -> list[str]:
+        """Returns the modules from which a file's top level imports everything."""
         tree = self.tree(path)
         imports = (n for n in (tree.body if tree else ()) if isinstance(n, ast.ImportFrom))
-        stars = (n for n in imports if n.names[0].name == "*")
-        is_star = name in (imported_module(n, f"/{path}", _module_at(path)) for n in stars)
-        last = found.files[-1] if is_star and found.files and not found.taken else ""
+        starred = (each for each in imports if each.names[0].name == "*")
+        return [imported_module(each, f"/{path}", _module_at(path)) for each in starred]
+
+    def with_all(self, found: Found) -> list[str]:
+        """Returns what a star import runs, with the modules that its package's `__all__` names."""
+        last = found.files[-1] if found.files and not found.taken else ""
         if not (last.endswith(_INIT) and (package := self.tree(last))):
             return found.files
         listed = _in_all(package, self._listing(folder := folder_of(last)))

@@ -10,7 +10,7 @@ from cudalock.solve.evidence import Evidence
 from cudalock.solve.need import Aim, Candidate, Key, Need
 from cudalock.solve.needs import NeedSet
 from cudalock.solve.offers.offer import Offer
-from cudalock.solve.offers.releases import Release
+from cudalock.solve.offers.releases import Release, is_outgrown
 from cudalock.solve.order import Order
 from cudalock.solve.solution import Solution
 from cudalock.solve.supplies import Supplies
@@ -85,7 +85,7 @@ class Universe:
                 request.takes_prereleases(key.name) or earlier.has(key.name, release.version)
             ):
                 prereleases.append(release)
-            elif release.verdict.last_resort:
+            elif release.verdict.last_resort or any(is_outgrown(release, r) for r in last_resorts):
                 last_resorts.append(release)
             elif not self.objections(release, needs):
                 if self.verdict(release).last_resort:

@@ -2,15 +2,21 @@
 
 import re
 from collections.abc import Sequence, Set
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from cudalock.errors import BuildFailed, CudalockError
 from cudalock.facts.flavours import headless_twin
+from cudalock.install.wheels.failed_builds import with_wheels
 from cudalock.lock.earlier import locked_versions
 from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import Code, Fix
 from cudalock.project.code.imported import read_project
 from cudalock.project.collected import required_name
+from cudalock.solve.catalog import Catalog
+from cudalock.solve.imports.reader import Reader, is_plain
+from cudalock.validate.probing import CheckResult
 from cudalock.validate.stages import LACKS_ITS_OWN
 from cudalock.validate.validation import Validation
 from cudalock.workflow.further_fixes import (
@@ -23,6 +29,7 @@ from cudalock.workflow.further_fixes import (
 )
 from cudalock.workflow.job import Job
 from cudalock.workflow.module_fixes import for_modules
+from cudalock.workflow.repair.blame import nearest_with
 
 
 def for_error(error: CudalockError, job: Job, lock: Lock, of_lock: Sequence[Fix]) -> list[Fix]:
@@ -46,7 +53,7 @@ def for_error(error: CudalockError, job: Job, lock: Lock, of_lock: Sequence[Fix]
     return _ordered([*error.fixes, *(own or going_back(job, unfit))], of_lock, names)
 
 
-def for_validation(found: Validation, job: Job, of_lock: Sequence[Fix]) -> list[Fix]:
+def for_validation(found: Validation, job: Job, lock: Lock, of_lock: Sequence[Fix]) -> list[Fix]:
     failed = [check for check in found.failures if found.fails_on([check])]
     tops = {check: (check.module or check.name).partition(".")[0] for check in failed}
     copies = read_project(Path()).copies if job.request.folder else {}
@@ -55,12 +62,31 @@ def for_validation(found: Validation, job: Job, of_lock: Sequence[Fix]) -> list[
     others = (c for c, top in tops.items() if top not in absent and c.name not in own)
     is_of_package = any(c.package or c.provider for c in others)
     fixes = older_python(job, (str(check.failure) for check in failed))
+    fixes = fixes or _python_with_wheel(failed, job, lock)
     fixes = fixes or (going_back(job) if is_of_package else [])
     fixes = fixes or for_modules(job, [*absent, *own])
     if failed and not (fixes or any(check.file for check in failed)):
         fixes = leaving_out(job, {check.package for check in failed})
     blamed = {name for check in failed for name in (check.package, check.provider, *check.trail)}
     return _ordered(fixes, of_lock, blamed)
+
+
+def _python_with_wheel(failed: Sequence[CheckResult], job: Job, lock: Lock) -> list[Fix]:
+    """Returns the fix for a name that only releases with no wheel for this Python have."""
+    host, versions = replace(job.host, python=lock.python), locked_versions(lock)
+    check = next((each for each in failed if each.provider and each.module), None)
+    if not check or lock.conda or lock.base:
+        return []
+    with suppress(CudalockError), job.solving() as repository:
+        catalog = Catalog(job.request, host, repository)
+        releases = list(filter(is_plain, catalog.releases(check.provider)))
+        current = next((r for r in releases if str(r.version) == versions.get(r.name)), None)
+        with closing(Reader(catalog)) as reader:
+            near = current and nearest_with(check, current, releases, catalog, reader)
+        if near and near.release.must_compile:
+            fixes = with_wheels(check.provider, near.release.version, host, repository)
+            return [fix for fix in fixes if fix.settings]
+    return []
 
 
 def _ordered(fixes: Sequence[Fix], of_lock: Sequence[Fix], blamed: Set[str]) -> list[Fix]:

@@ -136,7 +136,7 @@ class _Transaction:
 
     def _further_fixes(self, found: Validation) -> list[Fix]:
         if self._fixes is None and not self._settings.locked:
-            self._fixes = for_validation(found, self._job, self._fixes_of_lock)
+            self._fixes = for_validation(found, self._job, self._lock, self._fixes_of_lock)
         return self._fixes or []
 
     def _fixable(self, found: Validation | None) -> Findings | None:

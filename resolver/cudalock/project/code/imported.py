@@ -305,7 +305,7 @@ class _ProjectWalk(Walk):
                 start.is_path_changed = True
                 code.note_path_changes(each)
         found = {use: self._located(use, path) for use in scan.uses}
-        tops = {use.top for use, own in found.items() if own}
+        tops, stars = {use.top for use, own in found.items() if own}, code.stars(path)
         alike = {use.top for use in found if use.top not in tops and code.has_namesake(use.name)}
         for use, own in found.items():
             is_sure = use.kind is UseKind.IMPORT and not (use.when or use.doubt)
@@ -317,8 +317,14 @@ class _ProjectWalk(Walk):
                 weaker = max(role, FileRole.SCRIPT) if is_on_path or is_extra or is_spare else role
                 may_be_own = use.top in alike and use.top not in self._copies
                 self._note(use, path, weaker, is_sure=is_sure, may_be_own=may_be_own)
+                if is_sure and use.name in stars and use.top not in sys.stdlib_module_names:
+                    # A lazy package loads all its parts only then.
+                    star = self._imports[use.name]._replace(name=f"{use.name}.*")
+                    self._imports[star.name] = star
             elif own and is_sure:
-                self._imported_files[use, path] = code.with_starred(use.name, own, path)
+                self._imported_files[use, path] = (
+                    code.with_all(own) if use.name in stars else own.files
+                )
                 self.add([use], path)
                 if own.compiled and role is FileRole.ENTRY:
                     self._compiled.add(own.compiled)

@@ -8,6 +8,7 @@ from cudalock.model.causes import Cause, Code, Finding
 from cudalock.model.problems.releases import PassedOver
 from cudalock.solve.need import Need, Preference, soft_need
 from cudalock.solve.offers.offer import Offer
+from cudalock.solve.offers.releases import is_outgrown
 from cudalock.solve.offers.timeline import Timeline
 
 _NO_WHEEL = PassedOver(Code.NOT_CHECKED, "not a wheel")
@@ -16,8 +17,14 @@ _NO_BETTER = Finding(Cause(PassedOver(Code.VERSION_CONFLICT, "no better")), hard
 
 @dataclass(frozen=True)
 class IsWheel:
+    instead_of: Offer | None = None
+    """The release that would be compiled, if a wheel that it has outgrown is no better."""
+
     def finding(self, release: Offer) -> Finding | None:
-        return None if release.is_wheel else Finding(release.has(_NO_WHEEL), hard=True)
+        is_old = self.instead_of and is_outgrown(release, self.instead_of)
+        return (
+            None if release.is_wheel and not is_old else Finding(release.has(_NO_WHEEL), hard=True)
+        )
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class LaterWheels:
         catalog = universe.catalog
         for release, preference in _unbuilt(universe, solution):
             if catalog.timeline.moment(release.name) and release.has_native_wheel:
-                yield soft_need(preference, release.name, rule=IsWheel())
+                yield soft_need(preference, release.name, rule=IsWheel(release))
                 dependents = (need.by.name for need in solution.needs[Key(release.name)] if need.by)
                 for name in sorted({*dependents, *catalog.headline(solution)}):
                     later = SpecifierSet(f">={solution.releases[name].version.public}")

@@ -24,6 +24,7 @@ from cudalock.host.platforms import (
     macos_misfit,
 )
 from cudalock.model.causes import NO_FAULT, Cause, Code, Problem, Verdict
+from cudalock.model.day import FAR_BACK
 from cudalock.model.host import Host
 from cudalock.model.metadata import python_specifier
 from cudalock.model.problems import releases as problems
@@ -352,3 +353,14 @@ def distance_from(
         return True, *min(distance(release.version.release, bound) for bound in bounds)
 
     return key
+
+
+def is_outgrown(release: Offer, compiled: Offer) -> bool:
+    """Whether a release is far older than one that must be compiled, and from before any had to be.
+
+    Its one wheel fits every Python only since it names none, as gensim's of 2014 does.
+    """
+    if not (compiled.must_compile and release.published and compiled.published):
+        return False
+    is_pure = isinstance(release, Release) and not release.has_native_wheel
+    return is_pure and compiled.published - release.published > FAR_BACK

@@ -61,6 +61,9 @@ def _fall_back(name: str, tried: list[str]) -> None:
 
 def _reach(name: str) -> None:
     """As an import of a dotted name would."""
+    if name.endswith(".*"):
+        exec(f"from {name[:-2]} import *", {})
+        return
     path, *parts = name.split(".")
     value = importlib.import_module(path)
     for part in parts:

@@ -25,7 +25,8 @@ from cudalock.model.request import Observation, Request
 from cudalock.paths import remove_tree
 from cudalock.project.code.imported import read_project
 from cudalock.solve.catalog import Catalog
-from cudalock.solve.pins import Resolution
+from cudalock.solve.offers.releases import is_outgrown
+from cudalock.solve.pins import Pin, Resolution
 from cudalock.solve.resolve import resolve
 from cudalock.solve.solution import SearchLimit
 from cudalock.solve.wrappers.lockable import lockable
@@ -184,7 +185,12 @@ class Bench:
         found = solution_for(request.varied(no_compile=True), self._target, self._repository)
         # Where a package cannot be added, the search escapes to another release of its importer.
         is_whole = found and all(each.versions or each.package in found.by_name for each in seen)
-        return (request, found) if found and is_whole else None
+        if not (found and is_whole):
+            return None
+        catalog = Catalog(request, self._target, self._repository)
+        names = {each.package for each in seen if each.versions}
+        moved = (pin for pin in found.pins if pin.name in names)
+        return None if any(_is_outgrown(pin, catalog) for pin in moved) else (request, found)
 
     def _open_failures(
         self, trial: Trial, followed: set[tuple[str, ...]]
@@ -252,6 +258,13 @@ class Bench:
                     return outcome(end)
             start = end + 1
         return None
+
+
+def _is_outgrown(pin: Pin, catalog: Catalog) -> bool:
+    """Whether the search has gone far back only because a repair compiles nothing."""
+    releases = catalog.with_files(pin.name)
+    own = (each for each in releases if each.version == pin.version)
+    return any(is_outgrown(each, other) for each in own for other in releases)
 
 
 def solution_for(
