@@ -234,3 +234,9 @@ def test_a_star_loads_the_modules_that_its_package_lists(start, init, entries):
     write_files({"train.py": start, "kit/__init__.py": init, "kit/a.py": "", "kit/b.py": ""})
     found = set(read_project(Path()).entries) - {"train.py", "kit/__init__.py"}
     assert found == {f"kit/{name}.py" for name in entries}
+
+
+def test_bytecode_hides_no_module_on_a_changed_path():
+    files = {"train.py": f"{TO_LIB}import kit", "lib/kit.py": "", "lib/__pycache__/kit.x.pyc": ""}
+    write_files(files)
+    assert "lib/kit.py" in read_project(Path()).entries

@@ -1,6 +1,5 @@
 """The fixes that change what is read of a project. All is loopback."""
 
-import sys
 from pathlib import Path
 
 import pytest
@@ -586,16 +585,25 @@ def test_pip_is_imported_apart_from_what_it_would_upset(cudalock, index):
     assert result.code == 0 and "trying without" not in result.err
 
 
-def test_a_setup_script_that_reads_its_locals_gets_a_python_before_313(
-    cudalock, index, monkeypatch
-):
-    monkeypatch.setattr("cudalock.workflow.further_fixes._NEW_LOCALS", sys.version_info.minor)
+@pytest.fixture
+def any_python(monkeypatch):
+    """Stands in for the Pythons that this machine lacks."""
     monkeypatch.setattr(Uv, "can_get", lambda *_: True)
     monkeypatch.setattr("cudalock.workflow.further_fixes.tried", lambda *_: True)
+
+
+def test_a_setup_script_that_reads_its_locals_gets_a_python_before_313(cudalock, index, any_python):
     write_project(Path("box"), "box", [], is_static=False)
     write_files({"box/backend.py": "locals()['__version__']", "requirements.txt": "./box"})
-    result = cudalock("resolve")
-    assert result.code == 4 and f"Use Python 3.{sys.version_info.minor - 1}" in result.err
+    assert "Use Python 3.12" in cudalock("resolve", "--python=3.13").err
+    assert "Use Python" not in cudalock("resolve", "--python=3.11").err
+
+
+def test_a_dataclass_that_python_now_refuses_gets_an_older_one(cudalock, index, any_python):
+    code = "from dataclasses import dataclass\n@dataclass\nclass A: ...\n@dataclass\nclass B:\n"
+    add(index, "lib", "1", f"{code}    a: A = A()")
+    write_files({"requirements.txt": "lib", "train.py": "import lib"})
+    assert "fix 1: Use Python 3.10" in cudalock("sync").err
 
 
 @linux

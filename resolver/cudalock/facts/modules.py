@@ -27,6 +27,17 @@ OF_PYTHON_2 = frozenset(
         "xmlrpclib",
     }
 )
+_STRICTER = {
+    # Defaults must be hashable: https://github.com/facebookresearch/fairseq/issues/5012
+    11: re.compile(r"mutable default <class '\w+\.[\w.]+'> for field"),
+    # A `setup.py` reads its version by `exec` and `locals()`: https://peps.python.org/pep-0667/
+    13: re.compile(r"KeyError: '_*(version|VERSION)_*'"),
+}
+
+
+def stricter_since(failure: str) -> list[int]:
+    """Returns the minor versions of Python from which on older code is known to fail so."""
+    return [minor for minor, pattern in _STRICTER.items() if pattern.search(failure)]
 
 
 def known_provider(name: str, python: Python) -> tuple[str, str]:

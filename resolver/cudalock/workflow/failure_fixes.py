@@ -61,7 +61,7 @@ def for_validation(found: Validation, job: Job, lock: Lock, of_lock: Sequence[Fi
     own = [c.name for c in failed if str(c.failure).startswith(LACKS_ITS_OWN)]
     others = (c for c, top in tops.items() if top not in absent and c.name not in own)
     is_of_package = any(c.package or c.provider for c in others)
-    fixes = older_python(job, (str(check.failure) for check in failed))
+    fixes = older_python(job, [str(check.failure) for check in failed])
     fixes = fixes or _python_with_wheel(failed, job, lock)
     fixes = fixes or (going_back(job) if is_of_package else [])
     fixes = fixes or for_modules(job, [*absent, *own])

@@ -1,7 +1,7 @@
 """The fixes that change what is read of a project, for one that fails as it stands."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Set
+from collections.abc import Collection, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,12 @@ from cudalock.facts.behaviour import changes, with_rewrites
 from cudalock.facts.compilers import FIRST_CUDA_ON_CONDA_FORGE
 from cudalock.facts.distributions import packages_of
 from cudalock.facts.frameworks import rows
-from cudalock.facts.modules import STANDARD_MODULES
+from cudalock.facts.modules import STANDARD_MODULES, stricter_since
 from cudalock.host.platforms import OLDEST_PYTHON, PYTHONS
 from cudalock.lock.lockfile import Lock
 from cudalock.model import advice
 from cudalock.model.causes import Code, Fix
 from cudalock.model.ecosystems import CONDA
-from cudalock.model.host import Python
 from cudalock.model.listing import some
 from cudalock.model.problems.host import DidNotBuild
 from cudalock.model.settings import Changeable, Changed
@@ -38,9 +37,6 @@ from cudalock.workflow.settings import Origin
 
 _MAX_BUILDS = 4
 _BINDING = re.compile(rf"[=<>@]|^{CONDA}")
-_NEW_LOCALS = 13
-_READS_LOCALS = re.compile(r"KeyError: '_*(version|VERSION)_*'")
-"""A `setup.py` that reads its version by `exec` and `locals()` fails so from 3.13 on: PEP 667."""
 _Settings = tuple[tuple[Changeable, Changed], ...]
 
 
@@ -108,15 +104,12 @@ def past_failed_build(job: Job, error: CudalockError, lock: Lock | None = None) 
     If it is in a `lock`, its source could be read, so solving shows nothing of a later one's build.
     Where a compiler is lacking, the lock's other extensions would fail next, so they go too.
     """
-    told = [str(error), *(cause.found for cause in error.causes)]
-    if job.host.python.minor >= _NEW_LOCALS and any(map(_READS_LOCALS.search, told)):
-        return _on_older_python(job, lambda _, python: python.minor < _NEW_LOCALS)
+    if fixes := older_python(job, [str(error), *(cause.found for cause in error.causes)]):
+        return fixes
     lacking = [c for c in error.causes if lock and c.code is Code.MISSING_TOOLCHAIN and c.package]
     failed = [each for each in error.causes if each.is_a(DidNotBuild) and each.version] or lacking
     if not (failed and job.request.folder):
         return []
-    if fixes := older_python(job, (cause.found for cause in failed)):
-        return fixes
     name = failed[0].package
     own: _Settings = (("constraints", (f"{name}>{failed[0].version}",)),)
     found = None if lock else tried(Fix("", settings=own), job)
@@ -191,22 +184,20 @@ def leaving_out(job: Job, names: Set[str]) -> list[Fix]:
     return [_described(own, found)] if found and is_rid else []
 
 
-def older_python(job: Job, failures: Iterable[str]) -> list[Fix]:
-    """Returns the fix of the nearest Python that has what is missed of the standard library."""
+def older_python(job: Job, failures: Sequence[str]) -> list[Fix]:
+    """Returns the fix of the nearest Python that has what is missed, or that is less strict."""
     missed = (each for failure in failures for each in missing_in(failure)[:1])
     names = {f"{each.module}.{each.name}".rstrip(".") for each in missed}
     names = {name for name in names if name.partition(".")[0] in STANDARD_MODULES}
-    return _on_older_python(job, lambda uv, python: uv.has(python, names)) if names else []
-
-
-def _on_older_python(job: Job, will_do: Callable[[Uv, Python], bool]) -> list[Fix]:
-    if job.request.base:
+    own, minors = job.host.python, (m for each in failures for m in stricter_since(each))
+    first = min((minor for minor in minors if minor <= own.minor), default=None)
+    if not (names or first) or job.request.base:
         return []
     with job.solving() as repository:
-        uv, own = Uv(repository.settings), job.host.python
-    older = (each for each in reversed(PYTHONS) if each.minor < own.minor)
+        uv = Uv(repository.settings)
+    older = (each for each in reversed(PYTHONS) if each.minor < (first or own.minor))
     usable = (each for each in older if allows(job.inputs, job.host, each) and uv.can_get(each))
-    if not (python := next((each for each in usable if will_do(uv, each)), None)):
+    if not (python := next((each for each in usable if not names or uv.has(each, names)), None)):
         return []
     fix = Fix(advice.UseInstead((f"Python {python}",)), settings=(("python", python.series),))
     return [fix] if tried(fix, job) else []

@@ -19,7 +19,7 @@ _MAX_FOLDERS = 20_000
 _MAX_ENTRIES = 200_000
 _MAX_ENTRIES_IN_A_FOLDER = 50_000
 _OF_OTHERS = {"external", "third_party", "thirdparty", "3rdparty", "vendor", "vendored", "_vendor"}
-_NOT_ITS_OWN = {"build", "dist", "node_modules", "site-packages", "__pycache__", *_OF_OTHERS}
+_NOT_ITS_OWN = {"build", "dist", "node_modules", "site-packages", *_OF_OTHERS}
 _MAX_DEPTH_OF_OTHERS = 3
 _OTHER = re.compile(r"(?i)\.(txt|in|pip|ya?ml|md|rst|(ba)?sh)$|dockerfile|^(readme|install)$")
 _OF_AN_ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
@@ -65,7 +65,7 @@ def find_files(root: Path) -> ProjectFiles:
             continue
         if len(entries) == _MAX_ENTRIES_IN_A_FOLDER:
             found.unsearched.append(f"{folder or './'} after {len(entries):,} entries")
-        children = [name for name, is_dir in entries.items() if is_dir and name[0] != "."]
+        children = [n for n in entries if entries[n] and not n.startswith((".", "__pycache__"))]
         for name in children:
             if name in _NOT_ITS_OWN:
                 inside = _entries(root / folder / name)
