@@ -159,13 +159,22 @@ def started_by_readme(root: Path, paths: list[str]) -> set[str]:
     return {ends[each][0] if len(ends[each]) == 1 else each for each in named}
 
 
-def is_named(root: Path, path: str) -> bool:
-    """Whether another of the project's scripts, guides or settings may refer to a Python file."""
-    folder, stem = (re.escape(os.fsencode(x)) for x in (Path(path).parent.name, Path(path).stem))
-    word = re.compile(rb"(?<!\w)(?<!\w\.)(%b\.)?%b\b" % (folder or stem, stem))
-    found = find_files(root)
-    others = (each for each in (*found.others, *found.paths) if each != path)
-    return any(word.search(_contents(root / each)) for each in others)
+def unnamed(root: Path, paths: list[str]) -> set[str]:
+    """Returns those of the Python files to which no other script, guide or setting refers."""
+    found, left = find_files(root), {path: _as_named(Path(path)) for path in paths}
+    for other in (*found.others, *found.paths):
+        text = _contents(root / other) if left else b""
+        for path, (stem, pattern) in list(left.items()):
+            if path != other and stem in text and pattern.search(text):
+                del left[path]
+    return set(left)
+
+
+def _as_named(path: Path) -> tuple[bytes, re.Pattern[bytes]]:
+    """Returns its stem, and a pattern for that which no module of another package matches."""
+    stem, folder = os.fsencode(path.stem), os.fsencode(path.parent.name or path.stem)
+    pattern = rb"(?<!\w)(?<!\w\.)(%b\.)?%b\b" % (re.escape(folder), re.escape(stem))
+    return stem, re.compile(pattern)
 
 
 def empty_submodules(root: Path) -> list[str]:

@@ -19,10 +19,10 @@ from cudalock.project.code.files import (
     ignored_by_git,
     is_auxiliary,
     is_for_another_tool,
-    is_named,
     is_setup_script,
     stamps,
     started_by_readme,
+    unnamed,
 )
 from cudalock.project.code.nested import modules_of
 from cudalock.pysource.local_modules import MAX_FILES, Found, LocalModules, folder_of
@@ -250,9 +250,7 @@ class _ProjectWalk(Walk):
         """Returns the files beside a program that only define things, and that nothing names."""
         code = self._code
         idle = [p for p in outermost if Path(p).name not in meant and code.only_defines(p)]
-        if not (idle and any(map(code.is_program, outermost))):
-            return set()
-        return {path for path in idle if not is_named(self._root, path)}
+        return unnamed(self._root, idle) if idle and any(map(code.is_program, outermost)) else set()
 
     def _packages(self, paths: list[str]) -> list[str]:
         """Returns the `__init__.py` of each outermost package, if the project installs any."""
