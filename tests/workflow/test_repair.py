@@ -218,10 +218,14 @@ def test_a_wheel_from_before_the_package_was_compiled_is_no_stand_in(outgrown, c
     assert cudalock("resolve", "lib<3", f"--as-of={day}").pins["lib"] == "1"
 
 
-def test_a_name_that_only_a_release_without_a_wheel_has_gets_its_python(outgrown, index, cudalock):
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_name_that_only_a_release_without_a_wheel_has_gets_its_python(
+    outgrown, index, cudalock, is_named
+):
     index.publish(wheel("lib", "4"), uploaded="2022-01-01T00:00:00Z")
-    Path("requirements.txt").write_text("lib")
+    Path("requirements.txt").write_text("lib" + f"\npython 3.{sys.version_info.minor}" * is_named)
     Path("train.py").write_text("from lib import old")
     result = cudalock("sync", "--as-of=2024-01-01", f"--python=3.{sys.version_info.minor}")
     assert result.code == 1 and "lib 4 failed" in result.err and "lib 1" not in result.err
-    assert f"fix 1: Use Python 3.{sys.version_info.minor - 1}, which has a wheel" in result.err
+    fix = f"fix 1: Use Python 3.{sys.version_info.minor - 1}, which has a wheel"
+    assert (fix in result.err) != is_named

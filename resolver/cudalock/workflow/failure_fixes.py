@@ -72,10 +72,14 @@ def for_validation(found: Validation, job: Job, lock: Lock, of_lock: Sequence[Fi
 
 
 def _python_with_wheel(failed: Sequence[CheckResult], job: Job, lock: Lock) -> list[Fix]:
-    """Returns the fix for a name that only releases with no wheel for this Python have."""
+    """Returns the fix for a name that only releases with no wheel for this Python have.
+
+    Code for a Python that its project names may fail on an older one, where no import shows it.
+    """
     host, versions = replace(job.host, python=lock.python), locked_versions(lock)
     check = next((each for each in failed if each.provider and each.module), None)
-    if not check or lock.conda or lock.base:
+    named = job.request.python
+    if not check or lock.conda or lock.base or (named and named[0].minor >= lock.python.minor):
         return []
     with suppress(CudalockError), job.solving() as repository:
         catalog = Catalog(job.request, host, repository)
