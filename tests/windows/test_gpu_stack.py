@@ -121,7 +121,7 @@ def test_another_copy_that_loads_first_is_found(cudalock, kit, fake_driver, monk
 def test_doctor_reads_the_dlls(cudalock, kit, fake_driver):
     assert cudalock("sync", "kit", *TARGET).code == 3
     result = cudalock("doctor", "--driver=576.80", "--gpu=7.5", "--json")
-    assert result.codes() == ["gpu-unsupported"]
+    assert result.codes() == ["gpu-unsupported"], result.out
 
 
 @windows
