@@ -37,9 +37,10 @@ def history(monkeypatch, request):
     return f"git+{folder.as_uri()}", commits
 
 
-def locked():
+def locked(*beside):
     packages = tomllib.loads(Path("pylock.toml").read_text())["packages"]
-    return next(each["vcs"]["commit-id"] for each in packages if each["name"] == "lib")
+    (package,) = (each for each in packages if each["name"] not in beside)
+    return package["vcs"]["commit-id"]
 
 
 @pytest.mark.parametrize(
@@ -79,4 +80,4 @@ def test_what_is_compiled_against_a_later_torch_is_of_its_day(cudalock, index, h
     index.publish(wheel("setuptools"), uploaded="2020-01-01T00:00:00Z")
     for _ in range(2):
         result = cudalock("resolve", url, "torch", "--as-of=2022-06-01", "--cuda=cpu")
-        assert result.code == 0 and locked() == commits[name], result.err
+        assert result.code == 0 and locked("torch", "setuptools") == commits[name], result.err

@@ -125,7 +125,8 @@ def on_later_cuda(job: Job, lock: Lock) -> list[Fix]:
     if not (any(is_older) and job.host.is_linux):
         return []
     own: _Settings = (("cuda", str(major)),)
-    for settings in (own, (("infer", True), *own))[: 2 if job.request.folder else 1]:
+    inferring: _Settings = (("infer", True), *own)
+    for settings in (own, inferring) if job.request.folder else (own,):
         if found := tried(Fix("", settings=settings), job):
             return [_described(settings, found)]
     return []

@@ -137,8 +137,8 @@ def _skip_unknown(
     rewrites: Rewrites, inputs: Inputs, repository: Repository, listener: Listener
 ) -> None:
     """Leaves out what only instructions ask for and no index has, such as a word of their prose."""
-    placed = {each.name for each in rewrites.as_read.requirements if each.url}
-    names = [name for name in inputs.from_prose if name not in well_known() | placed]
+    sure = well_known() | {each.name for each in rewrites.as_read.requirements if each.url}
+    names = [name for name in inputs.from_prose if name not in sure]
     with Pool(CONNECTIONS) as pool:
         unknown = list(compress(names, (not files for files in pool.map(repository.files, names))))
     for name in unknown:

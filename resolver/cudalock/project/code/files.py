@@ -159,9 +159,9 @@ def started_by_readme(root: Path, paths: list[str]) -> set[str]:
     return {ends[each][0] if len(ends[each]) == 1 else each for each in named}
 
 
-def unnamed(root: Path, paths: list[str]) -> set[str]:
+def unnamed(root: Path, found: ProjectFiles, paths: list[str]) -> set[str]:
     """Returns those of the Python files to which no other script, guide or setting refers."""
-    found, left = find_files(root), {path: _as_named(Path(path)) for path in paths}
+    left = {path: _as_named(Path(path)) for path in paths}
     for other in (*found.others, *found.paths):
         text = _contents(root / other) if left else b""
         for path, (stem, pattern) in list(left.items()):

@@ -134,7 +134,8 @@ class _ProjectWalk(Walk):
 
     def __init__(self, root: Path) -> None:
         super().__init__()
-        self._root, found = root, find_files(root)
+        self._root = root
+        self._files = found = find_files(root)
         ignored = ignored_by_git(root, [".", *found.paths])
         if "." in ignored:  # It lies in another repository, such as a home folder's.
             ignored = set()
@@ -250,7 +251,9 @@ class _ProjectWalk(Walk):
         """Returns the files beside a program that only define things, and that nothing names."""
         code = self._code
         idle = [p for p in outermost if Path(p).name not in meant and code.only_defines(p)]
-        return unnamed(self._root, idle) if idle and any(map(code.is_program, outermost)) else set()
+        if not (idle and any(map(code.is_program, outermost))):
+            return set()
+        return unnamed(self._root, self._files, idle)
 
     def _packages(self, paths: list[str]) -> list[str]:
         """Returns the `__init__.py` of each outermost package, if the project installs any."""

@@ -111,8 +111,12 @@ class Rewrites:
 
     def may_import(self, module: str) -> bool:
         """As `imports`, for a top-level module, in a function or under a guard too."""
-        anywhere = imported_anywhere(folder) if (folder := self.as_read.folder) else ()
-        return any(name.partition(".")[0] == module for name in anywhere)
+        return module in self._imported_anywhere
+
+    @cached_property
+    def _imported_anywhere(self) -> set[str]:
+        names = imported_anywhere(folder) if (folder := self.as_read.folder) else ()
+        return {name.partition(".")[0] for name in names}
 
     @cached_property
     def _imported(self) -> set[str]:
