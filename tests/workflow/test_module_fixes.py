@@ -1,5 +1,6 @@
 """Modules that no index serves: unused, of Python 2, or only in a repository. All is loopback."""
 
+import shlex
 from pathlib import Path
 
 import pytest
@@ -141,10 +142,28 @@ def test_a_declared_name_is_taken_from_its_makers_and_not_from_a_namesake(
     assert "Nothing to do" in cudalock("sync").out
 
 
-def test_a_wheel_of_such_a_package_is_used_where_an_index_has_one(cudalock, index, github):
+@pytest.mark.parametrize(
+    ("file", "line", "flags"),
+    [
+        ("requirements.txt", "detectron2==0.6", ()),
+        ("requirements.txt", "detectron2==0.6", ("--infer",)),
+        ("README.md", "pip install detectron2", ()),
+    ],
+)
+def test_a_wheel_of_such_a_package_is_used_where_an_index_has_one(
+    cudalock, index, github, file, line, flags
+):
     add(index, "detectron2", "0.6")
-    write_files({"requirements.txt": "detectron2==0.6", "train.py": "import detectron2\n"})
-    assert cudalock("resolve").pins == {"detectron2": "0.6"}
+    write_files({file: line, "train.py": "import detectron2\n"})
+    assert cudalock("resolve", *flags).pins == {"detectron2": "0.6"}
+
+
+def test_instructions_bring_no_namesake_of_such_a_package_if_it_is_never_imported(cudalock, index):
+    index.publish(sdist("apex", "0.9"))
+    add(index, "tool", "1")
+    write_files({"README.md": "pip install apex tool", "train.py": "import tool\n"})
+    result = cudalock("resolve")
+    assert result.pins == {"tool": "1"} and "README.md:1: left out apex" in result.err
 
 
 def test_a_freeze_is_rid_of_such_packages_if_they_are_never_imported(cudalock, github, freeze):
@@ -169,7 +188,9 @@ def test_repositories_that_are_gone_give_way_to_the_index_on_request(
     write_files({"requirements.txt": text, "train.py": "import yaml\n"})
     result = cudalock("sync")
     assert result.code == 4 and "leave out the link to pyyaml, tool" in words(result.err)
-    assert cudalock("sync", "--apply-fix=1").pins == {"pyyaml": "1"}
+    assert cudalock("sync", "--apply-fix=1").code == 4 and not Path("pylock.toml").exists()
+    flags = shlex.split(words(result.err).rpartition(", with ")[2])
+    assert cudalock("sync", *flags).pins == {"pyyaml": "1"}
     assert "Nothing to do" in cudalock("sync").out
 
 

@@ -31,7 +31,7 @@ from cudalock.net.settings import IndexSettings
 from cudalock.project.code.files import empty_submodules, find_files, submodule_hints
 from cudalock.project.collected import EDITABLE, PYTHON_VERSION, Collected, Listed, Writer
 from cudalock.project.finding import usual_files
-from cudalock.project.formats.frozen import classified
+from cudalock.project.formats.frozen import rewritable
 from cudalock.project.manifests import prefixes_of
 from cudalock.project.package_sources import name_of, sources_of
 from cudalock.project.reading import PYPROJECT
@@ -318,7 +318,7 @@ def read_job(inputs: Inputs, listener: Listener) -> Job:
         folder=Path() if inputs.is_project else None,
     )
     indexes = index_settings(settings, layers)
-    listed = {line.text: each for line, each in classified(collected) if line.text not in typed}
+    listed = {text: each for text, each in rewritable(collected).items() if text not in typed}
     return Job(inputs, request, host, indexes, listener, may_date, may_choose_python, listed=listed)
 
 

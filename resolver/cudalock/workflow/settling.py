@@ -138,6 +138,7 @@ def _skip_unknown(
 ) -> None:
     """Leaves out what only instructions ask for and no index has, such as a word of their prose."""
     sure = well_known() | {each.name for each in rewrites.as_read.requirements if each.url}
+    sure |= {item.name for item in rewrites.items}
     names = [name for name in inputs.from_prose if name not in sure]
     with Pool(CONNECTIONS) as pool:
         unknown = list(compress(names, (not files for files in pool.map(repository.files, names))))

@@ -19,6 +19,8 @@ from cudalock.model.conda import as_pep440
 from cudalock.model.earlier import Earlier
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.request import Request
+from cudalock.model.settings import words
+from cudalock.paths import to_paste
 from cudalock.solve.offers.rewrites import Rewrites
 from cudalock.solve.pins import Resolution
 from cudalock.solve.resolve import Unresolvable
@@ -146,7 +148,10 @@ def _with_fixes_for_sources(job: Job) -> Iterator[None]:
     except NoAnswer as error:
         from cudalock.workflow.further_fixes import past_unreached
 
-        error.fixes += tuple(past_unreached(job, error))
+        # No fix: the host may only be down, and `--apply-fix` have been meant for a refusal.
+        for fix in past_unreached(job, error):
+            flags = to_paste(words(dict(fix.settings)))
+            error.hints += (f"if it is gone for good, {fix.advice}, with {flags}",)
         raise
 
 

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from cudalock.facts.freezes import Kind, is_a, is_build_folder
+from cudalock.facts.unindexed import unindexed
 from cudalock.model.conda import as_pep440
 from cudalock.model.ecosystems import CONDA
 from cudalock.model.listing import some
@@ -84,6 +85,16 @@ def classified(collected: Collected) -> Iterator[tuple[Line, Listed]]:
             own = writer if _is_frozen(line, collected) else Writer.PERSON
             is_built, moment = line.where in collected.built, collected.built.get(line.where)
             yield line, Listed(line.where, file, own, is_built, moment)
+
+
+def rewritable(collected: Collected) -> dict[str, Listed]:
+    """Returns those lines by their texts, with what instructions name and PyPI does not serve."""
+    found = {line.text: listed for line, listed in classified(collected)}
+    for line in collected.requirements:
+        is_prose = collected.from_prose.get(required_name(line.text)) == line.where
+        if is_prose and unindexed(line.parsed()):
+            found[line.text] = Listed(line.where, line.where, Writer.PERSON)
+    return found
 
 
 def _by_file(lines: Sequence[Line]) -> dict[str, list[Line]]:

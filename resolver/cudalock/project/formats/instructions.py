@@ -333,10 +333,9 @@ class _Reader:
         if len(collected.from_prose) == MAX_REQUIREMENTS:
             collected.notes.append(f"instructions after the first {MAX_REQUIREMENTS} were skipped")
             return
-        if known := unindexed(requirement):
-            collected.notes.append(f"{line.where}: took {known.requirement}, from its makers")
+        if unindexed(requirement):  # Where it comes from is settled once the indexes are asked.
             collected.preferred.pop(name, None)
-            requirement = known.requirement
+            is_exact = False
         requirement.extras = {e for e in requirement.extras if not _FOR_A_DEVICE.fullmatch(e)}
         requirement.specifier = SpecifierSet() if is_exact else requirement.specifier
         collected.from_prose[name] = line.where

@@ -148,7 +148,7 @@ class FrozenLines:
             return
         if self._rewrites.may_import(known.module):
             self._rewrites.read_as(item, known.requirement, "its makers publish it there")
-        elif item.listed.writer is Writer.TOOL:
+        elif item.listed.writer is Writer.TOOL or self._rewrites.as_read.is_inferred:
             self._rewrites.leave_out(item, "installed from elsewhere, and never imported")
 
     def _is_own(self, release: Release) -> bool:
