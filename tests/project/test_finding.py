@@ -602,3 +602,11 @@ def test_only_a_path_that_may_leave_the_project_excuses_an_absent_module(cudaloc
     write_files({"requirements.txt": "lib\n", "tools/plot.py": ""})
     write_files({"train.py": f"import os, sys\n{change}\nimport rare\n"})
     assert cudalock("sync").code == code
+
+
+def test_the_list_of_a_copied_project_is_not_the_projects_own():
+    copy = {"CLIP/setup.py": "import setuptools", "CLIP/requirements.txt": "other"}
+    write_files({**copy, "CLIP/clip/__init__.py": "", "README.md": "pip install lib"})
+    assert project_files(Path()).paths == ("CLIP/requirements.txt",)
+    write_files({"code/train.py": "import lib"})
+    assert project_files(Path()).paths == ("README.md",)

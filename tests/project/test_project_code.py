@@ -240,3 +240,27 @@ def test_bytecode_hides_no_module_on_a_changed_path():
     files = {"train.py": f"{TO_LIB}import kit", "lib/kit.py": "", "lib/__pycache__/kit.x.pyc": ""}
     write_files(files)
     assert "lib/kit.py" in read_project(Path()).entries
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"README.md": "python path/to/clone/src/nets/train.py --fast"},
+        {"README.md": "torchrun --nproc_per_node 8 \\\n  src/nets/train.py"},
+        {"README.md": "python -m torch.distributed.launch --nnodes=1 src/nets/train.py"},
+        {"README.md": "`accelerate launch --config_file a.yaml train.py`"},
+        {"README.md": "bash run.sh", "jobs/run.sh": "# python line.py\npython -u train.py"},
+    ],
+)
+def test_the_readmes_script_is_the_entry_and_not_a_nested_one_that_lies_further_out(files):
+    code = {"src/nets/train.py": "import yaml", "src/nets/score.py": "import h5py"}
+    code |= {"baselines/line.py": "import seaborn"}
+    found = roles(code | files)
+    assert (found["yaml"], found["seaborn"]) == (FileRole.ENTRY, FileRole.SCRIPT)
+
+
+def test_a_folder_that_goes_on_the_path_serves_its_other_modules_too():
+    files = {"code/run.py": "import aid", "lib/aid.py": "import clip"}
+    files |= {"lib/clip/__init__.py": "", "lib/clip/clip.py": "import yaml"}
+    files |= {"lib/setup.py": "import setuptools"}
+    assert "clip" not in roles(files)

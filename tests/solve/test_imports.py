@@ -406,6 +406,8 @@ def test_a_build_gets_what_it_takes_for_granted(index, cudalock, line):
             "/env/bin/python: No module named pip\nCalledProcessError",
             "pip",
         ),
+        ("No module named pip\nNo module named 'pybind11'", "pybind11"),
+        ("ModuleNotFoundError: No module named 'tensorflow'", ""),
         ("cc1: fatal error: kit/_mask.c: No such file or directory", "cython"),
         ("Cython.Compiler.Errors.CompileError: kit/fast.pyx", "cython<3"),
         ("got an unexpected keyword argument 'strip_trailing_zero'", "packaging>=22"),

@@ -353,3 +353,24 @@ def test_the_dependencies_of_an_old_release_prefer_its_day(cudalock, apps, reque
     assert wanted.items() <= result.pins.items()
     is_dated = wanted["base"] in "23" and "exclude" not in request_
     assert ("dependencies of its own day\n  aged 1: 2022-06-01" in result.out) == is_dated
+
+
+@pytest.mark.parametrize(
+    ("line", "day", "version"),
+    [("six", "2024-06-01", "1"), ("six>=2", "2024-06-01", "3"), ("six", RECENTLY, "4")],
+)
+def test_a_quiet_projects_readme_says_which_release_its_list_means(
+    index, cudalock, line, day, version
+):
+    for each in range(1, 5):
+        publish(index, f"six {each}", f"{2021 + each}-01-01")
+    readme = "pip install six==1 base\npip install -r requirements.txt\n"
+    commit(day, {"requirements.txt": line, "README.md": readme, "train.py": "x = 1\n" * 30})
+    assert cudalock("sync").pins == {"six": version}
+    assert cudalock("sync", "--locked").out.startswith("Nothing to do")
+
+
+def test_a_quiet_projects_readme_names_its_python(cudalock, any_python):
+    readme = "conda create -n mine python=3.12\n"
+    commit("2022-06-01", {"requirements.txt": "base\n", "README.md": readme, "train.py": CODE})
+    assert "using Python 3.12, since README.md:1 names it" in cudalock("resolve").err

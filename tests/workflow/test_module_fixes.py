@@ -8,6 +8,7 @@ from packaging.requirements import Requirement
 
 from cudalock.facts.unindexed import unindexed
 from cudalock.project.code.unused import UnusedImports
+from cudalock.validate.probes.tracing import missing_in
 from support.packages import sdist
 from support.projects import add, commit, imports, write_files, write_project
 
@@ -216,3 +217,24 @@ def test_a_star_gets_what_a_lazy_package_then_loads(cudalock, index, line, added
     index.add("pyyaml", "1", files={"yaml/__init__.py": ""})
     write_files({"requirements.txt": "lazy", "train.py": line})
     assert list(cudalock("sync").pins) == ["lazy", *added]
+
+
+@pytest.mark.parametrize("name", ["stanford-rare", "pyrare"])
+def test_a_package_is_offered_by_a_name_in_the_readme_or_a_usual_one(cudalock, index, name):
+    index.add(name, "1", files={"rare/__init__.py": "def load(): ..."})
+    add(index, "rare", "1")
+    write_files({"train.py": "from rare import load\nload()\n", "README.md": "stanford_rare 1.0"})
+    result = cudalock("sync")
+    assert result.code == 1 and f"fix 1: Add {name}, since" in words(result.err)
+    assert cudalock("sync", "--apply-fix=1").pins == {name: "1"}
+
+
+@pytest.mark.parametrize("said", ["No lazy attribute {}", "module lazy has no attribute {}"])
+def test_a_lazy_package_is_held_at_the_release_that_has_a_name(cudalock, index, said):
+    add(index, "lazy", "1", "old = 1")
+    code = f"def __getattr__(name):\n    raise AttributeError({said!r}.format(name))"
+    add(index, "lazy", "2", code)
+    write_files({"requirements.txt": "lazy", "train.py": "from lazy import old\n"})
+    result = cudalock("sync")
+    assert (result.code, result.pins) == (0, {"lazy": "1"})
+    assert missing_in(said.format("old"))[0][:3] == ("attribute", "lazy", "old")

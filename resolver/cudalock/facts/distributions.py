@@ -69,10 +69,15 @@ def _conda_names() -> dict[str, str]:
     return {canonicalize_name(conda): package for conda, package in names.items()}
 
 
+def named_after(module: str) -> list[str]:
+    """Returns the usual names for a module's package, other than its own."""
+    return [form.format(canonicalize_name(module)) for form in _AFFIXED]
+
+
 def packages_of(modules: Collection[str]) -> set[str]:
     """Returns the packages that these dotted names may be from, by the table or by their names."""
     starts = (".".join(name.split(".")[:parts]) for name in modules for parts in (1, 2))
     alike = set(map(canonicalize_name, starts))  # azure.identity is in azure-identity.
     unknown = (name for name in alike if not distribution_of(name.replace("-", "_")))
-    affixed = (form.format(name) for name in unknown for form in _AFFIXED)
+    affixed = (each for name in unknown for each in named_after(name))
     return {*alike, *affixed, *(usual.package for usual in map(distribution_of, modules) if usual)}

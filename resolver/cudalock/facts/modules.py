@@ -27,6 +27,7 @@ OF_PYTHON_2 = frozenset(
         "xmlrpclib",
     }
 )
+_OF_MODULES = ("distributions.csv", "modules.csv")
 _STRICTER = {
     # Defaults must be hashable: https://github.com/facebookresearch/fairseq/issues/5012
     11: re.compile(r"mutable default <class '\w+\.[\w.]+'> for field"),
@@ -91,7 +92,9 @@ def cure_for_build(printed: str) -> str:
     for kind in kinds():
         if kind.id == "no-pkg-resources" and kind.pattern.search(printed):
             return kind.suspects[0].needed
-    packages = {row["module"]: row["package"] for row in read_rows("modules.csv")}
+    # A framework is the lock's to choose, since what is built against one needs that very one.
+    packages = {row["module"]: row["package"] for table in _OF_MODULES for row in read_rows(table)}
+    packages |= {row["module"]: "" for row in rows("imported")}
     return packages.get("".join(re.findall(r"No module named '?(\w+)", printed)[-1:]), "")
 
 

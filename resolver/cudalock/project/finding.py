@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cudalock.errors import BadInput
 from cudalock.files import MAX_TOML_BYTES, read_start
 from cudalock.model.listing import some
-from cudalock.project.code.files import find_files, is_auxiliary, is_setup_script
+from cudalock.project.code.files import ProjectFiles, find_files, is_auxiliary, is_setup_script
 from cudalock.project.collected import OTHER_FILES, SETUP_SCRIPT
 from cudalock.project.formats.pipfile import PIPFILE, PIPFILE_LOCK
 from cudalock.project.formats.pyproject import Pyproject
@@ -78,9 +78,10 @@ def project_files(folder: Path, *, may_search: bool = True, infer: bool = False)
     if folder.resolve() in (Path.home(), *Path.home().parents):
         return Declaration(usual)
     found = find_files(folder)
-    code = [path for path in found.paths if not is_auxiliary(path)] or found.paths
-    guides = _guides(found.others, code)
-    lists = _declaring(folder, found.others, code, guides)
+    paths, others = _less_nested_projects(folder, found)
+    code = [path for path in paths if not is_auxiliary(path)] or paths
+    guides = _guides(others, code)
+    lists = _declaring(folder, others, code, guides)
     if is_bare:  # Any list might be for a part that its packaging leaves out.
         return Declaration((*usual, *((folder / p).as_posix() for p in guides)), True)
     if lists[1:] and not infer:
@@ -93,6 +94,16 @@ def project_files(folder: Path, *, may_search: bool = True, infer: bool = False)
 def guides_in(folder: Path) -> list[Path]:
     found = find_files(folder)
     return [folder / path for path in _guides(found.others, found.paths)]
+
+
+def _less_nested_projects(folder: Path, found: ProjectFiles) -> tuple[list[str], list[str]]:
+    """Returns the code and other files, less those of copied projects if it has its own code."""
+    setups = (p for p in found.paths if "/" in p and is_setup_script(folder / p))
+    nested = tuple(path.removesuffix(SETUP_SCRIPT) for path in setups)
+    own = [path for path in found.paths if not path.startswith(nested)]
+    if all(is_auxiliary(path) or not path.endswith(".py") for path in own):
+        return found.paths, found.others
+    return own, [path for path in found.others if not path.startswith(nested)]
 
 
 def _only_packages(folder: Path, usual: Sequence[str]) -> bool:

@@ -6,8 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from cudalock.errors import CudalockError
+from cudalock.facts.distributions import named_after
 from cudalock.facts.modules import OF_PYTHON_2, STANDARD_MODULES
 from cudalock.facts.unindexed import unindexed
 from cudalock.model import advice
@@ -17,13 +19,15 @@ from cudalock.project.code.imported import read_project
 from cudalock.project.code.unused import UnusedImports
 from cudalock.project.collected import EDITABLE
 from cudalock.project.finding import guides_in
-from cudalock.project.formats.instructions import repository_of
+from cudalock.project.formats.instructions import names_with, repository_of
 from cudalock.project.reading import is_edited_by_hand
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader
 from cudalock.solve.imports.undeclared import Undeclared
 from cudalock.workflow.fix_trials import tried
 from cudalock.workflow.job import Job
+
+_MAX_TOLD = 5
 
 
 def for_modules(job: Job, names: Sequence[str]) -> list[Fix]:
@@ -76,10 +80,14 @@ def _named_source(module: str) -> advice.AddForModule | None:
 
 
 def _namesake(module: str, job: Job) -> advice.AddForModule | None:
+    """Tries the module's own name, the like in the project's instructions, and the usual forms."""
+    told = dict.fromkeys(name for path in guides_in(Path()) for name in names_with(module, path))
+    names = dict.fromkeys([canonicalize_name(module), *[*told][:_MAX_TOLD], *named_after(module)])
     with suppress(CudalockError), job.solving() as repository:
         catalog = Catalog(job.request, job.host, repository)
         with closing(Reader(catalog)) as reader:
-            if release := Undeclared(catalog, reader).namesake(module):
+            found = (Undeclared(catalog, reader).namesake(module, name) for name in names)
+            if release := next(filter(None, found), None):
                 return advice.AddForModule(
                     release.name, module, str(release), is_sdist=not release.sample.is_wheel
                 )

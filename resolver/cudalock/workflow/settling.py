@@ -18,6 +18,9 @@ from cudalock.model.metadata import BadMetadata
 from cudalock.model.request import Request
 from cudalock.net.http import CONNECTIONS
 from cudalock.net.pool import Pool
+from cudalock.project.collected import Collected
+from cudalock.project.finding import guides_in
+from cudalock.project.formats.instructions import read_instructions
 from cudalock.project.requirement_text import UNNAMED
 from cudalock.solve.dating import find_day
 from cudalock.solve.offers.frozen_builds import drop_missing_labels, drop_unfit_labels, follow_torch
@@ -115,6 +118,13 @@ def _with_day_and_python(job: Job, repository: Repository) -> Job:
         if day := known["day"]:
             request, asked = replace(request, day=day), replace(asked, day=day)
             inputs = inputs.with_found(as_of=str(day))
+    if request.moment and not (job.old or other) and (guide := _advice(job)):
+        inputs = replace(inputs, preferred={**guide.preferred, **inputs.preferred})
+        preferred = {name: each.value for name, each in inputs.preferred.items()}
+        python = request.python or (guide.python and (guide.python.value, guide.python.where))
+        request = replace(request, preferred=tuple(preferred.items()), python=python or None)
+        earlier = replace(asked.earlier, versions={**preferred, **versions})
+        asked = replace(request, earlier=earlier)
     if job.may_choose_python and (
         request.moment or request.python or inputs.purpose is Purpose.SYNC
     ):
@@ -131,6 +141,24 @@ def _with_day_and_python(job: Job, repository: Repository) -> Job:
     new = replace(job, inputs=inputs, request=request, host=host)
     other = (new.other_lock() or other) if other and host != job.host else other
     return replace(new, other=other, may_date=False, may_choose_python=False)
+
+
+def _advice(job: Job) -> Collected | None:
+    """Returns the Python and the versions that a project's instructions name beside pip's files.
+
+    Authors leave torch out of those, or unpinned, and say in the README which one they had.
+    """
+    files, found = job.inputs.settings.files, Collected()
+    if not job.request.folder or job.request.conda or job.request.base:
+        return None
+    for path in guides_in(job.request.folder):
+        if path.as_posix() not in files:
+            read_instructions(path, found, used=frozenset())
+    for each in (*job.request.requirements, *job.request.constraints):
+        own = found.preferred.get(name := key_name(each.name))
+        if own and not each.specifier.contains(own.value, prereleases=True):
+            del found.preferred[name]
+    return found
 
 
 def _skip_unknown(

@@ -51,8 +51,9 @@ class Solved(Target):
     def text(self) -> str:
         request = self.request
         # The next run must know its inputs for the same without asking an index what they mean.
-        if (rewrites := self.job.rewrites) and self.job.request.texts != rewrites.as_read.texts:
-            read = rewrites.as_read
+        read = self.job.rewrites.as_read if self.job.rewrites else self.job.request
+        request = replace(request, preferred=read.preferred)
+        if self.job.request.texts != read.texts:
             request = replace(
                 request, texts=read.texts, cuda=read.cuda, corrections=read.corrections
             )

@@ -4,6 +4,7 @@ import heapq
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -35,6 +36,11 @@ _AUXILIARY = re.compile(
 # A task runner's file, cog's predictor, an editor's cells, or a script with a PEP 723 header.
 _FOR_ANOTHER_TOOL = re.compile(
     rb"(?m)^((import|from) (invoke|nox|fabric|doit|paver|SCons|cog)\b|# ?%%|# /// script)"
+)
+_BY_PYTHON = re.compile(rb"\bpython[\d.]*+ ++(?:-\w ++)?([\w./-]{1,200}+)")
+_BY_A_LAUNCHER = re.compile(
+    rb"\b(?:torchrun|torch\.distributed\.\w+|accelerate launch|deepspeed)"
+    rb"(?: ++\S++){0,20}? ++([\w./-]{1,200}\.py)\b"
 )
 _DECLARING = ("pyproject.toml", "setup.py", "setup.cfg", "*require*.txt", "require*/*.txt")
 
@@ -144,19 +150,32 @@ def declared_words(root: Path, *, with_plain: bool = False) -> set[str]:
     return words - {row["module"] for row in rows("imported")}
 
 
-def started_by_readme(root: Path, paths: list[str]) -> set[str]:
-    """Returns the paths and the modules that the project's README runs with Python.
-
-    It may change the folder first, so the end of a path will do if only one of `paths` has it.
-    """
+def started_by_readme(root: Path, paths: list[str], others: list[str]) -> set[str]:
+    """Returns the paths and modules that its README runs with Python, or by one of the `others`."""
     text = b"\n".join(map(_contents, root.glob("[Rr][Ee][Aa][Dd][Mm][Ee]*")))
-    found = re.findall(rb"\bpython[\d.]*+ ++(?:-\w ++)?([\w./-]++)", text)
-    named = {each.decode().removeprefix("./") for each in found}
-    ends = defaultdict(list)
+    shells = _meant(re.findall(rb"(?:\b(?:ba)?sh ++|\./)([\w./-]{1,200}\.sh)\b", text), others)
+    scripts = (re.sub(rb"#.*", b"", _contents(root / each)) for each in others if each in shells)
+    text = re.sub(rb"\\\r?\n", b" ", b"\n".join([text, *scripts]))
+    return _meant([*_BY_PYTHON.findall(text), *_BY_A_LAUNCHER.findall(text)], paths)
+
+
+def _meant(words: Iterable[bytes], paths: list[str]) -> set[str]:
+    """Returns each word, or the only one of `paths` that it can mean.
+
+    A command may follow a `cd`, or start its path with a placeholder for the clone's folder.
+    """
+    ends, found = defaultdict(list), set()
     for path in paths:
-        for start in re.finditer("^|/", path):
-            ends[path[start.end() :]].append(path)
-    return {ends[each][0] if len(ends[each]) == 1 else each for each in named}
+        for each in _ends(path):
+            ends[each].append(path)
+    for word in {each.decode().removeprefix("./") for each in words}:
+        whole = (each for each in _ends(word) if each in ends[each])
+        found.add(ends[word][0] if len(ends[word]) == 1 else next(whole, word))
+    return found
+
+
+def _ends(path: str) -> list[str]:
+    return [path[start.end() :] for start in re.finditer("^|/", path)]
 
 
 def unnamed(root: Path, found: ProjectFiles, paths: list[str]) -> set[str]:

@@ -219,10 +219,13 @@ class _ProjectWalk(Walk):
         depth = 0 if is_packaged else min((path.count("/") for path in loose), default=0)
         # A notebook may install what it needs as it goes.
         outermost = [path for path in loose if path.count("/") == depth and path.endswith(".py")]
-        started = started_by_readme(self._root, self._paths)
+        started = started_by_readme(self._root, self._paths, self._files.others)
         # A model's evaluation is often named as a test is.
         named = [p for p in self._paths if p in started and not p.startswith(self._nested)]
-        outermost += (p for p in named if p not in outermost and not is_auxiliary(folder_of(p)))
+        run = [p for p in named if not is_auxiliary(folder_of(p))]
+        if depth and run:  # Elsewhere, the outermost may well be a baseline's, or a tool's.
+            outermost = [p for p in outermost if folder_of(p) in map(folder_of, run)]
+        outermost += (p for p in run if p not in outermost)
         programs = [path for path in outermost if not is_for_another_tool(self._root / path)]
         for path in programs:
             self._code.tree(path, is_whole=True)
@@ -369,6 +372,7 @@ class _ProjectWalk(Walk):
             if lacking := code.lacked_by_bare_folder(use.name, start.home):
                 return None if start.is_path_changed else Found([], missing=lacking)
             homes = [each for each in code.homes_of(use.name) if not is_auxiliary(each)]
+            homes = [folder for folder, _ in self._from_above if folder in homes][:1] or homes
             found = None if homes[1:] else code.find(use.name, homes, path)
         is_sure = use.kind is UseKind.IMPORT and not (use.when or use.doubt)
         if found and found.folder is not None and is_sure:

@@ -201,6 +201,14 @@ def repository_of(module: str, path: Path) -> Line | None:
     return None
 
 
+def names_with(module: str, path: Path) -> Iterator[str]:
+    """Yields the file's words that have a module's name as a part, as `stanford_openie` does."""
+    with suppress(BadInput):
+        for line in islice(_lines(path), _MAX_LINES):
+            words = map(canonicalize_name, re.findall(r"[A-Za-z0-9][\w-]*+", line.text[:_MAX_LINE]))
+            yield from (each for each in words if f"-{canonicalize_name(module)}-" in f"-{each}-")
+
+
 def _lines(path: Path) -> Iterator[Line]:
     for number, text in enumerate(read_text(path).splitlines(), 1):
         yield Line(text.replace("\xa0", " "), f"{path}:{number}")

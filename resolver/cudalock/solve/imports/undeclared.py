@@ -40,14 +40,17 @@ class Undeclared:
         is_there = release and usual.module in reader.code(release).modules
         return self._catalog.ported(usual.package) if is_there else ""
 
-    def namesake(self, module: str) -> Release | None:
-        """Returns the release of a package of that name, if it has all that the project uses.
+    def namesake(self, module: str, name: str) -> Release | None:
+        """Returns the release of the named package, if it has all that is used of a module.
 
         Anybody can publish one, so it is only for the user to choose.
         """
-        request, reader, name = self._catalog.request, self._reader, canonicalize_name(module)
+        request, reader = self._catalog.request, self._reader
         if not (request.folder and self._catalog.may_add(name)):
             return None
+        uses = [use for use in read_project(request.folder).uses if use.top == module]
+        if name != canonicalize_name(module) and all(use.name == module for use in uses):
+            return None  # As after a star import, nothing could tell it from any other.
         release = reader.of_then(name, request.moment) or reader.of_then(name, None)
         release = release or next(filter(is_readable, self._catalog.releases(name)), None)
         if not release:
@@ -55,7 +58,6 @@ class Undeclared:
         code = reader.code(release)
         if module not in code.modules:  # An sdist has no compiled module yet.
             return release if any(Path(p).name == f"{module}.pyx" for p in code.files()) else None
-        uses = (use for use in read_project(request.folder).uses if use.top == module)
         misses = filter(
             None, (MissFinder(self._catalog, reader).apparent(u, release) for u in uses)
         )

@@ -13,6 +13,8 @@ _LACKS = re.compile(
     r"No module named '(?P<absent>[\w.]+)'"
     r"|cannot import name '(?P<name>\w+)'(?: from '(?P<source>[\w.]+)')?"
     r"|(?:module '(?P<owner>[\w.]+)' )?has no attribute(?: '(?P<attribute>\w+)')?"
+    # The words of transformers' `_LazyModule`, and of lazy_loader's `attach`, which librosa has.
+    r"|(?:module|No) (?P<lazy>[\w.]+) (?:has no )?attribute (?P<part>\w+)"
 )
 
 
@@ -33,8 +35,8 @@ def missing_in(text: str) -> list[Missing]:
     return [
         Missing(
             "module" if said["absent"] else "import" if said["name"] else "attribute",
-            said["absent"] or said["source"] or said["owner"] or "",
-            said["name"] or said["attribute"] or "",
+            said["absent"] or said["source"] or said["owner"] or said["lazy"] or "",
+            said["name"] or said["attribute"] or said["part"] or "",
             text[: said.start()],
         )
         for said in _LACKS.finditer(text)
