@@ -108,8 +108,8 @@ def test_it_is_built_against_the_locked_torch_for_the_target(builds, toolkit, cu
     result = cudalock("install", "--ignore-host")
     assert result.code == 0, result.err
     assert "torch-2.5.1.dist-info" in seen()["torch"]
-    names = ("TORCH_CUDA_ARCH_LIST", "FORCE_CUDA", "CUDA_HOME")
-    assert [seen()[name] for name in names] == ["8.0;8.9", "1", str(folder)]
+    names = ("TORCH_CUDA_ARCH_LIST", "FORCE_CUDA", "FORCE_ONLY_CUDA", "CPPFLAGS", "CUDA_HOME")
+    assert [seen()[name] for name in names] == ["8.0;8.9", "1", "1", "-g0", str(folder)]
     assert not list(Path(".venv").rglob("tool"))
     assert "Nothing to do" in cudalock("install", "--ignore-host").out
 

@@ -82,8 +82,13 @@ class Builder:
             capabilities |= {gpu.capability for gpu in self._here.gpus or () if gpu.capability}
         families = ";".join(f"{major}0" for major in sorted({c.major for c in capabilities}))
         found = {n: t.format(families=families) for n, t in build_variables(build.package).items()}
+        if self._here.is_linux:  # Python's own flags ask for debug information, which is slow.
+            found["CPPFLAGS"] = "-g0"
         if build.cuda:  # Many a setup.py builds for the CPU alone where it sees no GPU.
             found["FORCE_CUDA"] = "1"
+            # PyG's would compile each library twice, and then load only this one: see setup.py and
+            # `__init__.py` in torch-sparse 0.6.18.
+            found["FORCE_ONLY_CUDA"] = "1"
             found["TORCH_CUDA_ARCH_LIST"] = ";".join(map(str, sorted(capabilities)))
         return {name: text for name, text in found.items() if text}
 
