@@ -264,3 +264,30 @@ def test_a_folder_that_goes_on_the_path_serves_its_other_modules_too():
     files |= {"lib/clip/__init__.py": "", "lib/clip/clip.py": "import yaml"}
     files |= {"lib/setup.py": "import setuptools"}
     assert "clip" not in roles(files)
+
+
+@pytest.mark.parametrize(
+    ("code", "minor"),
+    [
+        ("def f(a: 'list[int]', b: List[int] = c[1] | d):\n    e: set[int] = 1", 0),
+        ("class A:\n    def f(self) -> Optional[dict[str, int]]: ...", 9),
+        ("class A:\n    size: int | None", 10),
+        ("from __future__ import annotations\ndef f(a: int | None): ...", 0),
+        ("def f(a):\n    match a:\n        case 1: ...", 10),
+    ],
+)
+def test_the_oldest_python_for_an_entry_shows_in_its_annotations(code, minor):
+    write_files({"train.py": code})
+    assert read_project(Path()).oldest_minor == minor
+
+
+@pytest.mark.parametrize(
+    ("code", "names"),
+    [
+        ("import collections as c\nclass A(c.Mapping): ...", {"collections.Mapping"}),
+        ("import sys\nif sys.version < '3':\n    sys.setdefaultencoding('utf8')", set()),
+        ("import datetime\nfrom os import *\ndatetime.now()", set()),
+    ],
+)
+def test_what_is_read_of_the_standard_library_on_import_is_tried(code, names):
+    assert {name for name in roles({"train.py": code}) if "." in name} == names

@@ -374,3 +374,9 @@ def test_a_quiet_projects_readme_names_its_python(cudalock, any_python):
     readme = "conda create -n mine python=3.12\n"
     commit("2022-06-01", {"requirements.txt": "base\n", "README.md": readme, "train.py": CODE})
     assert "using Python 3.12, since README.md:1 names it" in cudalock("resolve").err
+
+
+def test_no_python_is_chosen_that_is_too_old_for_the_code(cudalock, any_python):
+    code = f"{CODE}def f(a: int | None): ...\n"
+    commit("2022-06-01", {"requirements.txt": "base\n", "train.py": code})
+    assert "using Python 3.10" in cudalock("resolve").err

@@ -238,3 +238,36 @@ def test_a_lazy_package_is_held_at_the_release_that_has_a_name(cudalock, index, 
     result = cudalock("sync")
     assert (result.code, result.pins) == (0, {"lazy": "1"})
     assert missing_in(said.format("old"))[0][:3] == ("attribute", "lazy", "old")
+
+
+@pytest.mark.parametrize(
+    ("files", "hint", "cure"),
+    [
+        (
+            {"train.py": "import aid", "aid.py": "from .nets import a"},
+            "make the relative imports in aid.py absolute",
+            {"aid.py": "from nets import a"},
+        ),
+        (
+            {"train.py": f"import nets.a\nfrom . import aid\n{MAIN}", "aid.py": ""},
+            "make the relative imports in train.py absolute",
+            {"train.py": f"import nets.a\nimport aid\n{MAIN}"},
+        ),
+        (
+            {"train.py": "from nets.a import *", "nets.py": ""},
+            "create an empty nets/__init__.py, since nets.py hides that folder",
+            {"nets/__init__.py": ""},
+        ),
+        (
+            {"train.py": "import sys\nreload(sys)\nsys.setdefaultencoding('utf8')"},
+            "code for Python 2 or 3.6 needs a port",
+            {"train.py": "import sys"},
+        ),
+    ],
+)
+def test_code_that_cannot_start_is_refused_with_its_cure(cudalock, index, files, hint, cure):
+    write_files({"nets/a.py": "from . import b", "nets/b.py": "", **files})
+    result = cudalock("sync")
+    assert result.code == 1 and f"hint: {hint}" in words(result.err)
+    write_files(cure)
+    assert cudalock("sync").code == 0

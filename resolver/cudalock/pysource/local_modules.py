@@ -157,6 +157,13 @@ class LocalModules:
         starred = (each for each in imports if each.names[0].name == "*")
         return [imported_module(each, f"/{path}", _module_at(path)) for each in starred]
 
+    def first_relative(self, path: str) -> str:
+        """Returns, as it is written, the first module that a file's top level names by dots."""
+        tree = self.tree(path)
+        imports = (n for n in (tree.body if tree else ()) if isinstance(n, ast.ImportFrom))
+        names = ("." * n.level + (n.module or n.names[0].name) for n in imports if n.level)
+        return next(names, "")
+
     def with_all(self, found: Found) -> list[str]:
         """Returns what a star import runs, with the modules that its package's `__all__` names."""
         last = found.files[-1] if found.files and not found.taken else ""

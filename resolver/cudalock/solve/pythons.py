@@ -17,6 +17,7 @@ from cudalock.model.listing import some
 from cudalock.model.metadata import BadMetadata
 from cudalock.model.problems.releases import PythonMisfit
 from cudalock.model.request import Request
+from cudalock.project.code.imported import read_project
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.implied import add_implied
 from cudalock.solve.moments import date_dependencies
@@ -109,12 +110,14 @@ def choose_python(
 
 
 def _wanted(catalog: Catalog) -> tuple[list[_Wanted], SpecifierSet]:
-    """Returns what should have wheels, and the Pythons that the project's own folders allow.
+    """Returns what should have wheels, and the Pythons that its own folders and code allow.
 
     With a day or another tool's pins, that is each release that would be chosen if any Python's
     builds would do. Otherwise it is only what the requirements pin.
     """
     request, own = catalog.request, SpecifierSet()
+    if request.folder and (minor := read_project(request.folder).oldest_minor):
+        own &= f">=3.{minor}"
     roots = [root for root in catalog.roots if root.brings_in and not is_foreign(root.on.name)]
     wanted = [_Wanted(str(r), r.on.name, r.specifier, True) for r in roots if r.specifier]
     for folder in {r.only for r in roots if isinstance(r.only, Release) and r.only.file.is_folder}:

@@ -109,7 +109,7 @@ def _cause(stage: str, check: CheckResult, variables: tuple[str, ...]) -> Cause:
         check.file,
         check.optional,
     )
-    top = check.name.partition(".")[0]
+    top = check.name.lstrip(".").partition(".")[0]
     own = top * (found.startswith(LACKS_ITS_OWN) or bool(check.file and top in STANDARD_MODULES))
     return Cause(problem, check.package or own, found=found, source=OBSERVED)
 

@@ -12,6 +12,7 @@ from cudalock.install.wheels.failed_builds import with_wheels
 from cudalock.lock.earlier import locked_versions
 from cudalock.lock.lockfile import Lock
 from cudalock.model.causes import Code, Fix
+from cudalock.model.host import Python
 from cudalock.project.code.imported import read_project
 from cudalock.project.collected import required_name
 from cudalock.solve.catalog import Catalog
@@ -89,7 +90,9 @@ def _python_with_wheel(failed: Sequence[CheckResult], job: Job, lock: Lock) -> l
             near = current and nearest_with(check, current, releases, catalog, reader)
         if near and near.release.must_compile:
             fixes = with_wheels(check.provider, near.release.version, host, repository)
-            return [fix for fix in fixes if fix.settings]
+            oldest = read_project(Path()).oldest_minor if job.request.folder else 0
+            pythons = ((fix, Python.parse(str(v))) for fix in fixes for _, v in fix.settings)
+            return [fix for fix, python in pythons if python.minor >= oldest]
     return []
 
 

@@ -196,7 +196,8 @@ def older_python(job: Job, failures: Sequence[str]) -> list[Fix]:
         return []
     with job.solving() as repository:
         uv = Uv(repository.settings)
-    older = (each for each in reversed(PYTHONS) if each.minor < (first or own.minor))
+    oldest = read_project(job.request.folder).oldest_minor if job.request.folder else 0
+    older = (each for each in reversed(PYTHONS) if oldest <= each.minor < (first or own.minor))
     usable = (each for each in older if allows(job.inputs, job.host, each) and uv.can_get(each))
     if not (python := next((each for each in usable if not names or uv.has(each, names)), None)):
         return []

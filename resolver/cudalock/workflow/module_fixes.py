@@ -42,7 +42,7 @@ def for_modules(job: Job, names: Sequence[str]) -> list[Fix]:
     steps: list[advice.AddForModule | None] = []
     unused: dict[str, tuple[str, ...]] = {}
     for name in dict.fromkeys(each if each in own else each.partition(".")[0] for each in names):
-        if not unfetched.isdisjoint(name.split(".")):
+        if name.startswith(".") or not unfetched.isdisjoint(name.split(".")):
             continue
         if step := None if name in own else _named_source(name):
             steps.append(step)

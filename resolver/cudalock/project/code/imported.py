@@ -25,6 +25,7 @@ from cudalock.project.code.files import (
     unnamed,
 )
 from cudalock.project.code.nested import modules_of
+from cudalock.pysource.language import oldest_minor
 from cudalock.pysource.local_modules import MAX_FILES, Found, LocalModules, folder_of
 from cudalock.pysource.modules import prefixes
 from cudalock.pysource.uses import Doubt, NameUse, Scan, UseKind
@@ -96,6 +97,8 @@ class ProjectCode:
     main: tuple[str, ...] = ()
     """The files that were read and whose role is not `ASIDE`, foremost first."""
     from_above: tuple[FromAbove, ...] = ()
+    oldest_minor: int = 0
+    """That of the oldest Python which the entries' syntax and annotations allow, if it shows."""
 
 
 def read_project(
@@ -179,7 +182,7 @@ class _ProjectWalk(Walk):
         set_names = {name.rpartition(".")[2] for name in self.patched}
         if "pyximport" in self._imports:  # It compiles Cython's sources as they are imported.
             set_names.update(Path(stem).name for stem in self._compiled)
-        entries = (path for path, role in self._roles.items() if role is FileRole.ENTRY)
+        entries = [path for path, role in self._roles.items() if role is FileRole.ENTRY]
         return ProjectCode(
             dict(sorted(self._uses.items())),
             frozenset(self.patched),
@@ -198,6 +201,7 @@ class _ProjectWalk(Walk):
                 for (folder, name), path in self._from_above.items()
                 if not any(code.has_module(folder, top) for top in self._namespaces)
             ),
+            max(map(oldest_minor, filter(None, map(code.trees.get, entries))), default=0),
         )
 
     def _is_known(self, top: str) -> bool:
@@ -321,6 +325,9 @@ class _ProjectWalk(Walk):
                 weaker = max(role, FileRole.SCRIPT) if is_on_path or is_extra or is_spare else role
                 may_be_own = use.top in alike and use.top not in self._copies
                 self._note(use, path, weaker, is_sure=is_sure, may_be_own=may_be_own)
+                if name := _of_the_library(use, has_stars=bool(stars)):
+                    read = NameUse(UseKind.IMPORT, name)
+                    self._note(read, path, weaker, is_sure=True, may_be_own=may_be_own)
                 if is_sure and use.name in stars and use.top not in sys.stdlib_module_names:
                     # A lazy package loads all its parts only then.
                     star = self._imports[use.name]._replace(name=f"{use.name}.*")
@@ -335,12 +342,24 @@ class _ProjectWalk(Walk):
                 is_run = role is FileRole.ENTRY and not start.is_stray
                 if own.missing and is_run:
                     self._missing.setdefault(own.missing, Import(own.missing, path, role))
-                if is_run and self._is_the_one(use, own) and (lacked := code.lacked(own)):
-                    self._missing.setdefault(lacked, Import(lacked, path, role))
+                if is_run and self._is_the_one(use, own):
+                    self._note_lacks(own, path)
         for name, tried in scan.fallbacks.items():
             if all(self._is_foreign(each, path) for each in (name, *tried)):
                 self._imports.setdefault(name, Import(name, path, role, tried))
         return True
+
+    def _note_lacks(self, found: Found, importer: str) -> None:
+        """Notes a name that an import's file lacks, and a package that a relative import does."""
+        code, start = self._code, self._start
+        lacks = [(code.lacked(found), importer)]
+        is_beside = found.files and found.folder == start.home
+        if start.script and is_beside:  # Only a script finds its neighbours so, as top-level ones.
+            programs = [importer] * (importer == start.script and code.is_program(importer))
+            loose = (p for p in (*programs, found.files[-1]) if folder_of(p) == start.home)
+            lacks += ((code.first_relative(path), path) for path in loose)
+        for name, path in (each for each in lacks if each[0]):
+            self._missing.setdefault(name, Import(name, path, start.role))
 
     def _is_the_one(self, use: NameUse, found: Found) -> bool:
         """Whether no other module of that name, a package's or the project's, may come first."""
@@ -396,6 +415,16 @@ class _ProjectWalk(Walk):
             Doubt.LAZY if role is FileRole.MODULE else Doubt.LIKELY if may_be_own else Doubt.NONE
         )
         self._uses.setdefault(use._replace(doubt=use.doubt | doubt), path)
+
+
+def _of_the_library(use: NameUse, *, has_stars: bool) -> str:
+    """Returns a name of the standard library's that is sure to be read, and may be Python 2's.
+
+    A star may have bound `datetime` or `time` anew.
+    """
+    is_read = use.kind is UseKind.ATTRIBUTE and not (use.when or use.doubt)
+    is_its = use.top == "sys" or (use.top in sys.stdlib_module_names and not has_stars)
+    return ".".join(use.name.split(".")[:2]) if is_read and is_its else ""
 
 
 def _changes_path(scan: Scan) -> bool:

@@ -45,7 +45,8 @@ def _locate(name: str) -> None:
     for part in name.split("."):
         module = f"{module}.{part}".lstrip(".")
         finders = (each for each in sys.meta_path if hasattr(each, "find_spec"))
-        spec = next(filter(None, (each.find_spec(module, path) for each in finders)), None)
+        found = (each.find_spec(module, path) for each in finders if part)
+        spec = next(filter(None, found), None)
         if not spec:
             raise ImportError(f"the project has no {name}")
         path = list(spec.submodule_search_locations or ())

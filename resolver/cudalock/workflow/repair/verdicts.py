@@ -1,9 +1,9 @@
 """The error for a lock that no repair has mended, with what to do next."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from cudalock.errors import Incompatible, NoAnswer
 from cudalock.facts.modules import OF_PYTHON_2
@@ -21,6 +21,7 @@ from cudalock.validate.probes.tracing import missing_in
 from cudalock.validate.stages import LACKS_ITS_OWN, is_of_host, lacked_libraries
 from cudalock.validate.validation import Validation
 from cudalock.workflow.job import Job
+from cudalock.workflow.repair.own_code import own_cure
 from cudalock.workflow.repair.testing import Tested
 from cudalock.workflow.repair.trial import MAX_ENVIRONMENTS
 
@@ -108,7 +109,7 @@ def validation_refusal(
     hints = list(_of_python(cause.found for cause in causes))
     stdlib = {c.found for c in causes if c.package in sys.stdlib_module_names}
     stdlib |= {c.found for c in causes if c.package in OF_PYTHON_2}
-    if stdlib & absent or any(cause.found.startswith("SyntaxError") for cause in causes):
+    if stdlib or any(re.match("(Syntax|Indentation|Tab)Error", cause.found) for cause in causes):
         hints.append(f"the code may be for another Python than {lock.python.series}; try --python")
         hints.append("code for Python 2 or 3.6 needs a port, since those cannot be installed")
     hints += (
@@ -128,7 +129,8 @@ def validation_refusal(
         if c.found in absent - stdlib
     )
     hints += dict.fromkeys(
-        f"{_own_cure(c.found, code)}, or do without by --allow {c.code}:{c.package}"
+        f"{own_cure(c.found.removeprefix(LACKS_ITS_OWN), code)}, "
+        f"or do without by --allow {c.code}:{c.package}"
         for c in causes
         if c.found.startswith(LACKS_ITS_OWN)
     )
@@ -145,14 +147,6 @@ def validation_refusal(
         if c.module.partition(".")[0] not in sys.stdlib_module_names
     )
     return Incompatible(f"validation failed, and {reason}", causes, hints=hints)
-
-
-def _own_cure(failure: str, code: ProjectCode) -> str:
-    name = failure.removeprefix(LACKS_ITS_OWN).rpartition(".")[2]
-    if stem := next((each for each in code.compiled if Path(each).name == name), None):
-        command = "`cudalock run -- python setup.py build_ext --inplace`"
-        return f"compile {stem}.pyx, as by `cudalock add cython` and {command} in its folder"
-    return "mend the project's own code"
 
 
 def _of_python(failures: Iterable[str]) -> Iterator[str]:
