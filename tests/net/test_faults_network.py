@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 from pathlib import Path
 
@@ -9,7 +10,10 @@ import pytest
 import requests
 import tomlkit
 
+from cudalock.errors import Incompatible, NoAnswer
 from cudalock.facts import torch
+from cudalock.net.http import Http
+from cudalock.net.settings import IndexSettings
 from cudalock.urls import without_credentials
 from support.channel import Channel
 from support.fakes import torch_wheel
@@ -469,3 +473,14 @@ def test_a_handshake_that_breaks_off_is_tried_again(index, cudalock, monkeypatch
 
     monkeypatch.setattr(requests.Session, "send", once)
     assert cudalock("resolve", "lib").pins == {"lib": "1.0"} and not faults
+
+
+def test_a_fault_while_a_refusal_is_explained_keeps_its_own_reason():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        try:
+            raise Incompatible("cannot resolve a", [])
+        except Incompatible:
+            with pytest.raises(NoAnswer, match="refused"):
+                url = f"http://127.0.0.1:{unused.getsockname()[1]}/"
+                Http(IndexSettings(retries=0)).fetch(url, print)

@@ -271,3 +271,12 @@ def test_code_that_cannot_start_is_refused_with_its_cure(cudalock, index, files,
     assert result.code == 1 and f"hint: {hint}" in words(result.err)
     write_files(cure)
     assert cudalock("sync").code == 0
+
+
+def test_data_that_a_package_lacks_is_no_releases_fault(cudalock, index):
+    said = "Resource stopwords not found.\nPlease use the NLTK Downloader to obtain the resource:"
+    add(index, "lib", "1")
+    add(index, "lib", "2", f"raise LookupError({said!r})")
+    result = cudalock("sync", "lib")
+    assert result.code == 1 and "trying without" not in result.err
+    assert "python -m nltk.downloader NAME" in words(result.err)

@@ -61,6 +61,8 @@ class Symptom:
     harmless: str
     busy: bool
     """Whether it shows a GPU that is held by another process, or out of memory."""
+    data: bool
+    """Whether it shows data that is not on this machine, and that no release brings."""
     use: str
     """How a use of another package's code has failed, if that is what it shows."""
     last_resort: LastResort | None
@@ -79,6 +81,7 @@ def kinds() -> tuple[Symptom, ...]:
             table.get("vague", False),
             table.get("harmless", ""),
             table.get("busy", False),
+            table.get("data", False),
             table.get("use", ""),
             _last_resort(table["last_resort"]) if "last_resort" in table else None,
         )
@@ -88,6 +91,11 @@ def kinds() -> tuple[Symptom, ...]:
 
 def shows_busy_gpu(text: str) -> bool:
     return any(kind.busy and kind.pattern.search(text) for kind in kinds())
+
+
+def lacked_data(text: str) -> list[str]:
+    """Returns how to get each kind of data that the text shows to be lacking."""
+    return [kind.harmless for kind in kinds() if kind.data and kind.pattern.search(text)]
 
 
 def driver_cure(problem: str) -> str:

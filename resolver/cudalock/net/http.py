@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
-from cudalock.errors import NoAnswer, NotCached
+from cudalock.errors import CudalockError, NoAnswer, NotCached
 from cudalock.net.cache import Once
 from cudalock.net.progress import Waits
 from cudalock.net.settings import IndexSettings
@@ -154,6 +154,6 @@ def _redirected(url: str, outcome: object) -> str:
 
 def _innermost(error: BaseException) -> str:
     """Returns an error's first cause, which requests wraps in three layers of detail."""
-    while inner := error.__cause__ or error.__context__:
-        error = inner
+    while (inner := error.__cause__ or error.__context__) and not isinstance(inner, CudalockError):
+        error = inner  # One of ours is only what was being handled at the time.
     return public_anywhere(getattr(error, "strerror", None) or str(error))

@@ -13,7 +13,7 @@ from typing import Any
 from cudalock.facts.distributions import distribution_of
 from cudalock.facts.modules import STANDARD_MODULES, known_provider
 from cudalock.facts.probes import KernelProbe
-from cudalock.facts.symptoms import shows_busy_gpu
+from cudalock.facts.symptoms import lacked_data, shows_busy_gpu
 from cudalock.files import temporary_folder
 from cudalock.host.nvidia import BUSY, slurm_obstacle
 from cudalock.host.system import bare_host, library_path
@@ -100,18 +100,13 @@ def _cause(stage: str, check: CheckResult, variables: tuple[str, ...]) -> Cause:
     found = str(check.failure)
     if check.is_absent:
         return Cause(AbsentModule(check.file), check.module, found=found, source=OBSERVED)
-    problem = FailedCheck(
-        code_of(stage, check),
-        stage,
-        check.name,
-        bool(check.package),
-        variables,
-        check.file,
-        check.optional,
-    )
     top = check.name.lstrip(".").partition(".")[0]
     own = top * (found.startswith(LACKS_ITS_OWN) or bool(check.file and top in STANDARD_MODULES))
-    return Cause(problem, check.package or own, found=found, source=OBSERVED)
+    code, package = code_of(stage, check), check.package or own
+    problem = FailedCheck(
+        code, stage, check.name, bool(package), variables, check.file, check.optional
+    )
+    return Cause(problem, package, found=found, source=OBSERVED)
 
 
 def _placed(check: CheckResult, own: Import | None) -> CheckResult:
@@ -361,8 +356,8 @@ def traced(
 
 
 def is_of_host(code: Code, failure: str) -> bool:
-    """Returns whether another release would meet the same compiler, driver, network or library."""
-    if code in (*OF_THE_TOOLS, Code.DRIVER_BROKEN) or shows_outage(failure):
+    """Returns whether any release would meet the same tool, driver, network, data or library."""
+    if code in (*OF_THE_TOOLS, Code.DRIVER_BROKEN) or shows_outage(failure) or lacked_data(failure):
         return True
     return not all(map(is_for_gpus, lacked_libraries(failure)))
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from cudalock.errors import Incompatible, NoAnswer
 from cudalock.facts.modules import OF_PYTHON_2
+from cudalock.facts.symptoms import lacked_data
 from cudalock.lock.earlier import locked_versions
 from cudalock.lock.lockfile import Lock
 from cudalock.logs.recognise import recognise
@@ -42,6 +43,7 @@ def test_refusal(found: Tested, job: Job) -> Incompatible | NoAnswer:
     """Returns the error for a command that still fails."""
     failure, searched = found.ran.failures[0], found.searched
     hints = [fix.message for fix in recognise(failure.said, job.host).fixes[:1]]
+    hints += lacked_data(failure.said)
     if obstacle := found.ran.obstacle:
         reason, hint = _OBSTACLES[obstacle]
         message, hints = f"the test {reason}, so no release is to blame", hints or [hint]
@@ -118,6 +120,7 @@ def validation_refusal(
         if c.code is Code.MISSING_LIBRARY and not any(map(is_for_gpus, lacked_libraries(c.found)))
         for fix in recognise(c.found, job.host).fixes[:1]
     )
+    hints += dict.fromkeys(each for cause in causes for each in lacked_data(cause.found))
     code = read_project(folder) if (folder := job.request.folder) else ProjectCode()
     hints += submodule_hints(folder) if folder else ()
     hints += (
