@@ -291,3 +291,8 @@ def test_the_oldest_python_for_an_entry_shows_in_its_annotations(code, minor):
 )
 def test_what_is_read_of_the_standard_library_on_import_is_tried(code, names):
     assert {name for name in roles({"train.py": code}) if "." in name} == names
+
+
+def test_a_path_that_may_lead_anywhere_does_not_excuse_a_well_known_package():
+    found = roles({"train.py": "import sys\nsys.path.append(sys.argv[1])\nimport timm, rare"})
+    assert (found["timm"], found["rare"]) == (FileRole.ENTRY, FileRole.SCRIPT)

@@ -1,6 +1,9 @@
 """Modules that no index serves: unused, of Python 2, or only in a repository. All is loopback."""
 
+import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +12,7 @@ from packaging.requirements import Requirement
 from cudalock.facts.unindexed import unindexed
 from cudalock.project.code.unused import UnusedImports
 from cudalock.validate.probes.tracing import missing_in
-from support.packages import sdist
+from support.packages import sdist, wheel
 from support.projects import add, commit, imports, write_files, write_project
 
 MAIN = "if __name__ == '__main__':\n    print()\n"
@@ -260,7 +263,7 @@ def test_a_lazy_package_is_held_at_the_release_that_has_a_name(cudalock, index, 
         ),
         (
             {"train.py": "import sys\nreload(sys)\nsys.setdefaultencoding('utf8')"},
-            "code for Python 2 or 3.6 needs a port",
+            "the code is for Python 2",
             {"train.py": "import sys"},
         ),
     ],
@@ -280,3 +283,43 @@ def test_data_that_a_package_lacks_is_no_releases_fault(cudalock, index):
     result = cudalock("sync", "lib")
     assert result.code == 1 and "trying without" not in result.err
     assert "python -m nltk.downloader NAME" in words(result.err)
+
+
+def test_the_rewrite_that_is_offered_for_python_2_makes_it_start(cudalock, index):
+    write_files({"train.py": "import cPickle\nprint 'ready', cPickle.dumps(1)\n"})
+    command = re.search(r"`cudalock (run -- [^`]+)`", words(cudalock("sync").err))[1]
+    subprocess.run([sys.executable, "-m", "cudalock", *command.split()], check=True)
+    assert cudalock("sync").code == 0 and imports("import train")
+
+
+def test_an_import_of_a_lost_file_may_be_deleted_from_a_package_that_offers_it_to_none():
+    write_files({"a.py": "from p import Net", "p/__init__.py": "from .gone import Old\nNet = 1"})
+    assert UnusedImports(Path()).places("p.gone") == ["p/__init__.py:1"]
+    write_files({"a.py": "import p\np.Old()"})
+    assert UnusedImports(Path()).places("p.gone") == []
+
+
+@pytest.mark.parametrize(
+    ("more", "added"),
+    [
+        ({}, ["seaborn"]),
+        ({"requirements-plots.txt": "seaborn"}, []),
+    ],
+)
+def test_a_plain_list_gets_what_a_script_further_down_needs(cudalock, index, more, added):
+    add(index, "lib", "1")
+    add(index, "seaborn", "1")
+    write_files(
+        {"requirements.txt": "lib", "train.py": "", "src/plot.py": "import seaborn", **more}
+    )
+    result = cudalock("sync")
+    assert (result.code, list(result.pins)) == (0, ["lib", *added])
+
+
+@pytest.mark.parametrize(("year", "is_offered"), [(2020, True), (2025, False)])
+def test_a_name_first_taken_years_after_the_day_is_not_offered(cudalock, index, year, is_offered):
+    files = {"rare/__init__.py": "def load(): ..."}
+    index.publish(wheel("rare", "1", files=files), uploaded=f"{year}-01-01T12:00:00Z")
+    write_files({"train.py": "import rare\nrare.load()\n"})
+    result = cudalock("sync", "--as-of=2019-06-01", f"--python=3.{sys.version_info.minor}")
+    assert (result.code, "Add rare" in result.err) == (1, is_offered)

@@ -41,6 +41,13 @@ def stricter_since(failure: str) -> list[int]:
     return [minor for minor, pattern in _STRICTER.items() if pattern.search(failure)]
 
 
+def shows_python_2(failure: str) -> bool:
+    """Whether code that fails so is sure to have been written for Python 2."""
+    modules = "|".join(OF_PYTHON_2)
+    said = rf"Missing parentheses in call to|No module named '({modules})'|'setdefaultencoding'"
+    return bool(re.search(said, failure))
+
+
 def known_provider(name: str, python: Python) -> tuple[str, str]:
     """The package that has a dotted name, or nothing, and its name in that package's wheel."""
     top, dot, rest = name.partition(".")

@@ -319,7 +319,7 @@ class _ProjectWalk(Walk):
             is_sure = use.kind is UseKind.IMPORT and not (use.when or use.doubt)
             if use.top not in tops:  # A changed path or an extra may have what the lock lacks.
                 is_extra = start.script and use.top.lower() in self._declared
-                is_on_path = start.is_path_changed and use.top not in self._frameworks
+                is_on_path = start.is_path_changed and not self._is_known(use.top)
                 is_on_path = is_on_path and code.may_lie_outside(use.top)
                 is_spare = start.is_stray and not self._is_known(use.top)
                 weaker = max(role, FileRole.SCRIPT) if is_on_path or is_extra or is_spare else role

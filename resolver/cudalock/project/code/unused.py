@@ -16,6 +16,7 @@ class UnusedImports:
     def __init__(self, root: Path) -> None:
         code = read_project(root)
         self._entries, self._trees = code.entries, dict[str, ast.Module]()
+        self._missing = {each.name for each in code.missing}
         for path in code.main:
             with suppress(Unreadable):
                 found = read_statements(root / path)
@@ -28,14 +29,17 @@ class UnusedImports:
             if path not in self._trees:
                 return []
             for line, bound in _importing(self._trees[path], path, name):
-                if self._is_used(bound, path):
+                # A package may offer a name to code elsewhere, but not from a file that is gone.
+                is_offered = path.endswith("__init__.py") and name not in self._missing
+                if is_offered or self._is_used(bound, path):
                     return []
                 found.append(f"{path}:{line}")
         return list(dict.fromkeys(found))
 
     def _is_used(self, bound: str, path: str) -> bool:
-        own, stem = set(_words(self._trees[path])), PurePosixPath(path).stem
-        if bound == "*" or stem == "__init__" or bound in own or own & _LOOKING_UP:
+        own = set(_words(self._trees[path]))
+        stem = PurePosixPath(path.removesuffix("/__init__.py")).stem
+        if bound == "*" or bound in own or own & _LOOKING_UP:
             return True
         return any(
             bound in {*taken, *_words(tree, with_attributes=True)}

@@ -1,5 +1,6 @@
 """What a release or a project needs of a package that it imports and does not require."""
 
+from datetime import datetime, timedelta
 from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
@@ -7,14 +8,18 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from cudalock.facts.distributions import distribution_of
+from cudalock.facts.frameworks import rows
 from cudalock.model.ecosystems import TORCH
+from cudalock.project.code.files import declared_words, is_setup_script
 from cudalock.project.code.imported import read_project
+from cudalock.project.collected import SETUP_SCRIPT
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.misses import Lack, MissFinder
 from cudalock.solve.imports.reader import Reader, is_plain, is_readable
 from cudalock.solve.offers.releases import Release
 
 _NEIGHBOURS = 3
+_LONGEST_WAIT = timedelta(days=730)
 
 
 class Undeclared:
@@ -40,6 +45,21 @@ class Undeclared:
         is_there = release and usual.module in reader.code(release).modules
         return self._catalog.ported(usual.package) if is_there else ""
 
+    def may_be_overlooked(self, name: str) -> bool:
+        """Whether what only a project's lesser code imports is worth adding.
+
+        A plain list is often incomplete. A package's, or an extra, leaves things out on purpose,
+        and a tool of its developers' is not worth a framework's gigabytes.
+        """
+        request, top = self._catalog.request, name.partition(".")[0]
+        if request.is_inferred or not request.folder:
+            return request.is_inferred
+        if request.project or is_setup_script(request.folder / SETUP_SCRIPT):
+            return False
+        usual, frameworks = distribution_of(name), {row["module"] for row in rows("imported")}
+        words = {top.lower(), *([usual.package.replace("-", "_")] if usual else [])}
+        return top not in frameworks and words.isdisjoint(declared_words(request.folder))
+
     def namesake(self, module: str, name: str) -> Release | None:
         """Returns the release of the named package, if it has all that is used of a module.
 
@@ -51,9 +71,11 @@ class Undeclared:
         uses = [use for use in read_project(request.folder).uses if use.top == module]
         if name != canonicalize_name(module) and all(use.name == module for use in uses):
             return None  # As after a star import, nothing could tell it from any other.
-        release = reader.of_then(name, request.moment) or reader.of_then(name, None)
-        release = release or next(filter(is_readable, self._catalog.releases(name)), None)
-        if not release:
+        releases = list(filter(is_readable, self._catalog.releases(name)))
+        release = reader.of_then(name, request.moment)
+        if releases and not release:  # Its authors may have taken it from a repository at first.
+            release = releases[-1 if request.moment else 0]
+        if not release or _is_too_late(release, request.moment):
             return None
         code = reader.code(release)
         if module not in code.modules:  # An sdist has no compiled module yet.
@@ -101,3 +123,8 @@ class Undeclared:
             if (release := reader.of_then(name, moment)) and module in reader.code(release).paths:
                 return catalog.ported(name)
         return ""
+
+
+def _is_too_late(release: Release, moment: datetime | None) -> bool:
+    """A name that was first taken years after a project's day is somebody else's."""
+    return bool(moment and release.published and release.published > moment + _LONGEST_WAIT)

@@ -242,8 +242,8 @@ def missing_package(
     top = module.partition(".")[0]
     if importer and (name := undeclared.provider(importer, top, is_lazy=False)):
         return name
-    # Code that only warns may be for a tool of its developers', which is not worth gigabytes.
-    if not ((check.file or importer) and (catalog.request.is_inferred or not check.optional)):
+    is_due = not check.optional or undeclared.may_be_overlooked(top if importer else check.name)
+    if not ((check.file or importer) and is_due):
         return ""
     return undeclared.of_project(module if importer else check.name)
 

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from cudalock.errors import Incompatible, NoAnswer
-from cudalock.facts.modules import OF_PYTHON_2
+from cudalock.facts.modules import OF_PYTHON_2, shows_python_2
 from cudalock.facts.symptoms import lacked_data
 from cudalock.lock.earlier import locked_versions
 from cudalock.lock.lockfile import Lock
 from cudalock.logs.recognise import recognise
 from cudalock.model.causes import Code
+from cudalock.model.host import Python
 from cudalock.model.listing import counted
 from cudalock.model.sonames import is_for_gpus
 from cudalock.paths import to_paste
@@ -112,8 +113,7 @@ def validation_refusal(
     stdlib = {c.found for c in causes if c.package in sys.stdlib_module_names}
     stdlib |= {c.found for c in causes if c.package in OF_PYTHON_2}
     if stdlib or any(re.match("(Syntax|Indentation|Tab)Error", cause.found) for cause in causes):
-        hints.append(f"the code may be for another Python than {lock.python.series}; try --python")
-        hints.append("code for Python 2 or 3.6 needs a port, since those cannot be installed")
+        hints += _for_another_python([cause.found for cause in causes], lock.python)
     hints += (
         f"the host lacks a library: {fix.advice}"
         for c in causes
@@ -150,6 +150,20 @@ def validation_refusal(
         if c.module.partition(".")[0] not in sys.stdlib_module_names
     )
     return Incompatible(f"validation failed, and {reason}", causes, hints=hints)
+
+
+def _for_another_python(failures: Iterable[str], python: Python) -> list[str]:
+    if not any(map(shows_python_2, failures)):
+        return [
+            f"the code may be for another Python than {python.series}; try --python",
+            "code for Python 2 or 3.6 needs a port, since those cannot be installed",
+        ]
+    # Python 3.13 has dropped that tool: https://docs.python.org/3/whatsnew/3.13.html
+    first = "`cudalock sync --python 3.12`, then " * (python.minor > 12)
+    return [
+        f"the code is for Python 2, which cannot be installed. {first}`cudalock run -- python -m"
+        " lib2to3 -w .` rewrites most of it and keeps .bak files; then check its `/` and its bytes"
+    ]
 
 
 def _of_python(failures: Iterable[str]) -> Iterator[str]:
