@@ -450,3 +450,14 @@ def test_a_build_for_cuda_11_is_offered_a_torch_whose_nvcc_can_be_fetched(
     assert {"--infer", "--cuda"} <= {*result.json["fixes"][0]["args"]}
     assert cudalock("sync", *target, "--apply-fix=1").code == 3
     assert "toolkits" in seen()["CUDA_HOME"]
+
+
+def test_a_folders_dependencies_are_learned_on_a_host_with_no_toolkit(builds, cudalock):
+    hook = "def get_requires_for_build_wheel(*_, **__):\n    os.environ['CUDA_HOME']\n    return []"
+    Path("ext").mkdir()
+    for name, data in extension_files().items():
+        if "PKG-INFO" not in name and "egg-info" not in name:
+            (path := Path("ext", name)).parent.mkdir(exist_ok=True)
+            data = f"{data}\n{hook}\n" if name == "backend.py" else data
+            path.write_bytes(data if isinstance(data, bytes) else data.encode())
+    assert "einops" in cudalock("resolve", "./ext", *TARGET).pins

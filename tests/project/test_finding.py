@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from cudalock.project.finding import project_files
+from cudalock.sources.uv import python_in
 from support.fakes import torch_wheel
 from support.packages import sdist, wheel
 from support.projects import add, imports, write_files, write_project
@@ -375,9 +376,9 @@ def test_a_script_needs_what_only_an_unused_requirements_file_has(cudalock, chan
     assert "`cudalock add` the package that has rare_kit" in result.err
 
 
-def test_a_file_of_requirements_gains_nothing_for_code_that_only_warns(cudalock, index):
-    add(index, "mxnet", "1")
-    write_files({"requirements.txt": "lib\n", "train.py": "", "tools/port.py": "import mxnet\n"})
+def test_a_file_of_requirements_gains_no_framework_for_code_that_only_warns(cudalock, index):
+    add(index, "jax", "1")
+    write_files({"requirements.txt": "lib\n", "train.py": "", "tools/port.py": "import jax\n"})
     assert cudalock("sync").pins == {"lib": "2"}
 
 
@@ -424,7 +425,7 @@ def test_a_script_of_python_2_fails_if_the_readme_runs_it(cudalock, started, cod
     Path("README.md").write_text(f"pip install lib\n\n    python -u {started} --lr=1\n")
     result = cudalock("sync")
     assert (result.code, "SyntaxError" in result.err) == (code, bool(code))
-    assert ("needs a port" in result.err) == bool(code)
+    assert ("lib2to3" in result.err) == bool(code)
 
 
 @pytest.mark.parametrize(("line", "is_added"), [("import tqdm", True), ("import tqdm.own", False)])
@@ -610,3 +611,24 @@ def test_the_list_of_a_copied_project_is_not_the_projects_own():
     assert project_files(Path()).paths == ("CLIP/requirements.txt",)
     write_files({"code/train.py": "import lib"})
     assert project_files(Path()).paths == ("README.md",)
+
+
+@pytest.mark.parametrize("files", [{}, {"requirements.txt": "lib"}])
+def test_an_added_opencv_serves_an_added_package_that_requires_the_other(cudalock, index, files):
+    for name in ("opencv-python", "opencv-python-headless"):
+        index.add(name, "1", files={"cv2/__init__.py": f"NAME = {name!r}"})
+    add(index, "mmengine", "0.1")
+    add(index, "mmengine", "1", requires=["opencv-python"])
+    write_files({"train.py": "import cv2, mmengine\n", **files})
+    pins = cudalock("sync").pins
+    assert (pins["mmengine"], "opencv-python" in pins) == ("1", False)
+
+
+def test_parts_with_modules_of_one_name_each_get_their_own(cudalock):
+    for part in ("first", "second"):
+        run = "import sys\nsys.path.append('./')\nfrom kit.model import NAME\nprint(NAME)\n"
+        write_files({f"{part}/kit/run.py": run, f"{part}/kit/model.py": f"NAME = {part!r}"})
+    assert cudalock("sync").code == 0
+    for part in ("first", "second"):
+        command = [python_in(Path(".venv").absolute()), "kit/run.py"]
+        assert subprocess.check_output(command, cwd=part, text=True).strip() == part

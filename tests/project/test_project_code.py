@@ -296,3 +296,16 @@ def test_what_is_read_of_the_standard_library_on_import_is_tried(code, names):
 def test_a_path_that_may_lead_anywhere_does_not_excuse_a_well_known_package():
     found = roles({"train.py": "import sys\nsys.path.append(sys.argv[1])\nimport timm, rare"})
     assert (found["timm"], found["rare"]) == (FileRole.ENTRY, FileRole.SCRIPT)
+
+
+def test_no_folder_goes_on_the_path_ahead_of_one_that_a_script_adds_for_the_same_name():
+    files = {"jobs/a.py": "import sys\nsys.path.append('../lib')\nimport kit", "lib/kit.py": ""}
+    write_files(files | {"jobs/c.py": "import extra", "more/extra.py": ""})
+    assert "more/" in [each.folder for each in read_project(Path()).from_above]
+    write_files({"more/kit.py": ""})
+    assert "more/" not in [each.folder for each in read_project(Path()).from_above]
+
+
+def test_a_script_of_a_copied_project_is_an_entry_if_the_readme_runs_it():
+    files = {"fork/setup.py": "import setuptools", "fork/cli/train.py": "import yaml", "a.py": ""}
+    assert roles(files | {"README.md": "python fork/cli/train.py"})["yaml"] is FileRole.ENTRY

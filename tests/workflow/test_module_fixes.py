@@ -309,9 +309,7 @@ def test_an_import_of_a_lost_file_may_be_deleted_from_a_package_that_offers_it_t
 def test_a_plain_list_gets_what_a_script_further_down_needs(cudalock, index, more, added):
     add(index, "lib", "1")
     add(index, "seaborn", "1")
-    write_files(
-        {"requirements.txt": "lib", "train.py": "", "src/plot.py": "import seaborn", **more}
-    )
+    write_files({"requirements.txt": "lib", "run.py": "", "src/plot.py": "import seaborn", **more})
     result = cudalock("sync")
     assert (result.code, list(result.pins)) == (0, ["lib", *added])
 

@@ -166,9 +166,14 @@ def _install_wheels(lock: Lock, prefix: Path, uv: Uv, report: Callable[[str], No
 
 
 def _extend_path(prefix: Path, folders: list[str]) -> None:
-    """They come last, so that none hides a package."""
+    """They come last, so that none hides a package.
+
+    Those that hold the script lead, since a project's parts often have modules of one name.
+    """
     is_off = f"{folder.WITHOUT_PROJECT!a} in os.environ"
-    line = f"import os, sys; {is_off} or sys.path.extend({folders!a})\n"
+    script = "os.path.realpath(getattr(sys, 'argv', [''])[0]) + os.sep"
+    is_apart = f"lambda f, s={script}, end=os.sep: not s.startswith(f.rstrip(end) + end)"
+    line = f"import os, sys; {is_off} or sys.path.extend(sorted({folders!a}, key={is_apart}))\n"
     (folder.site_folders(prefix)[0] / "_cudalock_project.pth").write_text(line, encoding="ascii")
 
 

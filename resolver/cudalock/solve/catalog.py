@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from cudalock.errors import BadInput
+from cudalock.facts.flavours import flavours
 from cudalock.facts.frameworks import leaders
 from cudalock.facts.freezes import Kind, detail_of, with_post_releases
 from cudalock.facts.modules import is_well_known
@@ -138,6 +139,7 @@ class Catalog:
         self._declared: dict[Candidate, list[Need]] = {}
         self._named_by: dict[Hashable, Set[Offer]] = {}
         self._stand_ins = {k: v for k, v in picks.stand_ins if not self.is_provided(k)}
+        self._let_stand_in(seen.package for seen in request.observed if not seen.versions)
         self._lookahead = Lookahead(self, repository.speculate, self._declarations, self._stand_ins)
         self.stood_in: dict[str, str] = {}
         """The stand-ins that some requirement has been turned to."""
@@ -242,8 +244,19 @@ class Catalog:
     def imply(self, name: str, reason: Cause) -> None:
         """Adds a root, which the searches that start after this must meet."""
         self.implied[name] = reason
+        self._let_stand_in([name])
         self.roots += self.as_roots(name)
         self._lookahead.anticipate([Declared(name)])
+
+    def _let_stand_in(self, added: Iterable[str]) -> None:
+        """A headless OpenCV that was added for an import also serves those that require OpenCV.
+
+        Otherwise the search would flee the two's clash, to a release of mmengine that has neither.
+        """
+        names, asked = set(added), {key_name(each.name) for each in self.request.requirements}
+        for each in (f for f in flavours() if f.is_headless and f.gpu.name in names):
+            if each.package not in asked and not self.is_provided(each.package):
+                self._stand_ins[each.package] = each.gpu.name
 
     def as_roots(self, text: str) -> list[Need]:
         return self._split(Declared(text), None)

@@ -159,8 +159,11 @@ class _ProjectWalk(Walk):
         self._missing: dict[str, Import] = {}
         self._compiled: set[str] = set()
         self._from_above: dict[tuple[str, str], str] = {}
-        self._namespaces: set[str] = set()
-        """The bare folders that entries import. A module of that name on the path would win."""
+        self._fragile: set[tuple[str, str]] = set()
+        """Each folder and name that entries import, where a module on our path would win.
+
+        It is a bare folder, or is on a path that the script extends by itself.
+        """
 
     def read(self, programs: Iterable[str], *, is_library: bool) -> ProjectCode:
         code, main = self._code, self._main_code()
@@ -199,7 +202,7 @@ class _ProjectWalk(Walk):
             tuple(
                 FromAbove(folder, name, path, f"{folder}{name}/__init__.py" in packages)
                 for (folder, name), path in self._from_above.items()
-                if not any(code.has_module(folder, top) for top in self._namespaces)
+                if not any(f != folder and code.has_module(folder, top) for f, top in self._fragile)
             ),
             max(map(oldest_minor, filter(None, map(code.trees.get, entries))), default=0),
         )
@@ -225,7 +228,7 @@ class _ProjectWalk(Walk):
         outermost = [path for path in loose if path.count("/") == depth and path.endswith(".py")]
         started = started_by_readme(self._root, self._paths, self._files.others)
         # A model's evaluation is often named as a test is.
-        named = [p for p in self._paths if p in started and not p.startswith(self._nested)]
+        named = [p for p in self._paths if p in started]
         run = [p for p in named if not is_auxiliary(folder_of(p))]
         if depth and run:  # Elsewhere, the outermost may well be a baseline's, or a tool's.
             outermost = [p for p in outermost if folder_of(p) in map(folder_of, run)]
@@ -384,7 +387,9 @@ class _ProjectWalk(Walk):
             is_settled = found or self._may_be_a_packages(use.top)
             return found if is_settled else code.find(use.name, [folder_of(path)], path)
         if found and found.folder is not None and start.role is FileRole.ENTRY:
-            self._namespaces.update(() if code.has_module(found.folder, use.top) else [use.top])
+            is_added = found.folder != start.home and not code.needs_path(found, start.home)
+            if is_added or not code.has_module(found.folder, use.top):
+                self._fragile.add((found.folder, use.top))
         if found and not code.needs_path(found, start.home):
             return found
         if not (found or self._may_be_a_packages(use.top)):

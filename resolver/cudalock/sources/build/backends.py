@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 from cudalock.errors import BuildFailed, NoAnswer
 from cudalock.facts.modules import cure_for_build
 from cudalock.files import temporary_folder
+from cudalock.host.compilers import nvcc_version, toolkit_folders
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Python
 from cudalock.sources.build.sdists import read_headers
@@ -152,6 +153,9 @@ def built_metadata(
     # With no GPU in sight, a script such as apex's asks nvcc for its targets, unless it is told.
     variables = ({"TORCH_CUDA_ARCH_LIST": "7.5"} if torch else {}) | dict(os.environ)
     with temporary_folder("build") as scratch:
+        if torch and not nvcc_version(next(toolkit_folders(variables))):
+            # torch's `CUDAExtension` raises without it, though nothing is compiled yet.
+            variables["CUDA_HOME"] = scratch
 
         def backend_of(runner: Python) -> Backend:
             usual = sys.executable if runner.minor == own.minor else runner.series
