@@ -460,4 +460,5 @@ def test_a_folders_dependencies_are_learned_on_a_host_with_no_toolkit(builds, cu
             (path := Path("ext", name)).parent.mkdir(exist_ok=True)
             data = f"{data}\n{hook}\n" if name == "backend.py" else data
             path.write_bytes(data if isinstance(data, bytes) else data.encode())
-    assert "einops" in cudalock("resolve", "./ext", *TARGET).pins
+    result = cudalock("resolve", "./ext", *TARGET)
+    assert result.code == 0 and "einops" in Path("pylock.toml").read_text(), result.err
