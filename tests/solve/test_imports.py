@@ -431,9 +431,10 @@ def test_a_module_that_has_become_dynamic_can_still_lose_a_submodule(locked):
     assert locked(then={"old.py": ""}, now={"__init__.py": "own = locals()"}) == "1"
 
 
-def test_a_name_that_only_a_later_stub_lists_is_not_new(index, cudalock):
+@pytest.mark.parametrize("code", ["globals().update(table)", "def f():\n    own = globals()"])
+def test_a_name_that_only_a_later_stub_lists_is_not_new(index, cudalock, code):
     for version, stub in ("1", ""), ("2", "made: int"):
-        files = {"base/__init__.py": "globals().update(table)", "base/__init__.pyi": stub}
+        files = {"base/__init__.py": code, "base/__init__.pyi": stub}
         index.add("base", version, files=files)
     Path("requirements.txt").write_text("base==1\n")
     Path("plot.py").write_text("from base import made")

@@ -290,7 +290,8 @@ def _namespace_writes(nodes: Iterable[ast.AST]) -> Iterator[str]:
 
 
 def _writes_globals(node: ast.AST) -> bool:
-    is_write = isinstance(node, ast.Attribute | ast.Subscript)
+    """OpenCV first gives them a name."""
+    is_write = isinstance(node, ast.Attribute | ast.Subscript | ast.Assign)
     inner = getattr(node, "value", None)
     return is_write and isinstance(inner, ast.Call) and dotted(inner.func) == "globals"
 

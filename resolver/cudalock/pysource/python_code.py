@@ -29,7 +29,7 @@ from cudalock.pysource.syntax import outlined, parsed
 from cudalock.pysource.uses import NameUse, Scan, UseKind, demands_in_words, may_patch
 
 # Raise it when a reader changes what it returns, so that cached readings are made again.
-CODE_READERS = 19
+CODE_READERS = 20
 MAX_STARS = 60
 """The most star imports that are followed for a name, after which all modules are searched."""
 _MAX_HOPS = 10
