@@ -309,3 +309,9 @@ def test_no_folder_goes_on_the_path_ahead_of_one_that_a_script_adds_for_the_same
 def test_a_script_of_a_copied_project_is_an_entry_if_the_readme_runs_it():
     files = {"fork/setup.py": "import setuptools", "fork/cli/train.py": "import yaml", "a.py": ""}
     assert roles(files | {"README.md": "python fork/cli/train.py"})["yaml"] is FileRole.ENTRY
+
+
+def test_a_bare_folder_that_is_named_after_a_package_puts_nothing_on_the_path():
+    script = "from metadrive import Env\nif __name__ == '__main__':\n    Env()\n"
+    write_files({"train.py": "", "envs/metadrive/show.py": script})
+    assert not read_project(Path()).from_above

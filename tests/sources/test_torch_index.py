@@ -141,7 +141,8 @@ def test_a_wheel_with_no_hash_is_downloaded_again_only_if_it_changes(pytorch, cu
 
 
 @pytest.mark.parametrize(
-    "option", ["--extra-index-url {}/cu113", "-i {}/cu118/", "-f {}/torch_stable.html"]
+    "option",
+    ["--extra-index-url {}/cu113", "-i {}/cu118/", "-f {}/torch_stable.html", "-f {}/cu121"],
 )
 def test_a_file_does_not_reach_the_index_when_that_is_off(index, cudalock, option):
     index.add("lib")

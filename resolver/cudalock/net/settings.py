@@ -169,8 +169,7 @@ def _for_torch_index(layer: Layer) -> Layer:
         elif index.pinned:  # No other index may stand in for it.
             indexes.append(index)
     # The pages of links have the files of the index, which is used unasked.
-    pages = (link for link in layer.find_links if link.endswith(_LINKS))
-    own = {link for link in pages if PYTORCH_RELEASES.fullmatch(link.removesuffix(_LINKS))}
+    own = {x for x in layer.find_links if PYTORCH_RELEASES.fullmatch(x.removesuffix(_LINKS))}
     links = [link for link in layer.find_links if layer.no_index or link not in own]
     return replace(layer, indexes=indexes, find_links=links)
 

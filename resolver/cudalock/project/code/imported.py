@@ -293,7 +293,9 @@ class _ProjectWalk(Walk):
             scan = code.scan(path, is_started=path == program)
             for use in scan.uses if scan else ():
                 if use.kind is UseKind.IMPORT and use.top not in sys.stdlib_module_names:
-                    having = (f for f in code.search_path(own) if code.find(use.name, [f], path))
+                    found = ((f, code.find(use.name, [f], path)) for f in code.search_path(own))
+                    # A bare folder alone is no sign, since it may be named after a package.
+                    having = (f for f, it in found if it and (it.files or it.compiled or f == own))
                     if (folder := next(having, own)) != own:
                         self._from_above.setdefault((folder, use.top), program)
 
@@ -399,7 +401,7 @@ class _ProjectWalk(Walk):
             homes = [folder for folder, _ in self._from_above if folder in homes][:1] or homes
             found = None if homes[1:] else code.find(use.name, homes, path)
         is_sure = use.kind is UseKind.IMPORT and not (use.when or use.doubt)
-        if found and found.folder is not None and is_sure:
+        if found and found.folder is not None and is_sure and (found.files or found.compiled):
             self._from_above.setdefault((found.folder, use.top), path)
         return found
 
