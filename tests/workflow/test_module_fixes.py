@@ -321,3 +321,19 @@ def test_a_name_first_taken_years_after_the_day_is_not_offered(cudalock, index, 
     write_files({"train.py": "import rare\nrare.load()\n"})
     result = cudalock("sync", "--as-of=2019-06-01", f"--python=3.{sys.version_info.minor}")
     assert (result.code, "Add rare" in result.err) == (1, is_offered)
+
+
+def test_a_warning_stays_one_where_pip_is_imported_in_a_process_of_its_own(cudalock, index):
+    add(index, "pip", "1")
+    write_files({"requirements.txt": "pip", "train.py": "", "tools/port.py": "import rare"})
+    result = cudalock("sync")
+    assert result.code == 0 and "warning: rare is in no locked package" in result.err
+
+
+def test_a_name_that_only_a_release_older_than_the_python_has_gets_an_older_one(cudalock, index):
+    for version, year, code in ("1", 2021, "old = 1\nimport gone"), ("2", 2025, ""):
+        published = wheel("lib", version, files={"lib/__init__.py": code})
+        index.publish(published, uploaded=f"{year}-01-01T12:00:00Z")
+    write_files({"requirements.txt": "lib", "train.py": "from lib import old"})
+    result = cudalock("sync")
+    assert result.code == 1 and "Use Python 3.9 and lib " in words(result.err)

@@ -27,6 +27,7 @@ from cudalock.model.sonames import is_drivers, is_for_gpus
 from cudalock.project.code.imported import FileRole, Import
 from cudalock.validate.dlls import with_lacking_dll
 from cudalock.validate.free_gpus import FreeGpus
+from cudalock.validate.local_code import LocalCode
 from cudalock.validate.native import Native
 from cudalock.validate.plan import Plan
 from cudalock.validate.probing import PRINTED, CheckResult, run_probe
@@ -200,9 +201,9 @@ class Runner:
         """Imports the modules together, and then any that failed in a process of its own."""
 
         def imported(modules: Sequence[str]) -> tuple[CheckResult, ...]:
-            return replace(self, plan=replace(self.plan, imports=list(modules))).probe(
-                variables, "imports"
-            )
+            guarded = LocalCode(self.plan.local.folders, self.plan.local.files)
+            plan = replace(self.plan, imports=list(modules), local=guarded)
+            return replace(self, plan=plan).probe(variables, "imports")
 
         modules = self.plan.apart
         together = imported(modules) if modules[1:] else ()

@@ -8,18 +8,22 @@ from pathlib import Path
 
 from cudalock.errors import BuildFailed, CudalockError
 from cudalock.facts.flavours import headless_twin
+from cudalock.host.platforms import PYTHONS
 from cudalock.install.wheels.failed_builds import with_wheels
 from cudalock.lock.earlier import locked_versions
 from cudalock.lock.lockfile import Lock
+from cudalock.model.advice import UseInstead
 from cudalock.model.causes import Code, Fix
 from cudalock.model.host import Python
 from cudalock.project.code.imported import read_project
 from cudalock.project.collected import required_name
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.reader import Reader, is_plain
+from cudalock.solve.offers.releases import Release
 from cudalock.validate.probing import CheckResult
 from cudalock.validate.stages import LACKS_ITS_OWN
 from cudalock.validate.validation import Validation
+from cudalock.workflow.fix_trials import tried
 from cudalock.workflow.further_fixes import (
     going_back,
     leaving_out,
@@ -63,7 +67,7 @@ def for_validation(found: Validation, job: Job, lock: Lock, of_lock: Sequence[Fi
     others = (c for c, top in tops.items() if top not in absent and c.name not in own)
     is_of_package = any(c.package or c.provider for c in others)
     fixes = older_python(job, [str(check.failure) for check in failed])
-    fixes = fixes or _python_with_wheel(failed, job, lock)
+    fixes = fixes or _python_for_release(failed, job, lock)
     fixes = fixes or (going_back(job) if is_of_package else [])
     fixes = fixes or for_modules(job, [*absent, *own])
     if failed and not (fixes or any(check.file for check in failed)):
@@ -72,8 +76,8 @@ def for_validation(found: Validation, job: Job, lock: Lock, of_lock: Sequence[Fi
     return _ordered(fixes, of_lock, blamed)
 
 
-def _python_with_wheel(failed: Sequence[CheckResult], job: Job, lock: Lock) -> list[Fix]:
-    """Returns the fix for a name that only releases with no wheel for this Python have.
+def _python_for_release(failed: Sequence[CheckResult], job: Job, lock: Lock) -> list[Fix]:
+    """Returns the fix for a name that only releases for an older Python have.
 
     Code for a Python that its project names may fail on an older one, where no import shows it.
     """
@@ -88,12 +92,27 @@ def _python_with_wheel(failed: Sequence[CheckResult], job: Job, lock: Lock) -> l
         current = next((r for r in releases if str(r.version) == versions.get(r.name)), None)
         with closing(Reader(catalog)) as reader:
             near = current and nearest_with(check, current, releases, catalog, reader)
-        if near and near.release.must_compile:
-            fixes = with_wheels(check.provider, near.release.version, host, repository)
-            oldest = read_project(Path()).oldest_minor if job.request.folder else 0
-            pythons = ((fix, Python.parse(str(v))) for fix in fixes for _, v in fix.settings)
-            return [fix for fix, python in pythons if python.minor >= oldest]
+        if not near:
+            return []
+        if near.release.must_compile:
+            fixes = [*with_wheels(check.provider, near.release.version, host, repository)]
+        else:
+            fixes = [f for f in _python_of_its_time(near.release, lock.python) if tried(f, job)]
+        oldest = read_project(Path()).oldest_minor if job.request.folder else 0
+        pythons = ((fix, Python.parse(str(v))) for fix in fixes for _, v in fix.settings[:1])
+        return [fix for fix, python in pythons if python.minor >= oldest]
     return []
+
+
+def _python_of_its_time(release: Release, own: Python) -> list[Fix]:
+    """Returns the fix for a release that is older than the Python, and has not loaded on it."""
+    if not release.published or own.released <= release.published:
+        return []
+    python = next((p for p in reversed(PYTHONS) if p.released <= release.published), PYTHONS[0])
+    told = UseInstead((f"Python {python.series}", str(release)))
+    bound = f"{release.name}<={release.version.public}"
+    fix = Fix(told, settings=(("python", python.series), ("constraints", (bound,))))
+    return [fix] if python.minor < own.minor else []
 
 
 def _ordered(fixes: Sequence[Fix], of_lock: Sequence[Fix], blamed: Set[str]) -> list[Fix]:
