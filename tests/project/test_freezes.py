@@ -275,3 +275,10 @@ def test_a_fix_finds_a_line_whose_label_was_dropped(cudalock, variants):
 def test_the_protocol_that_github_turned_off_is_read_as_https(server, scheme):
     place = GitUrl.parse(f"git+git://{server}/lab/kit.git@v1")
     assert place == (f"{scheme}://{server}/lab/kit.git", "v1", "")
+
+
+def test_libraries_follow_a_torch_whose_own_build_cannot_be_had(cudalock, torches, index):
+    index.add("nvidia-nvtx-cu12")
+    lines = [f"{each}+cu116" if each.startswith("torch=") else each for each in torches]
+    pins = resolved(cudalock, [*lines, "nvidia-nvtx-cu12==1.0"], *A100).pins
+    assert ("nvidia-nvtx-cu11" in pins, "nvidia-nvtx-cu12" in pins) == (True, False)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cudalock.errors import BuildFailed, CudalockError
 from cudalock.facts.flavours import headless_twin
-from cudalock.host.platforms import PYTHONS
+from cudalock.host.platforms import OLDEST_PYTHON, PYTHONS
 from cudalock.install.wheels.failed_builds import with_wheels
 from cudalock.lock.earlier import locked_versions
 from cudalock.lock.lockfile import Lock
@@ -95,7 +95,8 @@ def _python_for_release(failed: Sequence[CheckResult], job: Job, lock: Lock) -> 
         if not near:
             return []
         if near.release.must_compile:
-            fixes = [*with_wheels(check.provider, near.release.version, host, repository)]
+            every = (*PYTHONS, OLDEST_PYTHON)  # scipy.misc.imread has wheels for no later one.
+            fixes = [*with_wheels(check.provider, near.release.version, host, repository, every)]
         else:
             fixes = [f for f in _python_of_its_time(near.release, lock.python) if tried(f, job)]
         oldest = read_project(Path()).oldest_minor if job.request.folder else 0

@@ -63,7 +63,13 @@ def of_sdist(failure: BuildFailed, host: Host, repository: Repository) -> BuildF
     return _explained(failure, name, version, host, repository) if failure.output else failure
 
 
-def with_wheels(name: str, version: Version, host: Host, repository: Repository) -> Iterator[Fix]:
+def with_wheels(
+    name: str,
+    version: Version,
+    host: Host,
+    repository: Repository,
+    pythons: Sequence[Python] = PYTHONS,
+) -> Iterator[Fix]:
     """Yields the nearest Python that has a wheel of a release, and the nearest release with one.
 
     Raises `NoAnswer`.
@@ -78,7 +84,7 @@ def with_wheels(name: str, version: Version, host: Host, repository: Repository)
 
     if version in (own := built(host.python)):  # A wheel was not wanted.
         return
-    others = sorted(PYTHONS, key=host.python.distance)
+    others = sorted(pythons, key=host.python.distance)
     if python := next((each for each in others if version in built(each)), None):
         told = PythonWithWheel(python.series, f"{name} {version}")
         yield Fix(told, settings=(("python", python.series),), is_solved=False)

@@ -13,7 +13,7 @@ from cudalock.errors import BadInput, CudalockError, NoAnswer
 from cudalock.facts.freezes import Kind, is_a
 from cudalock.facts.publishers import publishers
 from cudalock.facts.torch import family, with_variants
-from cudalock.model.ecosystems import key_name
+from cudalock.model.ecosystems import TORCH, key_name
 from cudalock.model.host import Host
 from cudalock.model.request import Request
 from cudalock.project.collected import Writer
@@ -60,7 +60,9 @@ def follow_torch(rewrites: Rewrites, request: Request, host: Host, source: Repos
     asked = [each for each in request.requirements if each.name != UNNAMED]
     request = replace(request, requirements=tuple(asked), texts=())
     has_torch = any(key_name(each.name) in family() for each in request.requirements)
-    if followers and has_torch and _runs(request, host, source) is False:
+    # Another build's libraries may have other names, and yet overwrite the frozen ones' files.
+    is_rebuilt = any(item.name == TORCH and item.is_changed for item in rewrites.wheels)
+    if followers and has_torch and (is_rebuilt or _runs(request, host, source) is False):
         for item, version in followers:
             item.follows_torch, item.preferred, item.stated = True, version.public, version.public
             rewrites.leave_out(item, "torch brings in those that it needs")
