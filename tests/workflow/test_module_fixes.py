@@ -337,3 +337,14 @@ def test_a_name_that_only_a_release_older_than_the_python_has_gets_an_older_one(
     write_files({"requirements.txt": "lib", "train.py": "from lib import old"})
     result = cudalock("sync")
     assert result.code == 1 and "Use Python 3.9 and lib " in words(result.err)
+
+
+@pytest.mark.parametrize(("code", "status"), [("", 0), ("def f():\n    import plugin", 1)])
+def test_a_listed_dependency_that_cannot_be_imported_alone_only_warns(
+    cudalock, index, code, status
+):
+    add(index, "lib", "1", requires=["plugin"])
+    add(index, "plugin", "1", "raise RuntimeError('it is registered already')")
+    write_files({"requirements.txt": "lib==1\nplugin==1", "train.py": f"import lib\n{code}"})
+    result = cudalock("sync")
+    assert (result.code, "never imports" in words(result.err)) == (status, not status)

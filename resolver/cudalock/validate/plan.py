@@ -55,6 +55,8 @@ class Plan:
     apart: Sequence[str] = ()
     """Modules that must each import, though not necessarily in one process with the others."""
     local: LocalCode = field(default_factory=LocalCode)
+    incidental: Sequence[str] = ()
+    """Those of the `imports` whose failure only warns."""
 
 
 def make_plan(environment: Installed, receipt: Receipt | None) -> Plan:
@@ -127,6 +129,18 @@ def plan_for(
         apart=list(dict.fromkeys([*apart, *[_ALONE] * (_ALONE in together)])),
         local=installed_from_folders(environment),
     )
+
+
+def incidental(environment: Installed, plan: Plan, imported: Collection[str]) -> list[str]:
+    """Returns the modules of listed packages that others require and a project never imports.
+
+    A freeze lists them all, and some load only as their dependent loads them, as
+    tensorflow-io-gcs-filesystem does.
+    """
+    tops = {name.partition(".")[0] for name in imported}
+    vital = {*top_level(environment.distributions), *family(), *plan.frameworks}
+    names = (n for n in plan.modules if n in environment.distributions and n not in vital)
+    return [m for name in names for m in plan.modules[name] if m.partition(".")[0] not in tops]
 
 
 def _modules(environment: Installed, name: str) -> list[str]:

@@ -166,6 +166,7 @@ class Runner:
         placed = {each.name: each for each in imports if each.name not in plan.imports}
         checks = tuple(_placed(check, placed.get(check.name)) for check in probe("imports"))
         checks += self._apart(variables)
+        checks = tuple(replace(c, optional=c.optional or c.name in plan.incidental) for c in checks)
         if native and not any(check.failure for check in own):
             checks += native.compute(0, variables, ours_first=is_clean)
         yield _stage("import", checks)

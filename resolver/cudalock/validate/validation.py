@@ -16,11 +16,12 @@ from cudalock.model.causes import Allowances, Cause, Outcome
 from cudalock.model.host import Host
 from cudalock.model.problems.installed import OnlyWithVariables
 from cudalock.paths import IS_WINDOWS
+from cudalock.project.code.references import imported_anywhere
 from cudalock.sources.uv import python_in
 from cudalock.validate.last_proof import influential
 from cudalock.validate.local_code import with_project
 from cudalock.validate.native import Native
-from cudalock.validate.plan import make_plan
+from cudalock.validate.plan import incidental, make_plan
 from cudalock.validate.probing import CheckResult
 from cudalock.validate.stages import Run, Runner, driver_alone, gist
 
@@ -115,6 +116,8 @@ def validate(
     plan = replace(
         plan, local=with_project(environment, project, receipt.requested if receipt else ())
     )
+    if project and plan.local.entries:
+        plan = replace(plan, incidental=incidental(environment, plan, imported_anywhere(project)))
     python = python_in(prefix.absolute())
     given = tuple(influential())
 

@@ -28,6 +28,8 @@ def of_validation(problem: Problem) -> Words | None:
             says = f"{failed}{setting} at {check}"
             if file:
                 return Words(f"{says}, which {file} imports")
+            if is_optional and stage == "import":
+                return Words(f"{says}, which the project's code never imports")
             return Words(f"was not asked for, and {says}" if is_optional else says)
         case p.FailedTest(_, place, kind, is_of_package):
             fails = "fails the test" if is_of_package else "the test fails"
