@@ -229,3 +229,20 @@ def test_a_name_that_only_a_release_without_a_wheel_has_gets_its_python(
     assert result.code == 1 and "lib 4 failed" in result.err and "lib 1" not in result.err
     fix = f"fix 1: Use Python 3.{sys.version_info.minor - 1}, which has a wheel"
     assert (fix in result.err) != is_named
+
+
+@pytest.mark.parametrize(
+    "said", ["requires TensorBoard version 2 or above", "needs tensorboard>=2"]
+)
+def test_a_repair_goes_to_the_version_that_the_error_asks_for(index, cudalock, said):
+    for version in range(1, 4):
+        files = {"tensorboard/__init__.py": f"LEVEL = {version}"}
+        published = wheel("tensorboard", str(version), files=files)
+        index.publish(published, uploaded=f"{2019 + version}-01-01T00:00:00Z")
+    code = f"def f(level):\n    if level < 2:\n        raise ImportError({said!r})\n"
+    code += "f(__import__('tensorboard').LEVEL)"
+    published = wheel("lib", "1", files={"lib/__init__.py": code})
+    index.publish(published, uploaded="2020-02-01T00:00:00Z")
+    python = f"--python=3.{sys.version_info.minor}"
+    result = cudalock("sync", "lib", "tensorboard", "--as-of=2020-06-01", python)
+    assert (result.code, result.pins["tensorboard"]) == (0, "2")

@@ -1,11 +1,13 @@
 """From a failed check to the changes that might mend it, likeliest first."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from cudalock.facts.distributions import distribution_of
@@ -26,6 +28,9 @@ from cudalock.solve.pins import Resolution
 from cudalock.solve.wrappers.pins import ForeignPin
 from cudalock.validate.probing import CheckResult
 
+_DEMAND = re.compile(
+    r"([\w.-]++)(?: ?>= ?| (?:version )?(?=[\d.]++ or (?:above|higher|later|newer)))(\d+(?:\.\d+)*)"
+)
 _MAX_SERIES_BACK = 32
 _MAX_YEARS_BACK = timedelta(days=730)
 
@@ -90,6 +95,7 @@ class Leads:
             return
         if (last := failure.package) not in self._versions:
             return
+        yield from self._as_demanded(failure, last)
         # Where code that is newer than its caller fails, the caller was tested with another.
         caller = next((each for each in reversed(check.trail) if each != last), "")
         own = self._pins.get(last)
@@ -103,6 +109,15 @@ class Leads:
             is_involved = name in (*others, *check.trail) or name in failure.found.lower()
             if is_involved and name != last:
                 yield from (lead for lead in [self._move(failure, name, last)] if not lead.is_dated)
+
+    def _as_demanded(self, failure: Cause, importer: str) -> Iterator[Lead]:
+        """Yields the step to a version that the error asks for, as torch's does of TensorBoard."""
+        for word, number in _DEMAND.findall(failure.found):
+            name, floor = canonicalize_name(word), Version(number)
+            if (current := self._release(name)) and current.version < floor:
+                newest = max(r.version for r in self._catalog.with_files(name) if r.version < floor)
+                cause = self._of(importer, failure, Beside(failure.problem, str(current)))
+                yield Lead([Observation(cause, name, ("0", newest.public))], True, is_forward=True)
 
     def _by_reading(self, lead: Lead, check: CheckResult) -> Iterator[Lead]:
         """Yields one step to the nearest release that has the missed name, and then the lead."""
