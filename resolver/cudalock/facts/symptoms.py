@@ -62,7 +62,7 @@ class Symptom:
     busy: bool
     """Whether it shows a GPU that is held by another process, or out of memory."""
     data: bool
-    """Whether it shows data or a program that is not on this machine, and that no release brings."""
+    """Whether it shows data or a program that this machine lacks, and that no release brings."""
     use: str
     """How a use of another package's code has failed, if that is what it shows."""
     last_resort: LastResort | None
