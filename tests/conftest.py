@@ -14,7 +14,7 @@ from cudalock.cli.main import main
 from cudalock.host import nvidia, target
 from support.channel import Channel
 from support.cures import Patient
-from support.fakes import write_driver
+from support.fakes import fake_nvcc, write_driver
 from support.index import Index
 from support.systems import IS_WINDOWS, lock_for_linux
 
@@ -44,6 +44,11 @@ class Result:
     @property
     def pins(self):
         assert self.code == 0, self.err
+        return self.locked
+
+    @property
+    def locked(self):
+        """The pins, whatever the exit status."""
         lock = tomllib.loads(Path("pylock.toml").read_text(encoding="utf-8"))
         packages = (each for each in lock["packages"] if each["name"] != "cudalock-loader")
         return {package["name"]: package["version"] for package in packages}
@@ -202,3 +207,15 @@ def fake_driver(tmp_path, machine_root, monkeypatch):
         monkeypatch.setattr(target, "detect_nvidia", partial(nvidia.detect_nvidia, machine_root))
 
     return install
+
+
+@pytest.fixture
+def nvcc_channel(channel, monkeypatch, tmp_path):
+    """A loopback conda-forge with fakes of nvcc, on a host with gcc 13."""
+    for version, gcc in ("12.1", 15), ("12.2", 13), ("12.6", 14), ("12.8", 15), ("13.0", 16):
+        bound, files = [f"gcc_impl_linux-64 >=6,<{gcc}"], {"bin/nvcc": fake_nvcc(version)}
+        channel.add("cuda-nvcc-impl", f"{version}.1", ["libstdcxx"], constrains=bound, files=files)
+    channel.add("libstdcxx", files={"lib/libstdc++.so": ""})
+    monkeypatch.setattr("cudalock.install.wheels.toolkit.gcc_version", lambda _: "13")
+    monkeypatch.setattr("cudalock.host.compilers._USUAL_TOOLKIT", tmp_path / "usr/local/cuda")
+    return channel

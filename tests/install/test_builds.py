@@ -12,7 +12,7 @@ from cudalock.facts.compilers import how_to_install
 from cudalock.model.compilers import Tool
 from cudalock.model.host import Host, Python
 from cudalock.sources.build.torch_projects import built_with
-from support.fakes import torch_wheel
+from support.fakes import fake_nvcc, torch_wheel
 from support.packages import metadata_text, sdist, wheel
 from support.projects import write_files
 from support.systems import PYTHON, linux
@@ -55,10 +55,6 @@ backend-path = ["."]
         "setup.py": script,
         built.filename: built.data,
     }
-
-
-def fake_nvcc(version):
-    return f"#!/bin/sh\necho 'Cuda compilation tools, release {version}, V{version}.1'\n"
 
 
 @pytest.fixture
@@ -393,21 +389,10 @@ def test_extensions_that_lack_nvcc_are_done_without_together(
         assert cudalock("sync", *TARGET, "--apply-fix=1").code == 3
 
 
-@pytest.fixture
-def forge(channel, monkeypatch):
-    """A loopback conda-forge with fakes of nvcc, on a host with gcc 13."""
-    for version, gcc in ("12.1", 15), ("12.2", 13), ("12.6", 14), ("12.8", 15), ("13.0", 16):
-        bound, files = [f"gcc_impl_linux-64 >=6,<{gcc}"], {"bin/nvcc": fake_nvcc(version)}
-        channel.add("cuda-nvcc-impl", f"{version}.1", ["libstdcxx"], constrains=bound, files=files)
-    channel.add("libstdcxx", files={"lib/libstdc++.so": ""})
-    monkeypatch.setattr("cudalock.install.wheels.toolkit.gcc_version", lambda _: "13")
-    return channel
-
-
 @linux
 @pytest.mark.parametrize(("cuda", "fetched"), [("12.1", "12.6"), ("12.8", "12.8")])
 def test_the_nearest_nvcc_that_takes_the_hosts_gcc_is_fetched_once(
-    builds, forge, index, cudalock, cuda, fetched
+    builds, nvcc_channel, index, cudalock, cuda, fetched
 ):
     index.publish(torch_wheel("2.99.0", cuda=cuda))
     index.add("sparse", files={"nvidia/cusparse/lib/libcusparse.so.12": ""})
@@ -426,7 +411,7 @@ def test_the_nearest_nvcc_that_takes_the_hosts_gcc_is_fetched_once(
 @linux
 @pytest.mark.parametrize("reason", ["own", "denied", "allowed"])
 def test_no_nvcc_is_fetched_unless_it_is_needed_and_permitted(
-    builds, forge, toolkit, index, cudalock, monkeypatch, reason
+    builds, nvcc_channel, toolkit, index, cudalock, monkeypatch, reason
 ):
     if reason == "own":
         toolkit("12.4")
@@ -440,7 +425,7 @@ def test_no_nvcc_is_fetched_unless_it_is_needed_and_permitted(
 
 @linux
 def test_a_build_for_cuda_11_is_offered_a_torch_whose_nvcc_can_be_fetched(
-    builds, forge, index, cudalock
+    builds, nvcc_channel, index, cudalock
 ):
     index.publish(torch_wheel("2.0.1", cuda="11.7"))
     write_files({"requirements.txt": "torch==2.0.1\next\n", "train.py": "import torch, ext\n"})

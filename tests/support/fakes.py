@@ -35,3 +35,7 @@ def publish_torch_family(index):
             index.add("torchvision", vision, tag=tag, requires=[f"torch=={torch}"])
     for version in ("1.26.4", "2.0.2"):
         index.add("numpy", version)
+
+
+def fake_nvcc(version):
+    return f"#!/bin/sh\necho 'Cuda compilation tools, release {version}, V{version}.1'\n"

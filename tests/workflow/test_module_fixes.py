@@ -348,3 +348,19 @@ def test_a_listed_dependency_that_cannot_be_imported_alone_only_warns(
     write_files({"requirements.txt": "lib==1\nplugin==1", "train.py": f"import lib\n{code}"})
     result = cudalock("sync")
     assert (result.code, "never imports" in words(result.err)) == (status, not status)
+
+
+@pytest.mark.parametrize(("command", "is_added"), [("", True), ("-i https://a.test ", False)])
+def test_a_module_comes_from_the_package_that_the_readme_installs(
+    cudalock, index, command, is_added
+):
+    add(index, "lib", "1")
+    add(index, "unrelated", "1")
+    index.add("rare-codecs", files={"rare/__init__.py": ""}, own_module=False)
+    readme = f"pip install -r requirements.txt\n\npip install {command}unrelated rare-codecs"
+    write_files({"requirements.txt": "lib", "run.py": "import rare", "README.md": readme})
+    result = cudalock("sync")
+    assert (result.code, list(result.locked)) == (
+        not is_added,
+        ["lib", *["rare-codecs"] * is_added],
+    )

@@ -246,3 +246,23 @@ def test_a_repair_goes_to_the_version_that_the_error_asks_for(index, cudalock, s
     python = f"--python=3.{sys.version_info.minor}"
     result = cudalock("sync", "lib", "tensorboard", "--as-of=2020-06-01", python)
     assert (result.code, result.pins["tensorboard"]) == (0, "2")
+
+
+@pytest.mark.parametrize(
+    ("advice", "is_added"), [("slides-bin`.", True), ("slides-bin+https://a.test/x`", False)]
+)
+def test_a_package_that_anothers_error_asks_for_is_added(index, cudalock, advice, is_added):
+    index.add("slides-bin")
+    code = "import importlib.util as u\nif not u.find_spec('slides_bin'):\n"
+    code += f"    raise ImportError('No library. Try `pip install {advice}')"
+    index.add("slides", files={"slides/__init__.py": code})
+    result = cudalock("sync", "slides")
+    assert (result.code == 0, "slides-bin" in result.locked) == (is_added, is_added)
+
+
+def test_to_ask_for_the_driver_is_no_failure_on_a_machine_without_one(index, cudalock):
+    index.publish(torch_wheel())
+    code = "import sys\nsys.exit('Found no NVIDIA driver on your system.')"
+    index.add("eager", requires=["torch"], files={"eager/__init__.py": code})
+    result = cudalock("sync", "eager", "--driver=580.95.05", "--gpu=A100")
+    assert result.code == 3 and "eager: it loads only where there is a driver" in result.out

@@ -85,7 +85,7 @@ def test_choices_apply_to_what_is_added_later(index, new_index, cudalock, flags)
 def test_cuda_and_allowances_last_until_another_gpu_is_named(index, cudalock, for_linux):
     publish_torch_family(index)
     assert cudalock("resolve", "torch==2.11.0", *GPU, "--allow=driver-too-old").code == 0
-    assert cudalock("resolve").pins == {"torch": "2.11.0"}
+    assert cudalock("resolve").pins == cudalock("resolve", *GPU).pins == {"torch": "2.11.0"}
     assert cudalock("resolve", "--driver=550.54.14").code == 1
     assert cudalock("resolve", "--cuda=cpu").code == cudalock("resolve").code == 0
     assert tool()["gpu"] is False

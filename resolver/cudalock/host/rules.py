@@ -145,9 +145,18 @@ def old_vc_runtime(toolset: Version | None, host: Host) -> Problem | None:
 
 
 def missing_tool(
-    tool: Tool, host: Host, *, to_build: bool = False, is_sure: bool = True, cure: str = ""
+    tool: Tool,
+    host: Host,
+    *,
+    to_build: bool = False,
+    is_sure: bool = True,
+    is_fetched: bool = False,
+    file: str = "",
 ) -> Cause | None:
-    """Returns a cause if the host lacks the tool, or may lack nvcc or Rust, as most hosts do."""
+    """Returns a cause if the host lacks the tool, or may lack nvcc or Rust, as most hosts do.
+
+    `is_fetched` says that an install is still to come, which fetches the tool if it can.
+    """
     name = f"python{host.python.tag}-headers" if tool.name == HEADERS else tool.name
     facts = (fact.partition("=") for fact in host.compilers or ())
     found = [value for key, _, value in facts if key == name]
@@ -155,14 +164,16 @@ def missing_tool(
     bad = next((value for value in found if not value.startswith(good)), None)
     if not (bad or (tool.name in (NVCC, RUST) and not found)):
         return None
+    is_fetched = is_fetched and compilers.can_be_fetched(tool, host)
     problem = problems.MissingTool(
         tool.name,
         tool.cuda.major if tool.cuda else None,
-        cure or compilers.how_to_install(tool, host),
+        "conda-forge's is then fetched" if is_fetched else compilers.how_to_install(tool, host),
         to_build,
         is_sure,
         is_host_known=bool(bad),
         unsuitable=f"{name} {bad}" if bad and bad != ABSENT else "",
+        file=file,
     )
     return Cause(problem)
 

@@ -27,7 +27,13 @@ from cudalock.install.prefix.overlaps import overwritten
 from cudalock.install.prefix.variables import extend_activation, templates
 from cudalock.install.wheels.offline_bundle import link_folders
 from cudalock.install.wheels.secret_links import with_secret_files
-from cudalock.install.wheels.toolkit import add_links, prepare_compilers, toolkits_in
+from cudalock.install.wheels.toolkit import (
+    add_links,
+    header_folders,
+    prepare_compilers,
+    toolkit_to_run,
+    toolkits_in,
+)
 from cudalock.install.wheels.with_uv import install_by_uv
 from cudalock.lock.loader import loader_files
 from cudalock.lock.lockfile import Lock, files_of
@@ -49,6 +55,8 @@ def is_current(lock: Lock, prefix: Path) -> bool:
     """
     receipt = folder.read_receipt(prefix)
     if not receipt or receipt.digest != digest(lock, prefix) or not python_in(prefix).exists():
+        return False
+    if receipt.toolkit and not os.path.isdir(receipt.toolkit):  # The cache may have been cleaned.
         return False
     # A folder that is copied in may have changed since.
     if any(each.directory and not each.directory.editable for each in lock.pylock.packages):
@@ -106,6 +114,11 @@ def create(
         install_hook(whole, lock.loading, wheels, base.folders if base else ())
     if lock.import_from:
         _extend_path(prefix, [str(lock.place(each)) for each in lock.import_from])
+    toolkit = None
+    if lock.late_builds and sys.platform == "linux":
+        toolkit = toolkit_to_run(lock, prefix, describe_host(), uv.settings, report)
+    if toolkit:
+        _point_to(toolkit.absolute(), prefix.absolute())
     if variables:
         install_libtorch(lock, prefix, downloads, report)
         extend_activation(prefix, variables)
@@ -119,6 +132,7 @@ def create(
         [wrapper.to_table() for wrapper in lock.wrappers],
         variables,
         used,
+        toolkit=str(toolkit.absolute()) if toolkit and toolkit != prefix else "",
     )
     receipt.save(prefix)
 
@@ -177,6 +191,29 @@ def _extend_path(prefix: Path, folders: list[str]) -> None:
     (folder.site_folders(prefix)[0] / "_cudalock_project.pth").write_text(line, encoding="ascii")
 
 
+def _point_to(toolkit: Path, prefix: Path) -> None:
+    """Leads the environment's Python to a toolkit, unless the user has named another."""
+    site = folder.site_folders(prefix)[0]
+
+    def spelled(path: Path) -> str:
+        """The environment will be renamed."""
+        is_inside = path.is_relative_to(prefix)
+        return (
+            f"sys.prefix + {str(path).removeprefix(str(prefix))!a}"
+            if is_inside
+            else f"{str(path)!a}"
+        )
+
+    headers = ", ".join(map(spelled, header_folders(toolkit, site)))
+    paths = f"dict.fromkeys(filter(None, [*e.get('CPATH', '').split(':'), {headers}]))"
+    line = (
+        f"import os, sys; e = os.environ; own = {spelled(toolkit)}; "
+        "is_used = os.path.isdir(own) and e.setdefault('CUDA_HOME', e.get('CUDA_PATH') or own); "
+        f"is_used == own and e.update(CPATH=':'.join({paths}))\n"
+    )
+    (site / "_cudalock_toolkit.pth").write_text(line, encoding="ascii")
+
+
 def _names(lock: Lock) -> list[str]:
     return [package.name for package in lock.pylock.packages]
 
@@ -228,7 +265,7 @@ def digest(lock: Lock, prefix: Path) -> str:
             contents.append([str(place), package.directory.editable, _packaging_digest(place)])
     if lock.loading:  # A release that mends the hook has to reach the environments that have it.
         contents += map(bytes.hex, loader_files([Helped(["any"], Loading(), True)]).values())
-    contents += (build.to_table() for build in lock.builds)
+    contents += (build.to_table() for build in (*lock.builds, *lock.late_builds))
     contents += (str(lock.place(each)) for each in lock.import_from)
     if lock.base:
         contents.append([lock.base.interpreter, lock.base.versions])

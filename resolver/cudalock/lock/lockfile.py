@@ -19,6 +19,7 @@ from packaging.pylock import (
 )
 
 from cudalock.errors import BadInput
+from cudalock.facts.compilers import can_be_fetched
 from cudalock.files import read_toml
 from cudalock.host import rules
 from cudalock.host.platforms import macos_misfit
@@ -109,6 +110,12 @@ class Lock:
         """The packages that cudalock compiles itself."""
         return {build.package for build in self.builds}
 
+    @property
+    def late_builds(self) -> list[Build]:
+        """What compiles CUDA sources as it runs, with an nvcc that no locked package has."""
+        tools = ((each.package, tool) for each in self.needs for tool in each.needs.compilers)
+        return [Build(package, tool.cuda, ()) for package, tool in tools if tool.cuda]
+
     def place(self, path: str) -> Path:
         """Returns the absolute form of a path in the lock, which is from the lock's folder."""
         return (self.path.parent / path).resolve()
@@ -139,7 +146,8 @@ class Lock:
                 cause = Cause(NoGpu(host.gpu_obstacle), entry.package, entry.version)
                 found |= Verdict((cause,))
             tools = entry.needs.compilers if use_gpu and host.compilers else ()
-            lacks = (rules.missing_tool(tool, replace(host, python=self.python)) for tool in tools)
+            own = replace(host, python=self.python)
+            lacks = (rules.missing_tool(t, own) for t in tools if not can_be_fetched(t, host))
             found |= Verdict(
                 warnings=tuple(
                     replace(cause, package=entry.package, version=entry.version)

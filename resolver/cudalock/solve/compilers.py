@@ -24,6 +24,7 @@ from cudalock.model.cuda import Capability, CudaVersion
 from cudalock.model.ecosystems import TORCH
 from cudalock.model.needs import Needs
 from cudalock.model.problems.host import PtxasTooNew
+from cudalock.project.code.compiling import compiling
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.offers.releases import Release
 from cudalock.solve.solution import Solution
@@ -35,6 +36,8 @@ _IN_CONDA = {
     HEADERS: "include/*/Python.h",
     RUST: "bin/rustc",
 }
+_NINJA = "ninja"
+"""`torch.utils.cpp_extension.load` insists on it, and torch does not require it."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class _Want:
     """What leads the package to a provider."""
     is_to_build: bool = False
     is_sure: bool = True
+    file: str = ""
+    """The project's file that has the package compile."""
 
 
 def _with_companions(compilers: Set[str]) -> set[str]:
@@ -87,7 +92,9 @@ class Tooling:
             )
         if self._host.is_linux and catalog.gpu.use_gpu:
             wants += (want for release in self._own for want in self._to_run(release))
-        in_conda = catalog.conda_has
+        in_conda, folder = catalog.conda_has, catalog.request.folder
+        self._compiling = compiling(folder) if torch and folder else None
+        wants += self._of_project()
         self._wants = [w for w in wants if not in_conda(_IN_CONDA.get(w.tool.name, ""))]
 
     def lacking_providers(self) -> list[str]:
@@ -96,7 +103,9 @@ class Tooling:
         They are locked whatever the host has, so that any host will do.
         """
         found = (self._provider(want) for want in self._wants)
-        return sorted({p.requirement for p in found if p and p.brings not in self._releases})
+        lacking = {p.requirement for p in found if p and p.brings not in self._releases}
+        has_ninja = _NINJA in self._releases or self._catalog.conda_has(f"bin/{_NINJA}")
+        return sorted(lacking | ({_NINJA} if self._compiling and not has_ninja else set()))
 
     def needs(self, name: str, others: Needs | None) -> Needs | None:
         """Returns `others` with the tools that any host must have for the package to run."""
@@ -118,13 +127,13 @@ class Tooling:
             if want.tool.name == PTXAS:
                 cause: Cause | None = Cause(PtxasTooNew(want.variable, want.tool.cuda))
             else:
-                is_fetched = want.is_to_build and facts.can_be_fetched(want.tool, self._host)
                 cause = rules.missing_tool(
                     want.tool,
                     self._host,
                     to_build=want.is_to_build,
                     is_sure=want.is_sure,
-                    cure="conda-forge's is then fetched" * is_fetched,
+                    is_fetched=True,
+                    file=want.file,
                 )
             if cause:
                 release = self._releases.get(want.package)
@@ -158,6 +167,14 @@ class Tooling:
         if not found and (needs := self._catalog.gpu.needs(self._releases[TORCH])):
             found = {arch.capability for kernels in needs.kernels for arch in kernels.sass}
         return tuple(sorted(found))
+
+    def _of_project(self) -> Iterator[_Want]:
+        """Yields what torch needs for the extensions that the project has it compile as it runs."""
+        if own := self._compiling:
+            want = _Want(TORCH, Tool(CXX), f"read: {own.file}", is_sure=own.is_sure, file=own.file)
+            yield from (want, replace(want, tool=Tool(HEADERS)))
+            if own.has_cuda and self._cuda:
+                yield replace(want, tool=Tool(NVCC, self._cuda), variable="CUDA_HOME")
 
     def _to_run(self, release: Release) -> Iterator[_Want]:
         for use in facts.uses(release.name, release.version):

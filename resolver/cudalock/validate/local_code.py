@@ -7,7 +7,9 @@ from pathlib import Path
 
 from cudalock.install.prefix.installed import Installed
 from cudalock.install.prefix.origins import origin_of
+from cudalock.model.ecosystems import TORCH
 from cudalock.paths import relative
+from cudalock.project.code.compiling import Compiling, compiling
 from cudalock.project.code.files import is_auxiliary
 from cudalock.project.code.imported import FileRole, Import, read_project
 from cudalock.urls import local_path
@@ -25,6 +27,7 @@ class LocalCode:
     compiled: Sequence[str] = ()
     unread: Sequence[str] = ()
     """Those five are as `ProjectCode` has them, for all the folders."""
+    compiling: Compiling | None = None
 
 
 def installed_from_folders(environment: Installed) -> LocalCode:
@@ -71,7 +74,8 @@ def with_project(
             or (each.file.endswith(".ipynb") and not is_auxiliary(each.file))
         ):
             foremost.setdefault(each.name, each)
-    return replace(local, imports=list(foremost.values()))
+    compiles = compiling(own) if own and TORCH in environment.distributions else None
+    return replace(local, imports=list(foremost.values()), compiling=compiles)
 
 
 def _folders(environment: Installed) -> Iterator[tuple[str, Path]]:

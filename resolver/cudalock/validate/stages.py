@@ -21,8 +21,9 @@ from cudalock.install.prefix.installed import Installed
 from cudalock.logs.outages import shows_outage
 from cudalock.logs.recognise import recognise
 from cudalock.model.causes import OBSERVED, Cause, Code
+from cudalock.model.ecosystems import TORCH
 from cudalock.model.host import Host, Python
-from cudalock.model.problems.installed import AbsentModule, FailedCheck
+from cudalock.model.problems.installed import COMPILING, AbsentModule, FailedCheck
 from cudalock.model.sonames import is_drivers, is_for_gpus
 from cudalock.project.code.imported import FileRole, Import
 from cudalock.validate.dlls import with_lacking_dll
@@ -167,6 +168,8 @@ class Runner:
         checks = tuple(_placed(check, placed.get(check.name)) for check in probe("imports"))
         checks += self._apart(variables)
         checks = tuple(replace(c, optional=c.optional or c.name in plan.incidental) for c in checks)
+        if not any(check.failure and check.package == TORCH for check in checks):
+            checks += self._compiling(self._with_tools(variables) if is_clean else variables)
         if native and not any(check.failure for check in own):
             checks += native.compute(0, variables, ours_first=is_clean)
         yield _stage("import", checks)
@@ -211,13 +214,28 @@ class Runner:
         passed = {check.name: (check,) for check in together if not check.failure}
         return tuple(c for module in modules for c in passed.get(module) or imported([module]))
 
+    def _compiling(self, variables: Mapping[str, str]) -> tuple[CheckResult, ...]:
+        if not (own := self.plan.local.compiling):
+            return ()
+        self.report("compiling a small extension")
+        self.unloaded.append(f"the sources that {own.file} compiles as it runs")
+        given = {"name": COMPILING, "has_cuda": own.has_cuda and self.plan.use_gpu}
+        given["has_gpu"] = not self.host.lacks_gpu
+
+        def blame(check: CheckResult, _: object) -> CheckResult:
+            return replace(check, package=TORCH, file=own.file, optional=not own.is_sure)
+
+        return tuple(run_probe(self.python, "compiling", given, variables, self.time_limit, blame))
+
+    def _with_tools(self, clean: Mapping[str, str]) -> Mapping[str, str]:
+        paths = filter(None, (clean.get("PATH"), self.tools.get("PATH")))
+        return {**self.tools, **clean, "PATH": os.pathsep.join(paths)}
+
     def _kernels(
         self, variables: Mapping[str, str], gpus: FreeGpus, proved: list[str], *, is_clean: bool
     ) -> tuple[CheckResult, ...]:
         """Runs each probe in a process of its own, so that none loads libraries for another."""
-        if is_clean and self.tools:
-            paths = filter(None, (variables.get("PATH"), self.tools.get("PATH")))
-            variables = {**self.tools, **variables, "PATH": os.pathsep.join(paths)}
+        variables = self._with_tools(variables) if is_clean else variables
         found: list[CheckResult] = []
         for probe in self.plan.probes:
             free = len(gpus.ordinals)
@@ -258,7 +276,7 @@ class Runner:
         checks = run_probe(self.python, name, given, variables, self.time_limit, blame, None, left)
         # A machine with no GPU has no driver, which is no fault of a lock made for one.
         if self.plan.use_gpu and self.host.lacks_gpu:
-            for check in [c for c in checks if _lacks_driver(c.failure or "")]:
+            for check in [c for c in checks if c.failure and _lacks_driver(c.failure)]:
                 self.unloaded.append(f"{check.name}: it loads only where there is a driver")
                 checks.remove(check)
         return tuple(checks)
@@ -307,7 +325,10 @@ def lacked_libraries(failure: str) -> list[str]:
 
 
 def _lacks_driver(failure: str) -> bool:
-    return any(map(is_drivers, lacked_libraries(failure)))
+    is_asked_for = (
+        c.code is Code.DRIVER_BROKEN for c in recognise(failure, bare_host()).causes[:1]
+    )
+    return any(map(is_drivers, lacked_libraries(failure))) or any(is_asked_for)
 
 
 def _obstacle(probe: KernelProbe, gpus: int) -> str:
@@ -373,6 +394,8 @@ def code_of(stage: str, check: CheckResult) -> Code:
     if FROM_ELSEWHERE in failure:
         return Code.SHADOWED_LIBRARY
     causes = recognise(failure, bare_host()).causes
+    if check.name == COMPILING:
+        return next((c.code for c in causes if c.code in OF_THE_TOOLS), Code.MISSING_TOOLCHAIN)
     vague = (
         Code.API_MISMATCH
         if check.module and (check.importer or check.file)

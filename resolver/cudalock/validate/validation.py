@@ -14,7 +14,8 @@ from cudalock.install.prefix.installed import Installed
 from cudalock.install.prefix.layout import read_receipt
 from cudalock.model.causes import Allowances, Cause, Outcome
 from cudalock.model.host import Host
-from cudalock.model.problems.installed import OnlyWithVariables
+from cudalock.model.problems.host import MissingTool
+from cudalock.model.problems.installed import COMPILING, OnlyWithVariables
 from cudalock.paths import IS_WINDOWS
 from cudalock.project.code.references import imported_anywhere
 from cudalock.sources.uv import python_in
@@ -73,12 +74,14 @@ class Validation:
         return any(check.failure == cause.found for check in checks for cause in self.causes)
 
     def with_warnings_of_reading(self, read: Iterable[Cause]) -> list[Cause]:
-        """Returns both lists of warnings, less reading's about modules whose import was tried.
+        """Returns both lists of warnings, less reading's about imports and tools that were tried.
 
         What the project's main code has met comes first, and what only an example has comes last.
         """
         tried = {name.partition(".")[0] for name in self.tried}
         ranks = {c.failure: 0 if c.is_own else 2 for c in self.failures[::-1] if c.file}
+        if COMPILING in self.tried:
+            read = (w for w in read if not (isinstance(w.problem, MissingTool) and w.problem.file))
         every = (*(w for w in read if w.package or w.wanted not in tried), *self.warnings)
         return sorted(every, key=lambda warning: ranks.get(warning.found, 1))
 

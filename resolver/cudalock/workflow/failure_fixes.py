@@ -15,6 +15,7 @@ from cudalock.lock.lockfile import Lock
 from cudalock.model.advice import UseInstead
 from cudalock.model.causes import Code, Fix
 from cudalock.model.host import Python
+from cudalock.model.problems.installed import COMPILING
 from cudalock.project.code.imported import read_project
 from cudalock.project.collected import required_name
 from cudalock.solve.catalog import Catalog
@@ -60,6 +61,10 @@ def for_error(error: CudalockError, job: Job, lock: Lock, of_lock: Sequence[Fix]
 
 def for_validation(found: Validation, job: Job, lock: Lock, of_lock: Sequence[Fix]) -> list[Fix]:
     failed = [check for check in found.failures if found.fails_on([check])]
+    if any(check.name == COMPILING for check in failed):
+        if fixes := on_later_cuda(job, lock):
+            return fixes
+        failed = [check for check in failed if check.name != COMPILING]
     tops = {check: (check.module or check.name).partition(".")[0] for check in failed}
     copies = read_project(Path()).copies if job.request.folder else {}
     absent = [top for check, top in tops.items() if check.is_absent or top in copies]

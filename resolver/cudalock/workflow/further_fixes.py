@@ -121,7 +121,9 @@ def past_failed_build(job: Job, error: CudalockError, lock: Lock | None = None) 
 def on_later_cuda(job: Job, lock: Lock) -> list[Fix]:
     """Returns the fix for builds that need an nvcc which only NVIDIA's installer has."""
     major = FIRST_CUDA_ON_CONDA_FORGE
-    is_older = (build.cuda and build.cuda.major < major for build in lock.builds)
+    is_older = (
+        build.cuda and build.cuda.major < major for build in (*lock.builds, *lock.late_builds)
+    )
     if not (any(is_older) and job.host.is_linux):
         return []
     own: _Settings = (("cuda", str(major)),)

@@ -186,10 +186,9 @@ class _Transaction:
         """Returns the validation of the lock, after any repairs."""
         found = self._validated(self._environment_of(lock))
         trial.check_evidence(found)
-        if found.causes:
-            is_due = not self._settings.locked
-        else:
-            is_due = not (self._is_installed(lock) and self._proof.was_tried(found.failed))
+        is_due = not (self._is_installed(lock) and self._proof.was_tried(found.failed))
+        if found.causes:  # The fix to apply was printed for what the last repair left.
+            is_due = not self._settings.locked and (is_due or not self._settings.apply_fix)
         if is_due and trial.may_be_mended(found):
             found = self._repaired(lock, found)
         if self._settings.locked and (moved := tuple(map(str, changes(lock, self._lock)))):

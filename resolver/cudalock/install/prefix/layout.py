@@ -62,6 +62,8 @@ class Receipt:
     """The `folders` of an environment that it is built on, and the `packages` that it uses."""
     proof: dict[str, str] = field(default_factory=dict)
     """That of `environment.proof`."""
+    toolkit: str = ""
+    """The CUDA toolkit outside it that its Python points to."""
 
     def save(self, prefix: Path) -> None:
         write_atomically(prefix / RECEIPT, json.dumps(asdict(self), indent=2).encode() + b"\n")

@@ -24,6 +24,7 @@ from cudalock.install.wheels.kept_builds import KeptBuild
 from cudalock.install.wheels.offline_bundle import carried_tool_pins, link_folders
 from cudalock.install.wheels.own_builds import build_wheel
 from cudalock.install.wheels.toolkit import (
+    header_folders,
     lacking_tools,
     matching_toolkit,
     name_for_linker,
@@ -93,12 +94,10 @@ class Builder:
         return {name: text for name, text in found.items() if text}
 
     def _paths(self, toolkit: Path | None, inherited: dict[str, str]) -> dict[str, str]:
-        """torch's headers include cuBLAS's and others', which NVIDIA's wheels have."""
         folders = {"PATH": [python_in(self._prefix).parent]}
         if toolkit:
             folders["PATH"].insert(0, toolkit / "bin")
-            folders["CPATH"] = sorted(toolkit.glob("targets/*/include"))
-            folders["CPATH"] += sorted(self._site.glob("nvidia/*/include"))
+            folders["CPATH"] = header_folders(toolkit, self._site)
         found = {
             name: os.pathsep.join(filter(None, [*map(str, paths), inherited.get(name)]))
             for name, paths in folders.items()

@@ -1,4 +1,4 @@
-"""Finding the compilers for a lock's builds, before any of them starts."""
+"""Finding the compilers for what a lock builds at install, and for what it compiles as it runs."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -49,12 +49,8 @@ def prepare_compilers(
     """
     builds = [b for b in lock.builds if not lock.allow.covers(Code.MISSING_TOOLCHAIN, b.package)]
     wanting = (b for b in builds if NVCC in lacking_tools(b, lock, host, prefix))
-    if (cuda := next((b.cuda for b in wanting), None)) and can_be_fetched(Tool(NVCC, cuda), host):
-        try:
-            _fetch(cuda, host, settings, report)
-        except (BadInput, NoAnswer) as error:
-            reason = "; ".join([str(error), *error.hints])
-            report(f"warning: cannot fetch nvcc from conda-forge: {reason}")
+    if cuda := next((b.cuda for b in wanting), None):
+        _fetch(cuda, host, settings, report)
     causes = [
         cause
         for build in builds
@@ -69,17 +65,42 @@ def prepare_compilers(
         )
 
 
+def toolkit_to_run(
+    lock: Lock, prefix: Path, host: Host, settings: IndexSettings, report: Callable[[str], None]
+) -> Path | None:
+    """Returns the toolkit for what compiles as it runs, which it fetches if it must and can."""
+    capabilities = tuple(gpu.capability for gpu in host.gpus or () if gpu.capability)
+    for build in (replace(each, capabilities=capabilities) for each in lock.late_builds):
+        if build.cuda and not lock.allow.covers(Code.MISSING_TOOLCHAIN, build.package):
+            if not matching_toolkit(build, [prefix], os.environ):
+                _fetch(build.cuda, host, settings, report)
+            return matching_toolkit(build, [prefix], os.environ)
+    return None
+
+
+def header_folders(toolkit: Path, site: Path) -> list[Path]:
+    """torch's headers include cuBLAS's and others', which NVIDIA's wheels have."""
+    return [*sorted(toolkit.glob("targets/*/include")), *sorted(site.glob("nvidia/*/include"))]
+
+
 def _fetch(
     cuda: CudaVersion, host: Host, settings: IndexSettings, report: Callable[[str], None]
 ) -> None:
-    if not settings.has_public_indexes:
-        raise BadInput("--no-index rules that out")
-    need_conda("that")
-    from cudalock.install.conda.nvcc import fetch_nvcc
-    from cudalock.sources.repository import Repository
+    """A failure only warns, since what needs the tool will say so."""
+    if not can_be_fetched(Tool(NVCC, cuda), host):
+        return
+    try:
+        if not settings.has_public_indexes:
+            raise BadInput("--no-index rules that out")
+        need_conda("that")
+        from cudalock.install.conda.nvcc import fetch_nvcc
+        from cudalock.sources.repository import Repository
 
-    with Repository(settings, cache_dir(), report) as repository:
-        fetch_nvcc(_fetched(cuda), cuda, gcc_version(os.environ), host, repository, report)
+        with Repository(settings, cache_dir(), report) as repository:
+            fetch_nvcc(_fetched(cuda), cuda, gcc_version(os.environ), host, repository, report)
+    except (BadInput, NoAnswer) as error:
+        reason = "; ".join([str(error), *error.hints])
+        report(f"warning: cannot fetch nvcc from conda-forge: {reason}")
 
 
 def _fetched(cuda: CudaVersion) -> Path:

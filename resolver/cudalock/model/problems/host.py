@@ -159,6 +159,8 @@ class MissingTool(Problem, code=Code.MISSING_TOOLCHAIN):
     is_host_known: bool
     unsuitable: Detail[str]
     """The name and version of the host's own, if it has one."""
+    file: str = ""
+    """The project's file that has the package compile."""
 
 
 class DidNotBuild(Problem, code=Code.NO_BUILD):

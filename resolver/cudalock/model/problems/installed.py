@@ -34,6 +34,10 @@ class BaseChanged(Problem, code=Code.LOCK_OUTDATED):
 # Validation
 
 
+COMPILING = "a JIT extension"
+"""The check that torch can compile for the project."""
+
+
 class FailedCheck(Problem):
     code: Code
     stage: str

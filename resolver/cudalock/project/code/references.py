@@ -46,8 +46,12 @@ def references(root: Path, names: Collection[str]) -> tuple[Reference, ...]:
 @lru_cache(maxsize=8)  # Each fix that is tried asks again.
 def _references(root: Path, names: frozenset[str], _: object) -> tuple[Reference, ...]:
     found: list[Reference] = []
+    spelled = [name.encode().split(b".") for name in names]
     for path in read_project(root).main:
-        with suppress(Unreadable):
+        with suppress(Unreadable, OSError):
+            text = (root / path).read_bytes()
+            if not any(all(part in text for part in parts) for parts in spelled):
+                continue
             for name, line, call in mentions(read_statements(root / path).tree, names):
                 keywords = frozenset(k.arg for k in call.keywords if k.arg) if call else None
                 # A notebook's lines are counted in each cell.

@@ -90,9 +90,9 @@ def of_system(problem: Problem) -> Words | None:
                 "none" if runtime == NO_VC_RUNTIME else str(runtime),
                 f"Visual C++ runtime {toolset}",
             )
-        case p.MissingTool(tool, major, cure, is_to_build, is_sure, is_known, unsuitable):
+        case p.MissingTool(tool, major, cure, is_to_build, is_sure, is_known, unsuitable, file):
             what = f"nvcc {major}.x" if major else TOOLS.get(tool, tool)
-            when = "to be built" if is_to_build else "when it runs"
+            when = "to be built" if is_to_build else f"when {file or 'it'} runs"
             lack = "lacks" if is_known else "may lack"
             says = f"{_needs(is_sure)} {what} {when}, which the host {lack}{aside(cure)}"
             return Words(says, unsuitable, what)

@@ -27,7 +27,8 @@ def of_validation(problem: Problem) -> Words | None:
             setting = f" with your {' and '.join(variables)}" if variables else ""
             says = f"{failed}{setting} at {check}"
             if file:
-                return Words(f"{says}, which {file} imports")
+                verb = "compiles" if check == p.COMPILING else "imports"
+                return Words(f"{says}, which {file} {verb}")
             if is_optional and stage == "import":
                 return Words(f"{says}, which the project's code never imports")
             return Words(f"was not asked for, and {says}" if is_optional else says)

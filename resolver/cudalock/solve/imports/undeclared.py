@@ -5,20 +5,25 @@ from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from cudalock.facts.distributions import distribution_of
+from cudalock.facts.distributions import Distribution, distribution_of, well_known
 from cudalock.facts.frameworks import rows
+from cudalock.facts.unindexed import unindexed
 from cudalock.model.ecosystems import TORCH
 from cudalock.project.code.files import declared_words, is_setup_script
 from cudalock.project.code.imported import read_project
-from cudalock.project.collected import SETUP_SCRIPT
+from cudalock.project.collected import SETUP_SCRIPT, Collected
+from cudalock.project.finding import guides_in
+from cudalock.project.formats.instructions import read_instructions
 from cudalock.solve.catalog import Catalog
 from cudalock.solve.imports.misses import Lack, MissFinder
 from cudalock.solve.imports.reader import Reader, is_plain, is_readable
 from cudalock.solve.offers.releases import Release
 
 _NEIGHBOURS = 3
+_MAX_TOLD = 12
 _LONGEST_WAIT = timedelta(days=730)
 
 
@@ -28,15 +33,19 @@ class Undeclared:
         self.provider = cache(self._provider)
 
     def of_project(self, name: str) -> str:
-        """Returns the well-known package for a name that the project imports, or an empty string.
+        """Returns the package for a name that the project imports, or an empty string.
 
-        The table is not trusted alone: that package's release of the day must have the module.
+        It is well known, or else the project's instructions install it.
         """
-        usual, reader = distribution_of(name), self._reader
-        folder = self._catalog.request.folder
-        if not (usual and folder and self._catalog.may_add(usual.package)):
-            return ""
-        if usual.module in self._copies:
+        if usual := distribution_of(name):
+            return self._confirmed(usual)
+        top = name.partition(".")[0]
+        return next(filter(None, (self._confirmed(Distribution(n, top)) for n in self._told)), "")
+
+    def _confirmed(self, usual: Distribution) -> str:
+        """No one's word is trusted alone: the release of the day must have the module."""
+        reader, folder = self._reader, self._catalog.request.folder
+        if not (folder and self._catalog.may_add(usual.package)) or usual.module in self._copies:
             return ""
         plain = list(filter(is_plain, self._catalog.releases(usual.package)))
         release = reader.of_then(usual.package, self._catalog.request.moment)
@@ -91,6 +100,16 @@ class Undeclared:
         """Each `read_project` lists the whole folder, to see whether it has changed."""
         folder = self._catalog.request.folder
         return read_project(folder).copies if folder else {}
+
+    @cached_property
+    def _told(self) -> list[str]:
+        """The packages in the project's instructions whose modules the table does not know."""
+        folder, found = self._catalog.request.folder, Collected()
+        for path in guides_in(folder) if folder else ():
+            read_instructions(path, found)
+        own = {*well_known(), *(each.name for each in self._catalog.request.requirements)}
+        names = (n for n in found.from_prose if n not in own and not unindexed(Requirement(n)))
+        return list(islice(names, _MAX_TOLD))
 
     def _provider(self, importer: Release, module: str, *, is_lazy: bool) -> str:
         """Returns a package that had the module and that the importer's kin required, or "".

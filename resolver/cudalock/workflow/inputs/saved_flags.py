@@ -10,7 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from cudalock.host.platforms import names_macos
-from cudalock.lock.inputs import located, portable
+from cudalock.lock.inputs import is_for, located, portable
 from cudalock.lock.lockfile import Lock
 from cudalock.model.settings import Values
 from cudalock.paths import IS_WINDOWS, relative
@@ -20,6 +20,7 @@ from cudalock.project.reading import PYPROJECT
 from cudalock.project.requirement_text import public_requirement
 from cudalock.tokens import with_variables
 from cudalock.urls import public, public_channel
+from cudalock.workflow.host import target_host
 from cudalock.workflow.settings import Settings
 
 _BOUNDS = ("constraints", "overrides", "additions")
@@ -57,13 +58,18 @@ def saved_in(lock: Lock) -> dict[str, Any]:
 def recalled(given: Settings, lock: Lock, table: Values, *, with_inputs: bool) -> Values:
     """Returns the saved flags that still apply. A single value in the project's table is newer."""
     left_out = set() if with_inputs else set(_INPUTS)
-    if given.hosts or given.platform or given.driver or given.gpus:
-        left_out |= set(_FOR_A_GPU)
     if given.index_url or given.extra_index_urls:
         left_out.add("no_index")
     left_out |= table.keys() & {*_SINGLE, *_SWITCHES}
     own = saved_in(lock) | (_older_choices(lock, table) if with_inputs else {})
+    if own.keys() & _FOR_A_GPU and _names_another_host(given, lock):
+        left_out |= set(_FOR_A_GPU)
     return {k: value for k, value in own.items() if k not in left_out and not getattr(given, k)}
+
+
+def _names_another_host(given: Settings, lock: Lock) -> bool:
+    is_named = given.hosts or given.platform or given.driver or given.gpus
+    return bool(is_named) and not is_for(lock, target_host(given, toolchains=lock.toolchains))
 
 
 def _older_choices(lock: Lock, table: Values) -> dict[str, tuple[str, ...]]:

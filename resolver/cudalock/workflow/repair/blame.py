@@ -31,6 +31,7 @@ from cudalock.validate.probing import CheckResult
 _DEMAND = re.compile(
     r"([\w.-]++)(?: ?>= ?| (?:version )?(?=[\d.]++ or (?:above|higher|later|newer)))(\d+(?:\.\d+)*)"
 )
+_PIP_INSTALL = re.compile(r"pip3? install (?:-\S+ )*['\"]?(\w(?:[\w.-]*\w)?+)(?![+:/])")
 _MAX_SERIES_BACK = 32
 _MAX_YEARS_BACK = timedelta(days=730)
 
@@ -88,6 +89,8 @@ class Leads:
             else:
                 cause = Cause(as_stored(ProjectImports(check.module)))
             yield Lead([Observation(cause, name, None)])
+        else:
+            yield from self._as_advised(failure, check)
         if check.module:  # If its provider cannot give it, only the importer can do without.
             is_package = not provider and (check.usual or distribution_of(check.module))
             yield from () if provider else self._past_import(failure, importer, check.module)
@@ -109,6 +112,17 @@ class Leads:
             is_involved = name in (*others, *check.trail) or name in failure.found.lower()
             if is_involved and name != last:
                 yield from (lead for lead in [self._move(failure, name, last)] if not lead.is_dated)
+
+    def _as_advised(self, failure: Cause, check: CheckResult) -> Iterator[Lead]:
+        """Yields the step to a package that another's error asks for, as OpenSlide's does.
+
+        That is as much its makers' word as a dependency is.
+        """
+        adviser = self._release(check.trail[-1]) if check.trail else None
+        for name in advised(failure.found)[:1]:
+            if adviser and name not in self._versions and self._catalog.may_add(name, adviser):
+                cause = self._of(adviser.name, failure, Without(failure.problem, name))
+                yield Lead([Observation(cause, name, None)])
 
     def _as_demanded(self, failure: Cause, importer: str) -> Iterator[Lead]:
         """Yields the step to a version that the error asks for, as torch's does of TensorBoard."""
@@ -215,6 +229,11 @@ class Leads:
     def _release(self, name: str) -> Release | None:
         releases = self._catalog.with_files(name) if (pin := self._pins.get(name)) else ()
         return next((each for each in releases if pin and each.version == pin.version), None)
+
+
+def advised(error: str) -> list[str]:
+    """Returns the packages that an error says to install."""
+    return list(map(canonicalize_name, _PIP_INSTALL.findall(error)))
 
 
 def nearest_with(

@@ -1,6 +1,5 @@
 """Which packages a failure of the user's command points to."""
 
-import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -8,7 +7,6 @@ from contextlib import closing, suppress
 from datetime import timedelta
 from itertools import pairwise
 
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from cudalock.diagnose.doctor.bounds import AtHand, Bounds
@@ -20,10 +18,8 @@ from cudalock.model.ecosystems import is_conda
 from cudalock.project.code.imported import FileRole, ProjectCode, read_project
 from cudalock.solve.imports.reader import Reader
 from cudalock.validate.command import Failure, Ran
-from cudalock.workflow.repair.blame import missing_package, nearest_with
+from cudalock.workflow.repair.blame import advised, missing_package, nearest_with
 from cudalock.workflow.repair.sets import Hold, Sets
-
-_PIP_INSTALL = re.compile(r"pip3? install (?:-\S+ )*['\"]?(\w(?:[\w.-]*\w)?)")
 
 
 def read_holds(sets: Sets, ran: Ran, versions: Mapping[str, Version]) -> Iterator[Hold]:
@@ -55,8 +51,9 @@ def read_holds(sets: Sets, ran: Ran, versions: Mapping[str, Version]) -> Iterato
 
 def _asked_for(failure: Failure, sets: Sets, versions: Mapping[str, Version]) -> str:
     """Returns a package that the error says to install, if it is well known and absent."""
-    named = map(canonicalize_name, _PIP_INSTALL.findall(failure.said))
-    absent = (name for name in named if name in well_known() and name not in versions)
+    absent = (
+        name for name in advised(failure.said) if name in well_known() and name not in versions
+    )
     return next(filter(sets.catalog.may_add, absent), "")
 
 

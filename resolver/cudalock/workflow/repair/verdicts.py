@@ -102,7 +102,7 @@ def validation_refusal(
         )
     versions = locked_versions(lock)
     causes = [replace(c, version=versions.get(c.package, c.version)) for c in found.causes]
-    absent = {check.failure for check in found.failures if check.is_absent}
+    absent = {c.failure for c in found.failures if c.is_absent and found.fails_on([c])}
     if any(c.package in versions and not is_of_host(c.code, c.found) for c in causes):
         reason = "no other releases that were tried do better"
     else:
