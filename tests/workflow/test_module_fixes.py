@@ -364,3 +364,51 @@ def test_a_module_comes_from_the_package_that_the_readme_installs(
         not is_added,
         ["lib", *["rare-codecs"] * is_added],
     )
+
+
+@pytest.mark.parametrize(
+    ("readme", "run", "is_offered"),
+    [
+        ("python run.py", "import lib", True),
+        ("python -m run", "import lib", True),
+        ("python run.py", "import old", False),
+        ("python run.py", "import subprocess\nsubprocess.run(['python', 'old.py'])", False),
+        ("No command.", "import lib", False),
+    ],
+)
+def test_a_broken_script_that_the_readme_does_not_run_can_be_done_without(
+    cudalock, index, readme, run, is_offered
+):
+    add(index, "lib", "1")
+    old = f"from nets import Gone\nimport lost\nlost.go(Gone)\n{MAIN}"
+    files = {"README.md": readme, "run.py": f"{run}\n{MAIN}", "old.py": old, "nets.py": "Net = 1"}
+    write_files({"requirements.txt": "lib", **files})
+    result = cudalock("sync")
+    assert (result.code, "Do without old.py" in words(result.err)) == (1, is_offered)
+    if is_offered:
+        assert cudalock("sync", "--apply-fix=1").code == cudalock("sync").code == 0
+
+
+def test_a_script_that_the_readmes_script_starts_is_an_entry_whatever_its_name(cudalock, index):
+    add(index, "lib", "1")
+    run = "import subprocess, sys\nsubprocess.run([sys.executable, 'train_test.py'])"
+    files = {"README.md": "python run.py", "run.py": run, "train_test.py": "from nets import *"}
+    write_files({"requirements.txt": "lib", "nets/__init__.py": "]from . import a", **files})
+    result = cudalock("sync")
+    assert result.code == 1 and "SyntaxError" in result.err
+
+
+def test_no_package_is_added_that_would_hide_the_projects_own_folder(cudalock, index):
+    add(index, "lib", "1")
+    index.add("basicsr", files={"basicsr/__init__.py": "", "basicsr/archs.py": ""})
+    files = {"run.py": "import basicsr.own", "basicsr/own.py": ""}
+    files["scripts/convert.py"] = f"import basicsr.archs\n{MAIN}"
+    write_files({"requirements.txt": "lib", **files})
+    assert list(cudalock("sync").pins) == ["lib"]
+
+
+def test_going_by_the_imports_drops_condas_own_from_a_handwritten_list(cudalock, index):
+    add(index, "lib", "1")
+    add(index, "mkl-random", "1")
+    write_files({"requirements.txt": "lib>=1\nmkl_random>=1", "run.py": "import lib"})
+    assert list(cudalock("resolve", "--infer").pins) == ["lib"]

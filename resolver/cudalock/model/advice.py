@@ -111,6 +111,10 @@ class DeleteImports(Advice):
     """Each dotted name, with the lines that import it."""
 
 
+class DoWithoutFiles(Advice):
+    files: tuple[str, ...]
+
+
 class GoByImports(Advice): ...
 
 

@@ -21,6 +21,7 @@ Changeable = Literal[
     "additions",
     "without",
     "infer",
+    "allow",
 ]
 """The settings that a fix may change."""
 Changed = str | bool | tuple[str, ...] | None

@@ -12,8 +12,8 @@ from cudalock.host.platforms import OLDEST_PYTHON, PYTHONS
 from cudalock.install.wheels.failed_builds import with_wheels
 from cudalock.lock.earlier import locked_versions
 from cudalock.lock.lockfile import Lock
-from cudalock.model.advice import UseInstead
-from cudalock.model.causes import Code, Fix
+from cudalock.model.advice import DoWithoutFiles, UseInstead
+from cudalock.model.causes import ALLOWABLE, Code, Fix
 from cudalock.model.host import Python
 from cudalock.model.problems.installed import COMPILING
 from cudalock.project.code.imported import read_project
@@ -77,8 +77,20 @@ def for_validation(found: Validation, job: Job, lock: Lock, of_lock: Sequence[Fi
     fixes = fixes or for_modules(job, [*absent, *own])
     if failed and not (fixes or any(check.file for check in failed)):
         fixes = leaving_out(job, {check.package for check in failed})
+    fixes = [*fixes, *_without_untold(found, failed, job)]
     blamed = {name for check in failed for name in (check.package, check.provider, *check.trail)}
     return _ordered(fixes, of_lock, blamed)
+
+
+def _without_untold(found: Validation, failed: Sequence[CheckResult], job: Job) -> list[Fix]:
+    """Returns the fix for failures that are all in scripts which the README does not run."""
+    files = tuple(dict.fromkeys(check.file for check in failed))
+    if not (files and job.request.folder and read_project(Path()).untold.issuperset(files)):
+        return []
+    if not all(cause.package and cause.code in ALLOWABLE for cause in found.causes):
+        return []
+    allowed = tuple(dict.fromkeys(f"{cause.code}:{cause.package}" for cause in found.causes))
+    return [Fix(DoWithoutFiles(files), settings=(("allow", allowed),))]
 
 
 def _python_for_release(failed: Sequence[CheckResult], job: Job, lock: Lock) -> list[Fix]:

@@ -39,7 +39,7 @@ _SPELLED_OUT = (
     *("index_url", "extra_index_urls", "find_links", "channels", "offline"),
 )
 """Both `resolve` and `explain` take these."""
-_ADDED_TO = ("overrides", "constraints", "additions", "without")
+_ADDED_TO = ("overrides", "constraints", "additions", "without", "allow")
 """A fix adds to these lists, and replaces any other setting."""
 
 

@@ -38,6 +38,7 @@ _FOR_ANOTHER_TOOL = re.compile(
     rb"(?m)^((import|from) (invoke|nox|fabric|doit|paver|SCons|cog)\b|# ?%%|# /// script)"
 )
 _BY_PYTHON = re.compile(rb"\bpython[\d.]*+ ++(?:-\w ++)?([\w./-]{1,200}+)")
+_AS_A_LIST = re.compile(rb"""(?:python[\d.]*+['"]|sys\.executable),\s*+['"]([\w./-]{1,200}+)""")
 _BY_A_LAUNCHER = re.compile(
     rb"\b(?:torchrun|torch\.distributed\.\w+|accelerate launch|deepspeed)"
     rb"(?: ++\S++){0,20}? ++([\w./-]{1,200}\.py)\b"
@@ -151,12 +152,17 @@ def declared_words(root: Path, *, with_plain: bool = False) -> set[str]:
 
 
 def started_by_readme(root: Path, paths: list[str], others: list[str]) -> set[str]:
-    """Returns the paths and modules that its README runs with Python, or by one of the `others`."""
+    """Returns the paths and modules that its README runs with Python.
+
+    That may be by way of a shell script among the `others`, or of a Python script.
+    """
     text = b"\n".join(map(_contents, root.glob("[Rr][Ee][Aa][Dd][Mm][Ee]*")))
     shells = _meant(re.findall(rb"(?:\b(?:ba)?sh ++|\./)([\w./-]{1,200}\.sh)\b", text), others)
     scripts = (re.sub(rb"#.*", b"", _contents(root / each)) for each in others if each in shells)
     text = re.sub(rb"\\\r?\n", b" ", b"\n".join([text, *scripts]))
-    return _meant([*_BY_PYTHON.findall(text), *_BY_A_LAUNCHER.findall(text)], paths)
+    started = _meant([*_BY_PYTHON.findall(text), *_BY_A_LAUNCHER.findall(text)], paths)
+    text = b"\n".join(re.sub(rb"#.*", b"", _contents(root / p)) for p in paths if p in started)
+    return started | _meant(_AS_A_LIST.findall(text), paths)
 
 
 def _meant(words: Iterable[bytes], paths: list[str]) -> set[str]:

@@ -99,6 +99,10 @@ class ProjectCode:
     from_above: tuple[FromAbove, ...] = ()
     oldest_minor: int = 0
     """That of the oldest Python which the entries' syntax and annotations allow, if it shows."""
+    bare: frozenset[str] = frozenset()
+    """Its top folders that entries import from and that any package of that name would hide."""
+    untold: frozenset[str] = frozenset()
+    """The entries that nothing which the README runs imports, if that runs anything."""
 
 
 def read_project(
@@ -158,6 +162,7 @@ class _ProjectWalk(Walk):
         self._imports: dict[str, Import] = {}
         self._missing: dict[str, Import] = {}
         self._compiled: set[str] = set()
+        self._told: set[str] = set()
         self._from_above: dict[tuple[str, str], str] = {}
         self._fragile: set[tuple[str, str]] = set()
         """Each folder and name that entries import, where a module on our path would win.
@@ -205,6 +210,8 @@ class _ProjectWalk(Walk):
                 if not any(f != folder and code.has_module(folder, top) for f, top in self._fragile)
             ),
             max(map(oldest_minor, filter(None, map(code.trees.get, entries))), default=0),
+            frozenset(top for f, top in self._fragile if not (f or code.has_module(f, top))),
+            frozenset(entries) - self._told if self._told else frozenset(),
         )
 
     def _is_known(self, top: str) -> bool:
@@ -241,11 +248,18 @@ class _ProjectWalk(Walk):
         meant = {Path(each).name for each in started}
         sound = [path for path in programs if path not in unparsed or Path(path).name in meant]
         strays = self._strays(sound, meant)
-        for path in sorted(sound or programs, key=strays.__contains__):
-            self._visit(path, FileRole.ENTRY, is_started=True, is_stray=path in strays)
-        for path in main:
-            if path.removesuffix(".py").replace("/", ".") in started and path not in self._roles:
+        scripts = sorted(sound or programs, key=strays.__contains__)
+        told = [path for path in scripts if Path(path).name in meant]
+        modules = [p for p in main if p.removesuffix(".py").replace("/", ".") in started]
+        for path in told:
+            self._visit(path, FileRole.ENTRY, is_started=True)
+        for path in modules:
+            if path not in self._roles and path not in scripts:
                 self._visit(path, FileRole.ENTRY)
+        if told or modules:
+            self._told = {*self._roles, *modules}
+        for path in (each for each in scripts if each not in told):
+            self._visit(path, FileRole.ENTRY, is_started=True, is_stray=path in strays)
         left = (path for path in programs if path not in self._roles)
         self._code.unread |= dict.fromkeys(f"{path}: it does not parse" for path in left)
         imported = {each for path in loose for each in self._code.imported_by(path)}

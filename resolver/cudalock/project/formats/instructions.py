@@ -23,7 +23,7 @@ from cudalock.facts.conda import roles
 from cudalock.facts.distributions import packages_of, well_known, wheel_for_conda
 from cudalock.facts.flavours import flavours
 from cudalock.facts.frameworks import rows
-from cudalock.facts.freezes import Kind, detail_of
+from cudalock.facts.freezes import Kind, detail_of, is_a
 from cudalock.facts.unindexed import is_used_by, unindexed
 from cudalock.files import read_start
 from cudalock.host.platforms import OLDEST_PYTHON
@@ -153,7 +153,8 @@ def as_instructions(collected: Collected, modules: Set[str], guides: Iterable[Pa
     lines, collected.requirements, collected.listed = collected.requirements, [], []
     reader = _Reader(collected)
     for line in lines:
-        reader.used = used if writers.get(line) is Writer.TOOL else None
+        is_litter = writers.get(line) is Writer.TOOL or is_a(required_name(line.text), Kind.CONDA)
+        reader.used = used if is_litter else None
         if line.text.startswith(CONDA):
             reader.from_conda(line.text.removeprefix(CONDA), line)
         elif line in writers and (instead := _for_unusable(line)) is not None:

@@ -44,6 +44,8 @@ def instruction(advice: Advice) -> str:
             return ", and ".join(map(str, steps)) + but
         case a.UseInstead(items):
             return f"use {_listed(items)}"
+        case a.DoWithoutFiles(files):
+            return f"do without {some(files)}, which nothing that the README runs is seen to import"
         case a.DeleteImports(places):
             each = _listed(f"{name} at {_listed(lines)}" for name, lines in places)
             return f"delete the import of {each}, which nothing uses, unless it is for its effect"

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from cudalock.model.ecosystems import TORCH
 from cudalock.solve.checks.cuda import SameMajor
-from cudalock.solve.checks.guards import IsWheel, no_worse
+from cudalock.solve.checks.guards import IsWheel, OutBy, no_worse
 from cudalock.solve.checks.pairs import PairChecks
 from cudalock.solve.checks.symbols import RECORDED
 from cudalock.solve.need import NOTHING, Aim, Need, Preference, soft_need
@@ -36,6 +37,7 @@ class Doubts:
             kept = sorted(_kept(need, universe, solution) & solution.releases.keys())
             timeline = universe.catalog.timeline
             yield from (no_worse(preference, solution.releases[name], timeline) for name in kept)
+            yield from _within_the_day(preference, universe, solution)
 
     def _is_escape(self, preference: Preference, solution: Solution) -> bool:
         """One that passes only because it shows nothing is no better. A row is about its own."""
@@ -45,6 +47,14 @@ class Doubts:
         return kind != RECORDED and all(
             n.doubt != preference for n in self._pairs.of(release, solution)
         )
+
+
+def _within_the_day(doubt: Preference, universe: Universe, solution: Solution) -> Iterator[Need]:
+    """A package and a torch that were both out on the project's day need no later torch."""
+    if doubt.about[1] == TORCH and (moment := universe.catalog.request.moment):
+        rule = OutBy(moment)
+        if not any(rule.finding(solution.releases[name]) for name in (doubt.package, TORCH)):
+            yield soft_need(doubt, TORCH, is_guard=True, rule=rule)
 
 
 def _held_still(preference: Preference, before: Solution, escape: Solution) -> Iterator[Need]:

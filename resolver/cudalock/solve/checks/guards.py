@@ -1,6 +1,7 @@
 """What a preference must not cost: a requested package's version, or an sdist for a wheel."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from packaging.specifiers import SpecifierSet
 
@@ -33,6 +34,14 @@ class Among:
 
     def finding(self, release: Offer) -> Finding | None:
         return None if release in self.releases else _NO_BETTER
+
+
+@dataclass(frozen=True)
+class OutBy:
+    moment: datetime
+
+    def finding(self, release: Offer) -> Finding | None:
+        return _NO_BETTER if release.published and release.published > self.moment else None
 
 
 def no_worse(preference: Preference, release: Offer, timeline: Timeline) -> Need:

@@ -13,7 +13,7 @@ from cudalock.facts.frameworks import rows
 from cudalock.facts.unindexed import unindexed
 from cudalock.model.ecosystems import TORCH
 from cudalock.project.code.files import declared_words, is_setup_script
-from cudalock.project.code.imported import read_project
+from cudalock.project.code.imported import ProjectCode, read_project
 from cudalock.project.collected import SETUP_SCRIPT, Collected
 from cudalock.project.finding import guides_in
 from cudalock.project.formats.instructions import read_instructions
@@ -45,7 +45,7 @@ class Undeclared:
     def _confirmed(self, usual: Distribution) -> str:
         """No one's word is trusted alone: the release of the day must have the module."""
         reader, folder = self._reader, self._catalog.request.folder
-        if not (folder and self._catalog.may_add(usual.package)) or usual.module in self._copies:
+        if not (folder and self._catalog.may_add(usual.package)) or usual.module in self._own:
             return ""
         plain = list(filter(is_plain, self._catalog.releases(usual.package)))
         release = reader.of_then(usual.package, self._catalog.request.moment)
@@ -96,10 +96,11 @@ class Undeclared:
         return release if all(f"{each}.pyx" in code.files() for each in lacked) else None
 
     @cached_property
-    def _copies(self) -> dict[str, str]:
+    def _own(self) -> set[str]:
         """Each `read_project` lists the whole folder, to see whether it has changed."""
         folder = self._catalog.request.folder
-        return read_project(folder).copies if folder else {}
+        code = read_project(folder) if folder else ProjectCode()
+        return {*code.copies, *code.bare}
 
     @cached_property
     def _told(self) -> list[str]:

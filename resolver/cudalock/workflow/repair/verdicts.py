@@ -114,7 +114,7 @@ def validation_refusal(
     stdlib |= {c.found for c in causes if c.package in OF_PYTHON_2}
     if stdlib or any(re.match("(Syntax|Indentation|Tab)Error", cause.found) for cause in causes):
         hints += _for_another_python([cause.found for cause in causes], lock.python)
-    hints += (
+    hints += dict.fromkeys(
         f"the host lacks a library: {fix.advice}"
         for c in causes
         if c.code is Code.MISSING_LIBRARY and not any(map(is_for_gpus, lacked_libraries(c.found)))
