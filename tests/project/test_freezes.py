@@ -282,3 +282,23 @@ def test_libraries_follow_a_torch_whose_own_build_cannot_be_had(cudalock, torche
     lines = [f"{each}+cu116" if each.startswith("torch=") else each for each in torches]
     pins = resolved(cudalock, [*lines, "nvidia-nvtx-cu12==1.0"], *A100).pins
     assert ("nvidia-nvtx-cu11" in pins, "nvidia-nvtx-cu12" in pins) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"requirements.txt": "lib\nnvidia_pyindex\n"},
+        {"requirements.txt": "dependent\n"},
+        {"README.md": "pip install nvidia-pyindex lib\n", "run.py": "import lib"},
+    ],
+)
+def test_a_package_that_rewrites_pips_settings_is_never_fetched(cudalock, index, files):
+    index.add("lib")
+    index.add("dependent", requires=["lib", "nvidia-pyindex"])
+    index.add("nvidia-pyindex")
+    for name, text in files.items():
+        Path(name).write_text(text)
+    result = cudalock("resolve")
+    assert "lib" in result.pins and "nvidia-pyindex" not in result.pins
+    assert not [path for path in index.paths("/") if "nvidia_pyindex-" in path]
+    assert ("settings for pip" in result.err) != ("dependent" in result.pins)

@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 from cudalock.facts.tables import read_rows
 
 _BUILD_FOLDER = "build-folder"
+MEDDLES = "it would rewrite this machine's settings for pip"
 
 
 class Kind(StrEnum):
@@ -20,6 +21,8 @@ class Kind(StrEnum):
     """Only a distro has it."""
     SYSTEM = "system"
     """An index has it too, so it is a distro's only beside those. The detail is as for `CONDA`."""
+    MEDDLER = "meddler"
+    """All that it does is to rewrite the machine's settings for pip, as it is built."""
     PLATFORM = "platform"
     """It is only for the system in the detail."""
     PLACEHOLDER = "placeholder"

@@ -23,7 +23,7 @@ from cudalock.facts.conda import roles
 from cudalock.facts.distributions import packages_of, well_known, wheel_for_conda
 from cudalock.facts.flavours import flavours
 from cudalock.facts.frameworks import rows
-from cudalock.facts.freezes import Kind, detail_of, is_a
+from cudalock.facts.freezes import MEDDLES, Kind, detail_of, is_a
 from cudalock.facts.unindexed import is_used_by, unindexed
 from cudalock.files import read_start
 from cudalock.host.platforms import OLDEST_PYTHON
@@ -334,6 +334,9 @@ class _Reader:
             name, requirement.specifier = real, SpecifierSet()
         requirement.name = name = detail_of(name, Kind.RENAMED) or name
         if name in (*_INSTALLERS, *sys.stdlib_module_names) or _is_own(name):
+            return
+        if is_a(name, Kind.MEDDLER):
+            self.skip(line, f"{name}, since {MEDDLES}")
             return
         is_unused = self.used is not None and name not in self.used
         is_exact = (not is_unused or name in well_known()) and self._prefer(requirement, line)

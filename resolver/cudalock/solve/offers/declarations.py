@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from cudalock.errors import BadInput
+from cudalock.facts import freezes
 from cudalock.host.platforms import Interpreter
 from cudalock.model.corrections import Kind, corrections_of
 from cudalock.model.ecosystems import key_name
@@ -28,6 +29,10 @@ def _by_name(requirements: Iterable[Requirement]) -> Overrides:
     for each in requirements:
         found.setdefault(key_name(each.name), []).append(each)
     return found
+
+
+def _meddles(name: str) -> bool:
+    return freezes.is_a(canonicalize_name(name), freezes.Kind.MEDDLER)
 
 
 class Declarations:
@@ -54,7 +59,7 @@ class Declarations:
 
         Each requirement that the user has not overridden passes through `sourced`.
         """
-        requires = metadata.requirements(extra)
+        requires = [r for r in metadata.requirements(extra) if not _meddles(r.name)]
         active = [r for r in requires if self._applies(r, extra)]
         # The lock is for every patch release of its Python, so add what only early ones need.
         names = {canonicalize_name(r.name) for r in active}
@@ -95,7 +100,9 @@ class Declarations:
         return bound
 
     def is_excluded(self, name: str, importer: Offer | None) -> bool:
-        """Return whether the user has said that this package is not among the importer's needs."""
+        """Return whether this package is not among the importer's needs, as the user may say."""
+        if _meddles(name):
+            return True
         overrides = self._overrides
         if importer:
             stated = self.stated(importer.name, importer.version)

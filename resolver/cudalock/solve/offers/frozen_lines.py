@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from cudalock.errors import CudalockError
 from cudalock.facts.distributions import distribution_of, well_known
-from cudalock.facts.freezes import Kind, detail_of, is_a, with_post_releases
+from cudalock.facts.freezes import MEDDLES, Kind, detail_of, is_a, with_post_releases
 from cudalock.facts.packages import GPU_NAME
 from cudalock.facts.unindexed import unindexed
 from cudalock.host.platforms import Interpreter
@@ -82,6 +82,8 @@ class FrozenLines:
             self._rewrites.leave_out(item, f"only for {_SYSTEMS[system]}")
 
     def _litter(self, item: Item) -> None:
+        if is_a(item.name, Kind.MEDDLER):
+            self._rewrites.leave_out(item, MEDDLES)
         for kind, reason in ((Kind.CONDA, "conda's own"), (Kind.DISTRO, "a distro's own")):
             if not is_a(item.name, kind):
                 continue
