@@ -315,3 +315,19 @@ def test_a_bare_folder_that_is_named_after_a_package_puts_nothing_on_the_path():
     script = "from metadrive import Env\nif __name__ == '__main__':\n    Env()\n"
     write_files({"train.py": "", "envs/metadrive/show.py": script})
     assert not read_project(Path()).from_above
+
+
+@pytest.mark.parametrize(("top", "is_entry"), [("nets", True), ("timm", False)])
+def test_a_module_that_is_imported_with_dots_or_else_without_is_followed(top, is_entry):
+    twins = f"try:\n    from {top}.ops import Op\nexcept:\n    from .{top}.ops import Op\n"
+    files = {"train.py": "import flow.models", "flow/__init__.py": "", "flow/models.py": twins}
+    write_files({**files, f"flow/{top}/__init__.py": "", f"flow/{top}/ops.py": "import op_cuda"})
+    assert (f"flow/{top}/ops.py" in read_project(Path()).entries) == is_entry
+
+
+@pytest.mark.parametrize(("others", "role"), [(1, FileRole.ENTRY), (4, FileRole.MODULE)])
+def test_a_framework_that_most_of_a_package_imports_is_needed(others, role):
+    files = {f"kit/net{n}.py": "import torch" for n in range(3)}
+    files |= {f"kit/plain{n}.py": "import os" for n in range(others)}
+    write_files({"setup.py": "from setuptools import setup", "kit/__init__.py": "", **files})
+    assert {each.name: each.role for each in read_project(Path()).imports}["torch"] is role

@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from cudalock.facts.unindexed import unindexed
 from cudalock.project.code.unused import UnusedImports
 from cudalock.validate.probes.tracing import missing_in
+from support.fakes import torch_wheel
 from support.packages import sdist, wheel
 from support.projects import add, commit, imports, write_files, write_project
 
@@ -412,3 +413,21 @@ def test_going_by_the_imports_drops_condas_own_from_a_handwritten_list(cudalock,
     add(index, "mkl-random", "1")
     write_files({"requirements.txt": "lib>=1\nmkl_random>=1", "run.py": "import lib"})
     assert list(cudalock("resolve", "--infer").pins) == ["lib"]
+
+
+def test_a_project_with_no_requirements_gets_fixes_for_a_refusal(cudalock, index):
+    index.publish(torch_wheel("2.5.1"))
+    write_files({"train.py": "import torch"})
+    target = ("--driver=580.95.05", "--gpu=B200")
+    result = cudalock("resolve", *target, "--json")
+    assert result.json["error"] == "cannot resolve what the project imports"
+    assert cudalock("resolve", *result.json["fixes"][0]["args"]).pins == {"torch": "2.5.1"}
+    Path("pylock.toml").unlink()
+    assert cudalock("resolve", *target, "--apply-fix=1").pins == {"torch": "2.5.1"}
+
+
+def test_a_name_that_no_release_has_may_be_a_slip(cudalock, index):
+    add(index, "lib", "1")
+    write_files({"requirements.txt": "lib", "run.py": "from lib import Msode"})
+    assert "mend run.py, or do without by --allow api-mismatch:lib" in words(cudalock("sync").err)
+    assert cudalock("sync", "--allow=api-mismatch:lib").code == 0

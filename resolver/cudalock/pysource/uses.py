@@ -92,6 +92,8 @@ class Scan:
         """What it imports in a `try` that recovers."""
         self.fallbacks: dict[str, tuple[str, ...]] = {}
         """What it imports if any of some other imports fails."""
+        self.twins: dict[str, str] = {}
+        """What it imports by dots or else without them, each with the latter's top-level name."""
         self._optional: dict[str, str] = {}
         self._flags: dict[str, bool] = {}
         self._when: tuple[str, ...] = ()
@@ -194,10 +196,18 @@ class Scan:
                 tried = [self._targets(each)[0] for each in body if isinstance(each, Import)]
                 if len(tried) == len(body) and not (self._when or self._doubt):
                     self.fallbacks.setdefault(self._targets(last)[0], tuple(tried))
+                    self._note_twins(body, node.handlers[0].body)
         if isinstance(node, ast.Try) and (packages := conditions.packages_tried_for(node)):
             with self._under(Doubt.LIKELY, *packages):
                 self._run(node.orelse)
         self._forget(node)
+
+    def _note_twins(self, tried: list[ast.stmt], instead: list[ast.stmt]) -> None:
+        """Such a pair lets a file work both as a script and in its package."""
+        nodes = [each for each in (*tried, *instead) if isinstance(each, ast.ImportFrom)]
+        plain = {each.module for each in nodes if not each.level}
+        for node in (each for each in nodes if each.level and each.module in plain):
+            self.twins[self._targets(node)[0]] = str(node.module).partition(".")[0]
 
     def _branch(self, node: ast.If) -> None:
         test = node.test

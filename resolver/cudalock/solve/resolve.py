@@ -51,6 +51,7 @@ class Unresolvable(Incompatible):
         warnings: Sequence[Cause] = (),
     ) -> None:
         texts = some(request.texts or list(map(str, request.requirements)), MAX_NAMED)
+        texts = texts or "what the project imports"
         super().__init__(f"cannot resolve {texts}", causes, warnings=warnings)
         self.asked = frozenset(asked)
         """The requested packages that are enough to bring this about."""

@@ -10,13 +10,14 @@ from cudalock.solve.checks.numpy import NumPy
 from cudalock.solve.checks.observed import Observed
 from cudalock.solve.checks.pairs import PairChecks
 from cudalock.solve.checks.ports import Ports
+from cudalock.solve.checks.successors import Successors
 from cudalock.solve.checks.symbols import Symbols
 from cudalock.solve.evidence import Evidence
 from cudalock.solve.loop import solve
 from cudalock.solve.solution import SearchLimit, Solution
 from cudalock.solve.universe import Universe
 
-PAIR_CHECKS = (Cuda, Symbols, Observed, NumPy, Ports)
+PAIR_CHECKS = (Cuda, Symbols, Successors, Observed, NumPy, Ports)
 
 
 def prepared(catalog: Catalog, *, preferences: bool = False) -> tuple[Universe, PairChecks]:

@@ -159,7 +159,7 @@ def _arguments(fix: Fix, inputs: Inputs) -> tuple[str, ...]:
     values["channels"] = channels = tuple(map(public_channel, values["channels"] or ()))
     values["fresh"] = bool(fix.requirements) and _is_whole(inputs)
     own = (w if w.endswith(channels) else public(w, is_file=" @ " in w) for w in words(values))
-    implied = () if values.get("files") else fix.implied
+    implied = () if values.get("files") or not fix.requirements else fix.implied
     return (*map(public_requirement, fix.requirements), *implied, *own)
 
 

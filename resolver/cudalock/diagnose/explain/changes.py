@@ -80,7 +80,7 @@ def settle(
 ) -> Proposal | Unresolvable | None:
     """Returns a proposal, the refusal if the changes are not enough, or None if it is no cure."""
     draft = _Draft(problem, changes, solver)
-    if not draft.texts:
+    if problem.request.requirements and not draft.texts:
         return None
     outcome = draft.choose_python()
     if outcome or not (draft.choose_distro() and draft.choose_driver()):

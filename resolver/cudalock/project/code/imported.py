@@ -163,6 +163,7 @@ class _ProjectWalk(Walk):
         self._missing: dict[str, Import] = {}
         self._compiled: set[str] = set()
         self._told: set[str] = set()
+        self._importers = {module: set[str]() for module in self._frameworks}
         self._from_above: dict[tuple[str, str], str] = {}
         self._fragile: set[tuple[str, str]] = set()
         """Each folder and name that entries import, where a module on our path would win.
@@ -184,6 +185,7 @@ class _ProjectWalk(Walk):
             for role, paths in (FileRole.MODULE, main), (FileRole.ASIDE, self._paths):
                 for path in paths:
                     self._visit(path, role)
+        self._promote_frameworks(main)
         if left := self._roles.keys() - code.trees.keys():
             code.unread[f"{counted(len(left), 'file')} after the first {MAX_FILES:,}"] = None
         imports = (i for i in self._imports.values() if self.patched.isdisjoint(prefixes(i.name)))
@@ -213,6 +215,14 @@ class _ProjectWalk(Walk):
             frozenset(top for f, top in self._fragile if not (f or code.has_module(f, top))),
             frozenset(entries) - self._told if self._told else frozenset(),
         )
+
+    def _promote_frameworks(self, main: list[str]) -> None:
+        """One that most of the code imports is needed, even if no entry is seen to import it."""
+        files = {path for path in main if (tree := self._code.trees.get(path)) and tree.body}
+        for name, each in self._imports.items():
+            count = len(files & self._importers.get(name.partition(".")[0], set()))
+            if each.role > FileRole.ENTRY and count > max(len(files) / 2, 2) and "." not in name:
+                self._imports[name] = each._replace(role=FileRole.ENTRY)
 
     def _is_known(self, top: str) -> bool:
         return top in self._frameworks or bool(distribution_of(top))
@@ -331,7 +341,9 @@ class _ProjectWalk(Walk):
             if own_scan and _changes_path(own_scan):
                 start.is_path_changed = True
                 code.note_path_changes(each)
-        found = {use: self._located(use, path) for use in scan.uses}
+        twins = (name for name, top in scan.twins.items() if not self._may_be_a_packages(top))
+        uses = (*scan.uses, *(NameUse(UseKind.IMPORT, name) for name in twins))
+        found = {use: self._located(use, path) for use in uses}
         tops, stars = {use.top for use, own in found.items() if own}, code.stars(path)
         alike = {use.top for use in found if use.top not in tops and code.has_namesake(use.name)}
         for use, own in found.items():
@@ -427,6 +439,8 @@ class _ProjectWalk(Walk):
     def _note(
         self, use: NameUse, path: str, role: FileRole, *, is_sure: bool, may_be_own: bool
     ) -> None:
+        if is_sure and use.top in self._importers:
+            self._importers[use.top].add(path)
         if is_sure and use.top != "__future__":  # PYTHONPATH may lead to a namesake.
             own = Import(use.name, path, max(role, FileRole.SCRIPT) if may_be_own else role)
             self._imports[use.name] = min(self._imports.get(use.name, own), own, key=_role)

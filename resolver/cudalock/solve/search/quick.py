@@ -35,7 +35,8 @@ def quick_search(universe: Universe) -> Solution | None:
         order.start()
         for root in roots:
             order.see(root)
-        resolver = resolvelib.Resolver(_Provider(universe), _Watcher(order))
+        watcher = _Watcher(order)
+        resolver = resolvelib.Resolver(_Provider(universe, watcher), watcher)
         try:
             mapping = resolver.resolve(roots, max_rounds=_MAX_ROUNDS).mapping
         except StartOver:
@@ -47,8 +48,8 @@ def quick_search(universe: Universe) -> Solution | None:
 
 
 class _Provider(resolvelib.AbstractProvider[Need, _Choice, Key]):
-    def __init__(self, universe: Universe) -> None:
-        self._universe = universe
+    def __init__(self, universe: Universe, watcher: "_Watcher") -> None:
+        self._universe, self._watcher = universe, watcher
         self._order = universe.order
         # resolvelib asks about every need in every round.
         self._accepts = cache(Need.accepts)
@@ -91,6 +92,8 @@ class _Provider(resolvelib.AbstractProvider[Need, _Choice, Key]):
 
     def get_dependencies(self, candidate: _Choice) -> Iterator[Need]:
         if isinstance(candidate, Candidate):
+            if self._watcher.backjumps and not candidate.release.is_wheel:
+                raise _GiveUp  # It also goes back on bystanders, which are not worth a build.
             for need in self._universe.dependencies(candidate):
                 self._order.see(need)
                 yield need
@@ -99,12 +102,12 @@ class _Provider(resolvelib.AbstractProvider[Need, _Choice, Key]):
 class _Watcher(resolvelib.BaseReporter[Need, _Choice, Key]):
     def __init__(self, order: Order) -> None:
         self._order = order
-        self._backjumps = 0
+        self.backjumps = 0
 
     def rejecting_candidate(self, criterion: Criterion[Need, _Choice], candidate: _Choice) -> None:
         self._order.rejected(candidate.key.name, (p.key.name for p in criterion.iter_parent() if p))
 
     def resolving_conflicts(self, causes: object) -> None:
-        self._backjumps += 1
-        if self._backjumps > _MAX_BACKJUMPS:
+        self.backjumps += 1
+        if self.backjumps > _MAX_BACKJUMPS:
             raise _GiveUp

@@ -149,6 +149,12 @@ def validation_refusal(
         if any(each.kind == "module" for each in c.missing)
         if c.module.partition(".")[0] not in sys.stdlib_module_names
     )
+    names = (c for c in found.failures if c.file and c.provider and not c.trail and c.missing)
+    hints += dict.fromkeys(
+        f"if that name is a slip, mend {c.file}, or do without by --allow api-mismatch:{c.package}"
+        for c in names
+        if c.package and found.fails_on([c])
+    )
     return Incompatible(f"validation failed, and {reason}", causes, hints=hints)
 
 
