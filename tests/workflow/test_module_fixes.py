@@ -1,5 +1,6 @@
 """Modules that no index serves: unused, of Python 2, or only in a repository. All is loopback."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -371,6 +372,7 @@ def test_a_module_comes_from_the_package_that_the_readme_installs(
     ("readme", "run", "is_offered"),
     [
         ("python run.py", "import lib", True),
+        ("python run.py", "import half", True),
         ("python -m run", "import lib", True),
         ("python run.py", "import old", False),
         ("python run.py", "import subprocess\nsubprocess.run(['python', 'old.py'])", False),
@@ -383,9 +385,10 @@ def test_a_broken_script_that_the_readme_does_not_run_can_be_done_without(
     add(index, "lib", "1")
     old = f"from nets import Gone\nimport lost\nlost.go(Gone)\n{MAIN}"
     files = {"README.md": readme, "run.py": f"{run}\n{MAIN}", "old.py": old, "nets.py": "Net = 1"}
+    files["half.py"] = "if __name__ == '__main__':\n    import lost"
     write_files({"requirements.txt": "lib", **files})
     result = cudalock("sync")
-    assert (result.code, "Do without old.py" in words(result.err)) == (1, is_offered)
+    assert (result.code, "what fails in old.py" in words(result.err)) == (1, is_offered)
     if is_offered:
         assert cudalock("sync", "--apply-fix=1").code == cudalock("sync").code == 0
 
@@ -396,7 +399,7 @@ def test_a_script_that_the_readmes_script_starts_is_an_entry_whatever_its_name(c
     files = {"README.md": "python run.py", "run.py": run, "train_test.py": "from nets import *"}
     write_files({"requirements.txt": "lib", "nets/__init__.py": "]from . import a", **files})
     result = cudalock("sync")
-    assert result.code == 1 and "SyntaxError" in result.err
+    assert result.code == 1 and f"nets{os.sep}__init__.py, line 1" in words(result.err)
 
 
 def test_no_package_is_added_that_would_hide_the_projects_own_folder(cudalock, index):

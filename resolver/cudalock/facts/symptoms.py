@@ -61,6 +61,8 @@ class Symptom:
     harmless: str
     busy: bool
     """Whether it shows a GPU that is held by another process, or out of memory."""
+    no_gpu: bool
+    """Whether any machine without a GPU would give it."""
     data: bool
     """Whether it shows data or a program that this machine lacks, and that no release brings."""
     use: str
@@ -81,6 +83,7 @@ def kinds() -> tuple[Symptom, ...]:
             table.get("vague", False),
             table.get("harmless", ""),
             table.get("busy", False),
+            table.get("no_gpu", False),
             table.get("data", False),
             table.get("use", ""),
             _last_resort(table["last_resort"]) if "last_resort" in table else None,
@@ -91,6 +94,10 @@ def kinds() -> tuple[Symptom, ...]:
 
 def shows_busy_gpu(text: str) -> bool:
     return any(kind.busy and kind.pattern.search(text) for kind in kinds())
+
+
+def shows_no_gpu(text: str) -> bool:
+    return any(kind.no_gpu and kind.pattern.search(text) for kind in kinds())
 
 
 def lacked_data(text: str) -> list[str]:

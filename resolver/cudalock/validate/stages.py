@@ -13,7 +13,7 @@ from typing import Any
 from cudalock.facts.distributions import distribution_of
 from cudalock.facts.modules import STANDARD_MODULES, known_provider
 from cudalock.facts.probes import KernelProbe
-from cudalock.facts.symptoms import lacked_data, shows_busy_gpu
+from cudalock.facts.symptoms import lacked_data, shows_busy_gpu, shows_no_gpu
 from cudalock.files import temporary_folder
 from cudalock.host.nvidia import BUSY, slurm_obstacle
 from cudalock.host.system import bare_host, library_path
@@ -325,10 +325,7 @@ def lacked_libraries(failure: str) -> list[str]:
 
 
 def _lacks_driver(failure: str) -> bool:
-    is_asked_for = (
-        c.code is Code.DRIVER_BROKEN for c in recognise(failure, bare_host()).causes[:1]
-    )
-    return any(map(is_drivers, lacked_libraries(failure))) or any(is_asked_for)
+    return any(map(is_drivers, lacked_libraries(failure))) or shows_no_gpu(failure)
 
 
 def _obstacle(probe: KernelProbe, gpus: int) -> str:

@@ -85,7 +85,8 @@ def for_validation(found: Validation, job: Job, lock: Lock, of_lock: Sequence[Fi
 def _without_untold(found: Validation, failed: Sequence[CheckResult], job: Job) -> list[Fix]:
     """Returns the fix for failures that are all in scripts which the README does not run."""
     files = tuple(dict.fromkeys(check.file for check in failed))
-    if not (files and job.request.folder and read_project(Path()).untold.issuperset(files)):
+    untold = read_project(Path()).untold if job.request.folder else frozenset()
+    if not (files and all(check.file and check.name in untold for check in failed)):
         return []
     if not all(cause.package and cause.code in ALLOWABLE for cause in found.causes):
         return []

@@ -102,7 +102,7 @@ class ProjectCode:
     bare: frozenset[str] = frozenset()
     """Its top folders that entries import from and that any package of that name would hide."""
     untold: frozenset[str] = frozenset()
-    """The entries that nothing which the README runs imports, if that runs anything."""
+    """The imports that nothing which the README runs makes, if that runs anything."""
 
 
 def read_project(
@@ -213,7 +213,7 @@ class _ProjectWalk(Walk):
             ),
             max(map(oldest_minor, filter(None, map(code.trees.get, entries))), default=0),
             frozenset(top for f, top in self._fragile if not (f or code.has_module(f, top))),
-            frozenset(entries) - self._told if self._told else frozenset(),
+            frozenset({*self._imports, *self._missing} - self._told if self._told else ()),
         )
 
     def _promote_frameworks(self, main: list[str]) -> None:
@@ -267,7 +267,7 @@ class _ProjectWalk(Walk):
             if path not in self._roles and path not in scripts:
                 self._visit(path, FileRole.ENTRY)
         if told or modules:
-            self._told = {*self._roles, *modules}
+            self._told = {*self._imports, *self._missing, *told, *modules}
         for path in (each for each in scripts if each not in told):
             self._visit(path, FileRole.ENTRY, is_started=True, is_stray=path in strays)
         left = (path for path in programs if path not in self._roles)

@@ -45,7 +45,9 @@ def instruction(advice: Advice) -> str:
         case a.UseInstead(items):
             return f"use {_listed(items)}"
         case a.DoWithoutFiles(files):
-            return f"do without {some(files)}, which nothing that the README runs is seen to import"
+            return (
+                f"do without what fails in {some(files)}, which the README's commands do not reach"
+            )
         case a.DeleteImports(places):
             each = _listed(f"{name} at {_listed(lines)}" for name, lines in places)
             return f"delete the import of {each}, which nothing uses, unless it is for its effect"

@@ -36,7 +36,11 @@ def _compile(paths: list[str]) -> None:
             source = file.read()
         if b"\0" in source:  # Python's own error for that names no file.
             raise ValueError(f"{os.path.basename(path)} has null bytes; save it as UTF-8")
-        compile(source, path, "exec", dont_inherit=True)
+        try:
+            compile(source, path, "exec", dont_inherit=True)
+        except SyntaxError as error:  # Its own text does not say whose `__init__.py` it is.
+            place = os.sep.join(path.split(os.sep)[-2 if path.endswith("__init__.py") else -1 :])
+            raise type(error)(f"{error.msg} ({place}, line {error.lineno})") from None
 
 
 def _locate(name: str) -> None:

@@ -62,14 +62,17 @@ def recalled(given: Settings, lock: Lock, table: Values, *, with_inputs: bool) -
         left_out.add("no_index")
     left_out |= table.keys() & {*_SINGLE, *_SWITCHES}
     own = saved_in(lock) | (_older_choices(lock, table) if with_inputs else {})
-    if own.keys() & _FOR_A_GPU and _names_another_host(given, lock):
+    if own.keys() & _FOR_A_GPU and _starts_anew(given, lock):
         left_out |= set(_FOR_A_GPU)
     return {k: value for k, value in own.items() if k not in left_out and not getattr(given, k)}
 
 
-def _names_another_host(given: Settings, lock: Lock) -> bool:
-    is_named = given.hosts or given.platform or given.driver or given.gpus
-    return bool(is_named) and not is_for(lock, target_host(given, toolchains=lock.toolchains))
+def _starts_anew(given: Settings, lock: Lock) -> bool:
+    """Returns whether host flags come with other requirements, or describe another machine."""
+    if not (given.hosts or given.platform or given.driver or given.gpus):
+        return False
+    is_asked = bool(given.requirements)
+    return is_asked or not is_for(lock, target_host(given, toolchains=lock.toolchains))
 
 
 def _older_choices(lock: Lock, table: Values) -> dict[str, tuple[str, ...]]:

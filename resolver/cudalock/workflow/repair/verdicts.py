@@ -161,7 +161,7 @@ def validation_refusal(
 def _for_another_python(failures: Iterable[str], python: Python) -> list[str]:
     if not any(map(shows_python_2, failures)):
         return [
-            f"the code may be for another Python than {python.series}; try --python",
+            f"mend that, or if the code is for another Python than {python.series}, try --python",
             "code for Python 2 or 3.6 needs a port, since those cannot be installed",
         ]
     # Python 3.13 has dropped that tool: https://docs.python.org/3/whatsnew/3.13.html
