@@ -182,3 +182,12 @@ def test_a_project_whose_ranges_todays_tools_refuse_is_built_with_older_ones(cud
     Path("setup.py").write_text(f"from setuptools import setup\nsetup(name='own', {old})\n")
     Path("own.py").touch()
     assert cudalock("sync", "--as-of=today", "--cuda=cpu").code == 0
+
+
+def test_an_editable_folder_does_not_hide_its_package_from_a_script_beside_it(cudalock):
+    Path("kit/kit").mkdir(parents=True)
+    Path("kit/setup.py").write_text("import setuptools as s\ns.setup(name='kit', packages=['kit'])")
+    Path("kit/kit/__init__.py").write_text("LEVEL = 1")
+    Path("train.py").write_text("from kit import LEVEL")
+    assert cudalock("sync", "-e", "./kit", "--as-of=today", "--cuda=cpu").code == 0
+    assert subprocess.run([".venv/bin/python", "train.py"], check=False).returncode == 0

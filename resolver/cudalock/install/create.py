@@ -112,8 +112,8 @@ def create(
     if wheels and (lock.loading or lock.conda):
         whole = installed.upon(of_base(used), prefix)
         install_hook(whole, lock.loading, wheels, base.folders if base else ())
-    if lock.import_from:
-        _extend_path(prefix, [str(lock.place(each)) for each in lock.import_from])
+    if folders := _on_the_path(lock):
+        _extend_path(prefix, folders)
     toolkit = None
     if lock.late_builds and sys.platform == "linux":
         toolkit = toolkit_to_run(lock, prefix, describe_host(), uv.settings, report)
@@ -177,6 +177,19 @@ def _install_wheels(lock: Lock, prefix: Path, uv: Uv, report: Callable[[str], No
             builder.install(build)
         return Installed.at(prefix)
     return installed
+
+
+def _on_the_path(lock: Lock) -> list[str]:
+    """Returns the lock's folders, and each editable one that is named after its package.
+
+    A script beside that would take the folder for the package, as setuptools' finder comes last:
+    https://setuptools.pypa.io/en/latest/userguide/development_mode.html#limitations
+    """
+    sources = (each.directory for each in lock.pylock.packages)
+    editable = (lock.place(each.path) for each in sources if each and each.editable)
+    inner = (each for each in editable if lock.place(".") in each.parents)
+    alike = (each for each in inner if (each / each.name / "__init__.py").is_file())
+    return list(dict.fromkeys(map(str, (*map(lock.place, lock.import_from), *alike))))
 
 
 def _extend_path(prefix: Path, folders: list[str]) -> None:
@@ -266,7 +279,7 @@ def digest(lock: Lock, prefix: Path) -> str:
     if lock.loading:  # A release that mends the hook has to reach the environments that have it.
         contents += map(bytes.hex, loader_files([Helped(["any"], Loading(), True)]).values())
     contents += (build.to_table() for build in (*lock.builds, *lock.late_builds))
-    contents += (str(lock.place(each)) for each in lock.import_from)
+    contents += _on_the_path(lock)
     if lock.base:
         contents.append([lock.base.interpreter, lock.base.versions])
     if lock.conda:  # Its files have their folder written into them.
