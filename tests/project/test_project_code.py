@@ -331,3 +331,10 @@ def test_a_framework_that_most_of_a_package_imports_is_needed(others, role):
     files |= {f"kit/plain{n}.py": "import os" for n in range(others)}
     write_files({"setup.py": "from setuptools import setup", "kit/__init__.py": "", **files})
     assert {each.name: each.role for each in read_project(Path()).imports}["torch"] is role
+
+
+def test_a_script_that_the_readme_runs_may_be_in_each_of_two_folders():
+    scripts = ("data/prepare.py", "plain/train.py", "bert/train.py", "baseline/other.py")
+    readme = "python data/prepare.py\n\nPYTHONPATH=. python train.py --epochs 12"
+    write_files({"README.md": readme, **dict.fromkeys(scripts, "print()")})
+    assert set(read_project(Path()).entries) == set(scripts[:3])

@@ -248,7 +248,8 @@ class _ProjectWalk(Walk):
         named = [p for p in self._paths if p in started]
         run = [p for p in named if not is_auxiliary(folder_of(p))]
         if depth and run:  # Elsewhere, the outermost may well be a baseline's, or a tool's.
-            outermost = [p for p in outermost if folder_of(p) in map(folder_of, run)]
+            homes = set(map(folder_of, run))  # A name that several files have may mean each.
+            outermost = [p for p in outermost if folder_of(p) in homes or Path(p).name in started]
         outermost += (p for p in run if p not in outermost)
         programs = [path for path in outermost if not is_for_another_tool(self._root / path)]
         for path in programs:
