@@ -76,8 +76,8 @@ def test_a_name_that_is_not_called_in_a_notebook(index, cudalock):
 
 
 @pytest.mark.parametrize("flags", [(DAY, *A100), ("--as-of=today", *RTX)])
-def test_no_code_is_searched_where_nothing_has_moved(cudalock, monkeypatch, flags):
-    monkeypatch.delattr(references, "_references")
+def test_no_code_is_parsed_again_where_nothing_has_moved(cudalock, monkeypatch, flags):
+    monkeypatch.delattr(references, "read_statements")
     write_files({"train.py": LOADS})
     assert not changed(cudalock("resolve", *flags, "--json"))
 

@@ -153,7 +153,8 @@ def as_instructions(collected: Collected, modules: Set[str], guides: Iterable[Pa
     lines, collected.requirements, collected.listed = collected.requirements, [], []
     reader = _Reader(collected)
     for line in lines:
-        is_litter = writers.get(line) is Writer.TOOL or is_a(required_name(line.text), Kind.CONDA)
+        name = required_name(line.text.removeprefix(CONDA))
+        is_litter = writers.get(line) is Writer.TOOL or is_a(name, Kind.CONDA)
         reader.used = used if is_litter else None
         if line.text.startswith(CONDA):
             reader.from_conda(line.text.removeprefix(CONDA), line)
