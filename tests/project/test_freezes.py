@@ -8,7 +8,7 @@ import pytest
 from cudalock.urls import GitUrl
 from support.fakes import publish_torch_family
 from support.packages import sdist, wheel
-from support.projects import write_project
+from support.projects import write_files, write_project
 from support.systems import IS_WINDOWS
 
 FILE = Path("requirements.txt")
@@ -296,8 +296,7 @@ def test_a_package_that_rewrites_pips_settings_is_never_fetched(cudalock, index,
     index.add("lib")
     index.add("dependent", requires=["lib", "nvidia-pyindex"])
     index.add("nvidia-pyindex")
-    for name, text in files.items():
-        Path(name).write_text(text)
+    write_files(files)
     result = cudalock("resolve")
     assert "lib" in result.pins and "nvidia-pyindex" not in result.pins
     assert not [path for path in index.paths("/") if "nvidia_pyindex-" in path]

@@ -72,8 +72,9 @@ def toolkit_to_run(
     capabilities = tuple(gpu.capability for gpu in host.gpus or () if gpu.capability)
     for build in (replace(each, capabilities=capabilities) for each in lock.late_builds):
         if build.cuda and not lock.allow.covers(Code.MISSING_TOOLCHAIN, build.package):
-            if not matching_toolkit(build, [prefix], os.environ):
-                _fetch(build.cuda, host, settings, report)
+            if found := matching_toolkit(build, [prefix], os.environ):
+                return found
+            _fetch(build.cuda, host, settings, report)
             return matching_toolkit(build, [prefix], os.environ)
     return None
 

@@ -219,10 +219,9 @@ class _ProjectWalk(Walk):
     def _promote_frameworks(self, main: list[str]) -> None:
         """One that most of the code imports is needed, even if no entry is seen to import it."""
         files = {path for path in main if (tree := self._code.trees.get(path)) and tree.body}
-        for name, each in self._imports.items():
-            count = len(files & self._importers.get(name.partition(".")[0], set()))
-            if each.role > FileRole.ENTRY and count > max(len(files) / 2, 2) and "." not in name:
-                self._imports[name] = each._replace(role=FileRole.ENTRY)
+        for name, importers in self._importers.items():
+            if name in self._imports and len(files & importers) > max(len(files) / 2, 2):
+                self._imports[name] = self._imports[name]._replace(role=FileRole.ENTRY)
 
     def _is_known(self, top: str) -> bool:
         return top in self._frameworks or bool(distribution_of(top))
